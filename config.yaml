@@ -1,0 +1,23 @@
+# Every setting is in `callgate schema config`. Relative paths start at this file.
+listen: 127.0.0.1:8750
+# public_url: https://mcp.example.com   # required unless listening on loopback
+state_dir: .callgate
+policies: policies
+
+# The keys of a client's mcpServers block. ${NAME} reads the environment, then .env beside this file.
+# An upstream's tools are denied until a rule in policies/ allows them.
+upstreams:
+#  billing:
+#    url: https://billing.internal/mcp
+#    headers: {Authorization: "Bearer ${BILLING_TOKEN}"}
+#  project:
+#    command: npx
+#    args: [-y, "@modelcontextprotocol/server-filesystem", /srv/project]
+#    prefix: project_
+
+sites:
+  demo:
+    name: Demo site
+    root: sites/demo
+    backends: [files]
+    upstreams: []

@@ -1,0 +1,56 @@
+"""The `callgate` command. Each subcommand loads only when it is asked for, so that all of them start quickly."""
+
+import importlib
+import json
+import sys
+
+import click
+
+from callgate.cli.options import shared_options, wants_json
+from callgate.editable.problems import LoadError
+
+EXIT_DOES_NOT_LOAD = 3
+
+# Each is a module here that defines a command of the same name.
+COMMANDS = {
+    "init": "Create a config, the starter policy and its tests.",
+    "serve": "Run the proxy.",
+    "address": "Show or reissue an account's address for today.",
+    "keys": "Issue, list and revoke connection keys.",
+    "accounts": "Add and list a site's accounts.",
+    "policy": "Check and test the policy, offline.",
+    "audit": "List, verify and export the activity log.",
+    "schema": "Print a JSON Schema, for editors.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"callgate.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except LoadError as error:
+            if wants_json():
+                click.echo(json.dumps({"ok": False, "problems": [problem.as_json() for problem in error.problems]}))
+            else:
+                click.echo(error, err=True)
+            sys.exit(EXIT_DOES_NOT_LOAD)
+
+
+@click.group(cls=_LazyGroup)
+@click.version_option(package_name="callgate")
+@shared_options
+def main() -> None:
+    """A policy-as-code authorization proxy for MCP."""

@@ -1,0 +1,149 @@
+"""Reads config.yaml, and reports all that is wrong with it at once."""
+
+import os
+import re
+import zoneinfo
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from dotenv import dotenv_values
+
+from callgate.config.settings import Config, is_loopback, split_listen
+from callgate.editable.document import Node
+from callgate.editable.problems import LoadError, Location, Problem, suggest
+from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
+from callgate.editable.yaml_reader import read_yaml_file
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t\x20-\x7e]*")
+
+
+@cache
+def config_schema() -> Schema:
+    _, definitions = msgspec.json.schema_components([Config], schema_hook=lambda _path: TEXT)
+    return {"$schema": DIALECT, **definitions.pop("Config"), "$defs": definitions}
+
+
+def load_config(path: Path, *, secrets: bool = False, listen: str | None = None) -> Config:
+    """Raises LoadError. Without `secrets`, the sections that only serving needs may name unset variables."""
+    if not path.exists():
+        advice = "Run `callgate init` here, or name one with --config."
+        raise LoadError([Problem(Location(str(path)), "There is no config file.", advice)])
+    document = read_yaml_file(path)
+    if isinstance(document.value, dict):
+        document.value = {key: value for key, value in document.value.items() if value is not None}
+        variables = {**_read_env_file(path.parent / ".env"), **os.environ}
+        document.value = _expand(document.root, variables, secrets)
+        if listen:
+            document.value["listen"] = listen
+    SchemaChecker(config_schema()).check(document)
+    root = document.root
+    _check_addresses(root)
+    _check_upstreams(root["upstreams"])
+    _check_sites(root, path)
+    if document.problems:
+        raise LoadError(document.problems)
+    return _anchored(msgspec.convert(document.value, Config, dec_hook=lambda _, text: Path(text)), path.parent)
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    try:
+        values = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
+    except (OSError, UnicodeDecodeError) as error:
+        raise LoadError([Problem(Location(str(path)), f"It cannot be read: {error}.", "Save it as UTF-8.")]) from None
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _expand(node: Node, variables: Mapping[str, str], secrets: bool) -> Any:
+    if isinstance(node.value, dict):
+        return {key: _expand(child, variables, secrets) for key, child in node.entries()}
+    if isinstance(node.value, list):
+        return [_expand(member, variables, secrets) for member in node.members()]
+    if not isinstance(node.value, str):
+        return node.value
+
+    def substitute(match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return match[0][1:]
+        if name in variables:
+            return variables[name]
+        if secrets or node.steps[0] not in ("upstreams", "opa"):
+            node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
+        return "http://unset" if node.steps[-1] == "url" else "unset"
+
+    return _VARIABLE.sub(substitute, node.value)
+
+
+def _check_addresses(root: Node) -> None:
+    listen, zone = root["listen"], root["timezone"]
+    if listen.sound and listen.value is not None:
+        try:
+            host, _ = split_listen(listen.value)
+        except ValueError:
+            listen.report(f"`{listen.value}` is not HOST:PORT.", "Write it like 127.0.0.1:8750.")
+        else:
+            if not is_loopback(host) and "public_url" not in root:
+                listen.report(f"Listening on {host} needs `public_url`.", "Set it to the address that clients use.")
+    if zone.sound and zone.value is not None and zone.value not in (zones := zoneinfo.available_timezones()):
+        zone.report(f"There is no time zone `{zone.value}`.", suggest(zone.value, zones))
+
+
+def _check_upstreams(upstreams: Node) -> None:
+    for name, upstream in upstreams.entries():
+        if ("url" in upstream) == ("command" in upstream):
+            upstream.report(f"The upstream `{name}` needs either `url` or `command`.", "Give one of the two.", key=True)
+            continue
+        needed, misplaced = ("command", ["args", "env", "cwd"]) if "url" in upstream else ("url", ["headers"])
+        for key in misplaced:
+            if key in upstream:
+                upstream[key].report(f"`{key}` has no effect without `{needed}`.", "Remove it.", key=True)
+        for header, value in upstream["headers"].entries():
+            if value.sound and not _HEADER.fullmatch(f"{header}:{value.value}"):
+                value.report(f"The header `{header}` cannot be sent.", "Use printable ASCII on one line.", key=True)
+
+
+def _check_sites(root: Node, config_file: Path) -> None:
+    folder, defaults = config_file.parent, Config()
+    guarded = {"the config": config_file.resolve()}
+    for key, what in [("policies", "the policies"), ("policy_tests", "the policy tests"), ("state_dir", "the state")]:
+        if root[key].sound:
+            guarded[what] = _anchor(folder, Path(root[key].value or getattr(defaults, key))).resolve()
+    upstream_names = [name for name, _ in root["upstreams"].entries()]
+    for site_id, site in root["sites"].entries():
+        for name in site["upstreams"].members():
+            if name.sound and name.value not in upstream_names:
+                advice = suggest(name.value, upstream_names) or "Define it under the top-level `upstreams`."
+                name.report(f"There is no upstream `{name.value}`.", advice)
+        if "root" not in site or site["root"].value is None:
+            if site["backends"].value:
+                site.report(f"The site `{site_id}` has no folder.", f"Add `root: sites/{site_id}`.", key=True)
+        elif site["root"].sound:
+            site_root = _anchor(folder, Path(site["root"].value)).resolve()
+            for what, other in guarded.items():
+                if other.is_relative_to(site_root) or site_root.is_relative_to(other):
+                    advice = f"Agents write there. Give the site a folder of its own, such as sites/{site_id}."
+                    site["root"].report(f"The root of `{site_id}` overlaps {what}.", advice)
+                    break
+            guarded[f"the root of `{site_id}`"] = site_root
+
+
+def _anchor(folder: Path, path: Path) -> Path:
+    return folder / path.expanduser()
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    replace = msgspec.structs.replace
+    return replace(
+        config,
+        state_dir=_anchor(folder, config.state_dir),
+        policies=_anchor(folder, config.policies),
+        policy_tests=_anchor(folder, config.policy_tests),
+        upstreams={name: replace(one, cwd=_anchor(folder, one.cwd)) for name, one in config.upstreams.items()},
+        sites={
+            name: replace(site, root=site.root and _anchor(folder, site.root)) for name, site in config.sites.items()
+        },
+    )

@@ -1,0 +1,135 @@
+"""The settings of config.yaml. The published schema and the reference page are generated from these classes."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct, field
+
+BackendName = Literal["files"]
+Name = Annotated[
+    str,
+    Meta(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$", description="Use up to 64 letters, digits, `_` and `-`."),
+]
+WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$")]
+
+
+def _folder(default: str) -> Path:
+    """A plain default would have to be JSON, for the schema."""
+    return field(default_factory=lambda: Path(default))
+
+
+class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
+    """An MCP server behind the proxy. Give either `url` or `command`."""
+
+    url: Annotated[WebAddress, Meta(description="The http:// or https:// address of a Streamable HTTP server.")] = ""
+    headers: Annotated[dict[str, str], Meta(description="Sent with every request to `url`.")] = {}
+    command: Annotated[str, Meta(description="The program of a stdio server. No shell is involved.")] = ""
+    args: Annotated[list[str | int], Meta(description="The arguments of `command`.")] = []
+    env: Annotated[
+        dict[str, str | int],
+        Meta(description="The environment of `command`, beside PATH, HOME, LANG and TMPDIR. It inherits no more."),
+    ] = {}
+    cwd: Annotated[Path, Meta(description="Where `command` runs. The default is the config's folder.")] = _folder(".")
+    type: Annotated[
+        Literal["stdio", "http", "streamable-http"] | None,
+        Meta(description="Accepted so that a client's entry can be pasted. `url` or `command` decides."),
+    ] = None
+    prefix: Annotated[
+        str,
+        Meta(pattern="^[A-Za-z0-9_.-]*$", description="Put before its tools' names: letters, digits, `_`, `.`, `-`."),
+    ] = ""
+    timeout: Annotated[float, Meta(gt=0, description="The seconds that it may stay silent during a call.")] = 300
+    max_sessions: Annotated[
+        int, Meta(ge=1, description="Open sessions at most. The default is 32 processes, or 10,000 over HTTP.")
+    ] = 0
+
+
+class Site(Struct, frozen=True, forbid_unknown_fields=True):
+    """A tenant, with its own address, keys, folder and log."""
+
+    name: Annotated[str, Meta(description="The name that people see. The default is the site's id.")] = ""
+    root: Annotated[Path | None, Meta(description="The site's folder, for backends that touch files.")] = None
+    backends: Annotated[list[BackendName], Meta(description="The built-in backends at this address.")] = []
+    upstreams: Annotated[list[str], Meta(description="The upstreams at this address.")] = []
+    linters: Annotated[
+        dict[str, Annotated[list[str], Meta(min_length=1)]],
+        Meta(description="By file extension, a command that reads text on stdin and exits 0 if it may be written."),
+    ] = {}
+
+
+class OpaServer(Struct, frozen=True, forbid_unknown_fields=True):
+    """An OPA server that evaluates the Rego files, in place of the embedded engine."""
+
+    url: Annotated[WebAddress, Meta(description="Its address, such as http://127.0.0.1:8181.")]
+    token: Annotated[str, Meta(description="A bearer token, if it asks for one.")] = ""
+    timeout: Annotated[float, Meta(gt=0, description="The seconds to wait before a call is denied.")] = 2
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    """How much the proxy reads of one message. What a tool may be given is a matter for policy."""
+
+    request_bytes: Annotated[int, Meta(ge=1024, description="The largest request body.")] = 16 * 2**20
+    reply_bytes: Annotated[int, Meta(ge=1024, description="The largest message from an upstream.")] = 64 * 2**20
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    """Callgate's config.yaml. Relative paths start at that file."""
+
+    listen: Annotated[str, Meta(description="HOST:PORT to listen on.")] = "127.0.0.1:8750"
+    public_url: Annotated[
+        WebAddress, Meta(description="The http(s) address that clients use. Required unless listening on loopback.")
+    ] = ""
+    state_dir: Annotated[Path, Meta(description="Holds the database and secrets. The default is `.callgate`.")] = (
+        _folder(".callgate")
+    )
+    policies: Annotated[Path, Meta(description="Holds the policy files. The default is `policies`.")] = _folder(
+        "policies"
+    )
+    policy_tests: Annotated[Path, Meta(description="Holds their tests. The default is `policy-tests`.")] = _folder(
+        "policy-tests"
+    )
+    timezone: Annotated[str, Meta(description="Daily addresses change at 00:00 in this zone.")] = "Asia/Seoul"
+    opa: OpaServer | None = None
+    limits: Limits = field(default_factory=Limits)
+    upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
+    sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
+
+    @property
+    def base_url(self) -> str:
+        """Where links point."""
+        return self.public_url.rstrip("/") or f"http://{self.listen}"
+
+    @property
+    def own_origins(self) -> frozenset[str]:
+        host, port = split_listen(self.listen)
+        origins = {origin_of(self.base_url)}
+        if is_loopback(host) or host in ("0.0.0.0", "::"):
+            names = ["127.0.0.1", "localhost", "[::1]"]
+            origins.update(origin_of(f"http://{name}:{port}") for name in names)
+        return frozenset(origins)
+
+    def site_name(self, site: str) -> str:
+        return self.sites[site].name or site
+
+
+def split_listen(listen: str) -> tuple[str, int]:
+    """Raises ValueError unless this is HOST:PORT."""
+    parts = urlsplit(f"//{listen}")
+    if not parts.hostname or parts.port is None or parts.netloc != listen:
+        raise ValueError(listen)
+    return parts.hostname, parts.port
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def origin_of(url: str) -> str:
+    """The origin as a browser writes it: in lower case, without a default port."""
+    parts = urlsplit(url.lower())
+    return f"{parts.scheme}://{parts.netloc}".removesuffix({"http": ":80", "https": ":443"}.get(parts.scheme, ""))

@@ -1,0 +1,33 @@
+"""What the policy says about a call."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from callgate.policy.obligations import NO_OBLIGATIONS, Obligations
+
+Effect = Literal["allow", "deny", "approve", "propose"]
+EFFECTS: tuple[Effect, ...] = ("allow", "deny", "approve", "propose")
+
+# The document that YAML and Rego rules read. `input_schema.py` describes it.
+PolicyInput = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One rule that matched, in YAML or in Rego. A rule with only obligations has no effect."""
+
+    rule: str
+    effect: Effect | None
+    message: str = ""
+    obligations: Obligations = NO_OBLIGATIONS
+    unknown: str = ""  # the input path that could not be judged, if that is why the rule matched
+    shadow: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    effect: Effect
+    rule: str
+    message: str = ""
+    obligations: Obligations = NO_OBLIGATIONS
+    findings: tuple[Finding, ...] = ()  # all that matched, shadow rules included

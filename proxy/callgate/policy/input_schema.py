@@ -1,0 +1,122 @@
+"""The input that rules read, as a JSON Schema. Paths in YAML and Rego rules are checked against it at load."""
+
+from collections.abc import Sequence
+
+from callgate.editable.problems import suggest
+from callgate.editable.schema import DIALECT, Schema, described, fields
+
+
+def _text(description: str, *choices: str) -> Schema:
+    return described(description, {"type": "string", **({"enum": list(choices)} if choices else {})})
+
+
+def _texts(description: str) -> Schema:
+    return described(description, {"type": "array", "items": {"type": "string"}})
+
+
+def _number(description: str) -> Schema:
+    return described(description, {"type": "integer"})
+
+
+def _flag(description: str) -> Schema:
+    return described(description, {"type": "boolean"})
+
+
+def _map(description: str, values: Schema) -> Schema:
+    return described(description, {"type": "object", "additionalProperties": values})
+
+
+_URL = fields(
+    scheme=_text("In lower case."),
+    host=_text("In lower-case ASCII, without a final dot. An IP address is in its usual form."),
+    port=_number("The scheme's default, if the URL names none."),
+    path=_text("Percent-decoded, without the query."),
+)
+
+# Computed from the arguments that a tool's declaration names.
+ARGUMENT_FACTS: dict[str, Schema] = {
+    "paths": _texts("Every path argument, normalised. For a stdio upstream, also where its links lead."),
+    "extensions": _texts("The extension of each of `paths`: lower case, no dot, and empty for none."),
+    "bytes": _number("The total size of the `text` and `base64` arguments, decoded."),
+    "sizes": described("The size of each of them.", {"type": "array", "items": {"type": "integer"}}),
+    "rows": _number("How many rows the `rows` arguments hold."),
+    "urls": described("Every `url` argument, in parts.", {"type": "array", "items": _URL}),
+    "headers": _texts("The names in the `headers` arguments, in lower case."),
+}
+
+# Looked up by a backend just before the call. A policy test states them.
+LIVE_FACTS: dict[str, Schema] = {
+    "file_bytes": _number("The size of the file that the call would read."),
+    "storage_bytes": _number("After this write, the most that any administrator of the site would have stored."),
+}
+
+INPUT_SCHEMA: Schema = {
+    "$schema": DIALECT,
+    "title": "Callgate policy input",
+    **fields(
+        method=_text("The JSON-RPC method. A completion or subscription has that of the item that it concerns."),
+        direction=_text("Whose message this is.", "client", "server"),
+        name=_text("The tool's or prompt's own name, without `prefix`, or the resource's URI. Else empty."),
+        arguments=_map("The arguments, with their schema's defaults. For other methods, the params.", {}),
+        site=_text("The site's id."),
+        upstream=_text("The upstream's name, or empty."),
+        backend=_text("The backend's name, or empty."),
+        now=_text("The time, in RFC 3339 and UTC."),
+        tool=fields(
+            feature=_text("What scopes name. The default is the target's name."),
+            access=_text("The default is `write` for a tool, and `read` for all else.", "read", "write"),
+            declared=_flag("A declaration says what the arguments are. If not, their facts are unknown."),
+            in_scope=_flag("The key's scopes cover this feature and access."),
+        ),
+        principal=fields(
+            account=_text("The account's name."),
+            role=_text("The account's role at this moment.", "admin", "owner", "approver", "member"),
+            scopes=_texts("`FEATURE`, `FEATURE:read` or `*`."),
+            claims=_map("What the identity provider says of the caller.", {}),
+            key=fields(
+                id=_text("Names the key. It is not the key."),
+                kind=_text("How the caller got in.", "connection", "address", "oauth"),
+                status=_text("Only an active key is admitted.", "active", "expired", "revoked", "invalid"),
+                expires_at=_text("In RFC 3339 and UTC."),
+            ),
+        ),
+        http=fields(
+            origin=_text("The Origin header, if there is one."),
+            origin_allowed=_flag("There is no Origin, or it is the proxy's own or in `origins`."),
+            host_allowed=_flag("The Host header names the proxy."),
+            client_ip=_text("The peer's address."),
+            headers=_map("By lower-case name. Credentials are left out.", {"type": "string"}),
+        ),
+        facts=fields(
+            **ARGUMENT_FACTS,
+            by_argument=_map("The same facts for each declared argument.", fields(**ARGUMENT_FACTS)),
+            invalid=described(
+                "Why an argument is refused, by its kind.",
+                fields(**{kind: {"type": "string"} for kind in ["path", "url", "text", "base64", "rows", "headers"]}),
+            ),
+            **LIVE_FACTS,
+        ),
+    ),
+}
+
+
+class UnknownPathError(Exception):
+    def __init__(self, message: str, suggestion: str) -> None:
+        self.message, self.suggestion = message, suggestion
+
+
+def schema_at(steps: Sequence[str], schema: Schema = INPUT_SCHEMA) -> Schema:
+    """The schema of the value at a path; `{}` where anything may stand. A path that crosses a list yields a list."""
+    crossed_list = False
+    for index, step in enumerate(steps):
+        while schema.get("type") == "array":
+            schema, crossed_list = schema["items"], True
+        if not schema:
+            return {}
+        known = schema.get("properties", {})
+        other = schema.get("additionalProperties", False)
+        if step not in known and other is False:
+            owner = f"`{'.'.join(steps[:index])}`" if index else "The input"
+            raise UnknownPathError(f"{owner} has no field `{step}`.", suggest(step, known) or "Remove that part.")
+        schema = known.get(step, other)
+    return {"type": "array", "items": schema} if crossed_list and schema.get("type") != "array" else schema

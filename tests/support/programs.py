@@ -1,0 +1,16 @@
+"""Finds the programs that scripts/test installs."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+TOOLS = REPOSITORY / ".tools"
+SEARCH_PATH = os.pathsep.join([str(TOOLS / "conda/bin"), str(TOOLS / "node_modules/.bin"), os.environ["PATH"]])
+
+
+def program(name):
+    """The program's path. Without it the test skips, which fails the run when CI=true."""
+    return shutil.which(name, path=SEARCH_PATH) or pytest.skip(f"{name} is not installed: see scripts/install-programs")

@@ -1,0 +1,1 @@
+"""Who is calling: accounts, connection keys and daily addresses."""

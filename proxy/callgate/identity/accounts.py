@@ -1,0 +1,92 @@
+"""A site's accounts and their roles."""
+
+import re
+import secrets
+import shlex
+import unicodedata
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, insert, select
+
+from callgate.editable.problems import suggest
+from callgate.identity.change import Change, RequestError
+from callgate.state.masking import mask_keys
+from callgate.state.store import Store
+from callgate.state.tables import accounts
+
+ROLES = ("admin", "owner", "approver", "member")
+ADMINISTRATOR_ROLES = ("admin", "owner")
+
+_NAME = re.compile(r"\w[\w.@+-]{0,127}")
+
+
+class Account(NamedTuple):
+    id: int
+    site: str
+    name: str
+    role: str
+    address_generation: int
+
+
+def accounts_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Account]:
+    query = select(*accounts.c[Account._fields]).where(*conditions).order_by(accounts.c.site, accounts.c.name)
+    return [Account(*row) for row in connection.execute(query)]
+
+
+def find_account(connection: Connection, site: str, name: str) -> Account | None:
+    found = accounts_where(connection, accounts.c.site == site, accounts.c.name == _checked(name))
+    return found[0] if found else None
+
+
+def known_account(connection: Connection, site: str, name: str) -> Account:
+    if account := find_account(connection, site, name):
+        return account
+    others = suggest(name, [other.name for other in accounts_where(connection, accounts.c.site == site)])
+    advice = f"{others} To add it: {promotion_command(site, name)}".lstrip()
+    raise RequestError(f"The site `{site}` has no account `{name}`. {advice}")
+
+
+def promotion_command(site: str, name: str) -> str:
+    return f"callgate accounts add {shlex.quote(name)} --site {site} --role admin --execute"
+
+
+def list_accounts(store: Store, site: str | None = None) -> list[Account]:
+    with store.read() as connection:
+        return accounts_where(connection, *([accounts.c.site == site] if site else []))
+
+
+def administrators(store: Store) -> dict[str, list[str]]:
+    """The names of each site's admins and owners. A site with none is left out."""
+    by_site: dict[str, list[str]] = {}
+    with store.read() as connection:
+        for account in accounts_where(connection, accounts.c.role.in_(ADMINISTRATOR_ROLES)):
+            by_site.setdefault(account.site, []).append(account.name)
+    return by_site
+
+
+def set_role(change: Change, site: str, name: str, role: str) -> str | None:
+    """Add the account, or change its role. Returns the role that it had."""
+    if role not in ROLES:
+        raise RequestError(f"There is no role `{role}`. {suggest(role, ROLES)}")
+    name = _checked(name)
+    account = find_account(change.connection, site, name)
+    if account is None:
+        # A random start, so that a database made anew does not bring an old address back.
+        row = {"site": site, "name": name, "role": role, "address_generation": secrets.randbits(30)}
+        change.connection.execute(insert(accounts), {**row, "revision": change.revision})
+        change.log(site, "accounts add", f"{name} as {role}")
+        return None
+    if account.role != role:
+        # Demotion ends the address for good: a later promotion brings a new one.
+        generation = account.address_generation + (role not in ADMINISTRATOR_ROLES)
+        change.update_account(account.id, role=role, address_generation=generation)
+        change.log(site, "accounts add", f"{name} from {account.role} to {role}")
+    return account.role
+
+
+def _checked(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
+    if not _NAME.fullmatch(name) or mask_keys(name) != name:
+        advice = "Use up to 128 letters, digits and `_.@+-`, and start with a letter or digit."
+        raise RequestError(f"{mask_keys(name)[:140]!r} cannot be an account's name. {advice}")
+    return name

@@ -1,0 +1,128 @@
+"""Turns a credential into a principal, on the path of every call.
+
+Genuine credentials are remembered under a lease. When it has run out, one read says whose rights have changed.
+A change waits out the lease before it ends, so from then on no process answers from what it knew before.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from callgate.config import Config
+from callgate.identity.accounts import accounts_where, administrators, set_role
+from callgate.identity.addresses import Address, AddressBody, address_seal, start_of_day, todays_address
+from callgate.identity.change import LEASE_SECONDS, RequestError, changing
+from callgate.identity.key_care import address_text
+from callgate.identity.keys import find_key, key_seal
+from callgate.identity.principal import Kind, Principal
+from callgate.identity.seal import CREDENTIAL_LENGTH
+from callgate.state.store import Store
+from callgate.state.tables import accounts, rights
+
+__all__ = ["Address", "Identities", "RequestError", "add_account", "address_text", "administrators", "todays_address"]
+
+REMEMBERED_LIMIT = 200_000
+
+_INVALID = {"connection": Principal(kind="connection"), "address": Principal(kind="address")}
+
+
+class _Known(NamedTuple):
+    principal: Principal
+    account_id: int | None = None
+    starts_at: float = 0.0
+
+
+def add_account(store: Store, site: str, name: str, role: str, now: float) -> None:
+    with changing(store, now) as change:
+        set_role(change, site, name, role)
+
+
+class Identities:
+    def __init__(self, store: Store, config: Config, lease_clock: Callable[[], float] = time.monotonic) -> None:
+        self._store = store
+        self._config = config
+        self._lease_clock = lease_clock
+        self._seals = {"connection": key_seal(store), "address": address_seal(store)}
+        self._known: dict[tuple[str, Kind, str], _Known] = {}
+        self._administrators: dict[str, list[str]] | None = None
+        self._revision: int | None = None
+        self._lease_ends = float("-inf")
+        self._renewal: asyncio.Task[None] | None = None
+
+    async def identify(self, site: str, kind: Kind, credential: str, now: float) -> Principal:
+        """Raises only StateError. Junk is refused from memory, and leaves nothing there."""
+        if len(credential) != CREDENTIAL_LENGTH:
+            return _INVALID[kind]
+        known = self._known.get((site, kind, credential))
+        if known is None or self._lease_clock() >= self._lease_ends:
+            known = await self._learn(site, kind, credential)
+        principal, _, starts_at = known
+        if now < starts_at:
+            return _INVALID[kind]
+        if now < principal.expires_at or principal.status != "active":
+            return principal
+        return replace(principal, status="expired")
+
+    async def administrators(self) -> dict[str, list[str]]:
+        """The names of each site's admins and owners. A site with none is left out."""
+        await self._hold_lease()
+        if self._administrators is not None:
+            return self._administrators
+        revision = self._revision
+        found = await self._store.run(administrators, self._store)
+        if revision == self._revision:
+            self._administrators = found
+        return found
+
+    async def _learn(self, site: str, kind: Kind, credential: str) -> _Known:
+        body = self._seals[kind].open(site, credential)
+        if body is None or site not in self._config.sites:
+            return _Known(_INVALID[kind])
+        await self._hold_lease()
+        if known := self._known.get((site, kind, credential)):
+            return known
+        revision = self._revision
+        known = await self._store.run(self._read, site, kind, credential, body)
+        if revision == self._revision:  # else the news of a change may have overtaken this read
+            if len(self._known) >= REMEMBERED_LIMIT:
+                self._known.clear()
+            self._known[site, kind, credential] = known
+        return known
+
+    def _read(self, site: str, kind: Kind, credential: str, body: bytes) -> _Known:
+        with self._store.read() as connection:
+            if kind == "connection":
+                if key := find_key(connection, credential):
+                    return _Known(key.principal(), key.account_id)
+            else:
+                address, zone = AddressBody.unpack(body), self._config.timezone
+                if found := accounts_where(connection, accounts.c.id == address.account_id, accounts.c.site == site):
+                    return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
+        return _Known(_INVALID[kind])
+
+    async def _hold_lease(self) -> None:
+        asked_at = self._lease_clock()
+        while asked_at >= self._lease_ends:  # a renewal that was under way may have started too long ago
+            if self._renewal is None or self._renewal.done():
+                self._renewal = asyncio.create_task(self._renew())
+            await asyncio.shield(self._renewal)
+
+    async def _renew(self) -> None:
+        started_at = self._lease_clock()
+        revision, changed = await self._store.run(self._changes_since, self._revision)
+        if revision != self._revision:
+            self._known = {name: known for name, known in self._known.items() if known.account_id not in changed}
+            self._administrators = None
+        self._revision, self._lease_ends = revision, started_at + LEASE_SECONDS
+
+    def _changes_since(self, seen: int | None) -> tuple[int, set[int]]:
+        """The present revision, and the accounts that have changed."""
+        with self._store.read() as connection:
+            revision = connection.execute(select(rights.c.revision)).scalar_one()
+            if seen is None or seen == revision:
+                return revision, set()
+            return revision, set(connection.scalars(select(accounts.c.id).where(accounts.c.revision > seen)))

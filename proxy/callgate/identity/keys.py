@@ -1,0 +1,130 @@
+"""Connection keys. One is shown once, and only its hash is kept."""
+
+import re
+import secrets
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, insert, select, update
+
+from callgate.editable.problems import suggest
+from callgate.identity.accounts import find_account, known_account, set_role
+from callgate.identity.change import Change, RequestError
+from callgate.identity.principal import Principal, Status
+from callgate.identity.seal import Seal
+from callgate.state.masking import KEY_PREFIX, mask_keys
+from callgate.state.store import Store
+from callgate.state.tables import accounts, keys
+
+LIFETIMES_IN_DAYS = (30, 90)
+_RANDOM_BYTES = 24
+_SCOPE = re.compile(r"\*|\w[\w-]{0,63}(:read)?")
+
+
+class Key(NamedTuple):
+    """What is kept of a key."""
+
+    id: str
+    scopes: list[str]
+    spend_limit: int | None
+    issued_at: float
+    expires_at: float
+    revoked_at: float | None
+    account_id: int
+    site: str
+    account: str
+    role: str
+
+    def status(self, now: float) -> Status:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "active" if now < self.expires_at else "expired"
+
+    def principal(self) -> Principal:
+        """As it is while the key has not run out."""
+        status = self.status(self.issued_at)
+        scopes = tuple(self.scopes)
+        return Principal(self.site, self.account, self.role, scopes, self.id, "connection", status, self.expires_at)
+
+
+class IssuedKey(NamedTuple):
+    secret: str
+    kept: Key
+    new_account: bool
+
+
+_KEYS = select(*keys.c[Key._fields[:-3]], *accounts.c["site", "name", "role"]).join_from(keys, accounts)
+
+
+def key_seal(store: Store) -> Seal:
+    return Seal(store, KEY_PREFIX, _RANDOM_BYTES)
+
+
+def issue_key(
+    change: Change, site: str, account: str, scopes: Iterable[str], days: int = 30, spend_limit: int | None = None
+) -> IssuedKey:
+    """An unknown account is added as a member."""
+    scopes = _checked(scopes)
+    if days not in LIFETIMES_IN_DAYS:
+        raise RequestError("A key lasts 30 or 90 days.")
+    holder = existing = find_account(change.connection, site, account)
+    if holder is None:
+        set_role(change, site, account, "member")
+        holder = known_account(change.connection, site, account)
+    secret = key_seal(change.store).make(site, secrets.token_bytes(_RANDOM_BYTES))
+    key_id, expires_at = f"key_{secrets.token_hex(8)}", int(change.now) + days * 86_400
+    key = Key(key_id, scopes, spend_limit, change.now, expires_at, None, holder.id, site, holder.name, holder.role)
+    row = {name: value for name, value in key._asdict().items() if name in keys.c}
+    change.connection.execute(insert(keys), {**row, "digest": _digest(secret)})
+    limit = "" if spend_limit is None else f", spend limit {spend_limit}"
+    change.log(site, "keys issue", f"{key.id} of {holder.name}, {days} days{limit}, scopes {' '.join(scopes)}")
+    return IssuedKey(secret, key, new_account=existing is None)
+
+
+def revoke_key(change: Change, key_id: str) -> Key:
+    """Returns the key as it was."""
+    if key_id.startswith(KEY_PREFIX):
+        raise RequestError("That is a key, not its id. `callgate keys list` shows the ids.")
+    found = _keys_where(change.connection, keys.c.id == key_id) if key_id.isascii() else []
+    if not found:
+        others = suggest(key_id, change.connection.scalars(select(keys.c.id).where(keys.c.revoked_at.is_(None))))
+        advice = others or "`callgate keys list` shows the ids."
+        raise RequestError(f"There is no key {mask_keys(key_id)!r}. {advice}")
+    key = found[0]
+    if key.revoked_at is None:
+        change.connection.execute(update(keys).where(keys.c.id == key.id).values(revoked_at=change.now))
+        change.update_account(key.account_id)
+        change.log(key.site, "keys revoke", f"{key.id} of {key.account}")
+    return key
+
+
+def list_keys(store: Store, site: str | None = None, account: str | None = None) -> list[Key]:
+    """Oldest first. `account` is one of `site`."""
+    with store.read() as connection:
+        conditions = [accounts.c.site == site] if site else []
+        if site and account is not None:
+            conditions.append(accounts.c.id == known_account(connection, site, account).id)
+        return sorted(_keys_where(connection, *conditions), key=lambda key: key.issued_at)
+
+
+def find_key(connection: Connection, secret: str) -> Key | None:
+    return next(iter(_keys_where(connection, keys.c.digest == _digest(secret))), None)
+
+
+def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Key]:
+    return [Key(*row) for row in connection.execute(_KEYS.where(*conditions))]
+
+
+def _digest(secret: str) -> str:
+    """A key is 192 random bits, so a slow or salted hash would add nothing."""
+    return sha256(secret.encode()).hexdigest()
+
+
+def _checked(scopes: Iterable[str]) -> list[str]:
+    unique = sorted(set(scopes))
+    for scope in unique or [""]:
+        if not _SCOPE.fullmatch(scope) or mask_keys(scope) != scope:
+            advice = "Write FEATURE, FEATURE:read or '*', with spaces between. Quote '*', or the shell expands it."
+            raise RequestError(f"{mask_keys(scope)!r} is not a scope. {advice}")
+    return unique

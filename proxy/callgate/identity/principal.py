@@ -1,0 +1,34 @@
+"""A caller, and the rights that it has at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Kind = Literal["connection", "address"]
+Status = Literal["active", "expired", "revoked", "invalid"]
+
+
+def rfc3339(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """Equal principals have equal rights. An invalid one says nothing but its kind."""
+
+    site: str = ""
+    account: str = ""
+    role: str = ""
+    scopes: tuple[str, ...] = ()
+    key_id: str = ""
+    kind: Kind = "connection"
+    status: Status = "invalid"
+    expires_at: float = 0.0
+    claims: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    document: dict[str, Any] = field(init=False, compare=False, repr=False)  # `principal` in the policy's input
+
+    def __post_init__(self) -> None:
+        key = {"id": self.key_id, "kind": self.kind, "status": self.status, "expires_at": rfc3339(self.expires_at)}
+        who = {"account": self.account, "role": self.role, "scopes": list(self.scopes), "claims": self.claims}
+        object.__setattr__(self, "document", {**who, "key": key})

@@ -1,0 +1,92 @@
+"""The activity log as it is stored: one hash chain for each site. docs/activity-log.md gives the format."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from functools import lru_cache
+from hashlib import sha256
+from operator import attrgetter
+
+from sqlalchemy import Connection, Dialect, bindparam, insert, select, update
+
+from callgate.state.masking import defuse
+from callgate.state.tables import activity, activity_heads
+
+FIELD_LIMIT = 500
+FIRST_PREVIOUS = "0" * 64
+
+
+@dataclass(slots=True)
+class Entry:
+    """A change is two entries that differ only in `outcome` and `code`: "started", then how it ended."""
+
+    site: str = ""
+    account: str = ""
+    key_id: str = ""
+    client_ip: str = ""
+    method: str = ""
+    name: str = ""
+    target: str = ""  # a path or a host, never a body
+    outcome: str = ""  # started, ok, failed, cancelled, denied or invalid
+    code: str = ""
+    rule: str = ""
+    policy_version: str = ""
+    decision_id: str = ""
+    via: str = ""  # the upstream or backend
+
+
+Line = list[str]  # the time, then an entry's fields, all safe to store
+
+_fields_of = attrgetter(*(field.name for field in fields(Entry)))
+_this_site = activity_heads.c.site == bindparam("of_site")
+_LOCK_HEAD = select(activity_heads.c.seq, activity_heads.c.hash).where(_this_site).with_for_update()
+_MOVE_HEAD = update(activity_heads).where(_this_site)
+
+
+@lru_cache(maxsize=16)
+def _second(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().removesuffix("+00:00")
+
+
+def log_time(now: float) -> str:
+    """RFC 3339 in UTC, to the millisecond. These sort as text."""
+    seconds, milliseconds = divmod(round(now * 1000), 1000)
+    return f"{_second(seconds)}.{milliseconds:03}Z"
+
+
+def line_of(entry: Entry, now: float, limit: int = FIELD_LIMIT) -> Line:
+    return [log_time(now), *[text and defuse(text, limit) for text in _fields_of(entry)]]
+
+
+def hash_of(previous: str, seq: int, line: Iterable[str]) -> str:
+    """No field holds a line break, so the joined text can be read in only one way."""
+    return sha256("\n".join((previous, str(seq), *line)).encode()).hexdigest()
+
+
+def append(connection: Connection, lines: Iterable[Line]) -> None:
+    """Add to the sites' chains, within a writing transaction."""
+    by_site = defaultdict(list)
+    for line in lines:
+        by_site[line[1]].append(line)
+    for site in sorted(by_site):  # all writers lock heads in one order
+        head = connection.execute(_LOCK_HEAD, {"of_site": site}).first()
+        seq, previous = head or (0, FIRST_PREVIOUS)
+        if head is None:
+            connection.execute(insert(activity_heads), {"site": site, "seq": seq, "hash": previous})
+        rows = []
+        for line in by_site[site]:
+            seq += 1
+            digest = hash_of(previous, seq, line)
+            rows.append((previous, seq, *line, digest))
+            previous = digest
+        connection.exec_driver_sql(_insert_tuples(connection.dialect), rows)
+        connection.execute(_MOVE_HEAD, {"of_site": site, "seq": seq, "hash": previous})
+
+
+@lru_cache(maxsize=4)
+def _insert_tuples(dialect: Dialect) -> str:
+    """Core takes a dict for each row, which costs more than the insert does."""
+    marker = "?" if dialect.paramstyle == "qmark" else "%s"
+    names = activity.columns.keys()
+    return f"INSERT INTO activity ({', '.join(names)}) VALUES ({', '.join(marker for _ in names)})"

@@ -1,0 +1,26 @@
+"""Makes text safe to keep and to show: no key, nothing that a terminal obeys, no formula."""
+
+import re
+
+KEY_PREFIX = "cgk_"
+ADDRESS_PREFIX = "cga_"
+
+# Keys that were cut short match too. The first 16 characters after an address's prefix are no secret.
+_KEY = re.compile(r"cg(?:k_[A-Za-z0-9_-]{8,}|a_[A-Za-z0-9_-]{24,})")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def mask_keys(text: str) -> str:
+    """Replace each connection key and address key with its prefix and `***`."""
+    return _KEY.sub(lambda key: f"{key[0][: len(KEY_PREFIX)]}***", text)
+
+
+def defuse(text: str, limit: int) -> str:
+    """One printable line of at most `limit` characters, with keys masked."""
+    if len(text) <= limit and text.isprintable() and "cg" not in text and text[:1] not in " =+-@":
+        return text
+    shown = mask_keys(text[: limit + 48])  # 48 more, so that a key across the cut is still known for one
+    shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in shown)
+    if shown.lstrip().startswith(_FORMULA_STARTS):
+        shown = f"'{shown}"
+    return shown if max(len(text), len(shown)) <= limit else f"{shown[: limit - 1]}…"

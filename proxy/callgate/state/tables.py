@@ -1,0 +1,69 @@
+"""The tables as they are now. A change here needs a migration, and a new SCHEMA_VERSION."""
+
+from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
+
+SCHEMA_VERSION = "0001"
+
+metadata = MetaData()
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("site", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("address_generation", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),  # that of the last change to it or to its keys
+    UniqueConstraint("site", "name", name="uq_accounts_site_name"),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("account_id", Integer, ForeignKey("accounts.id", name="fk_keys_account_id"), nullable=False),
+    Column("scopes", JSON, nullable=False),
+    Column("spend_limit", BigInteger),
+    Column("issued_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    UniqueConstraint("digest", name="uq_keys_digest"),
+)
+
+# One row, which counts changes of rights. Updating it also makes those changes commit in order.
+rights = Table("rights", metadata, Column("revision", BigInteger, nullable=False))
+
+# The order of the columns is the order in which they are hashed.
+activity = Table(
+    "activity",
+    metadata,
+    Column("previous", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("time", Text, nullable=False),
+    Column("site", Text, nullable=False),
+    Column("account", Text, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("client_ip", Text, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("code", Text, nullable=False),
+    Column("rule", Text, nullable=False),
+    Column("policy_version", Text, nullable=False),
+    Column("decision_id", Text, nullable=False),
+    Column("via", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    UniqueConstraint("site", "seq", name="uq_activity_site_seq"),
+)
+
+# Where each site's chain ends.
+activity_heads = Table(
+    "activity_heads",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+)

@@ -1,0 +1,31 @@
+"""The built-in backends: sets of tools that act on one site's resources.
+
+A backend holds no policy. It keeps only its confinement, which no policy can loosen.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from callgate_backends.toolkit import Backend, SiteResources, ToolError
+
+__all__ = ["BACKENDS", "Backend", "SiteResources", "ToolError", "open_backend", "tool_definitions"]
+
+# Imported on first use, so that nobody pays for the libraries of a backend that is switched off.
+BACKENDS = {"files": "callgate_backends.files.tools:Files"}
+
+
+def tool_definitions(backend: str) -> list[dict[str, Any]]:
+    """The backend's tools, as `tools/list` gives them."""
+    return [tool.definition() for tool in _backend_class(backend).tools.values()]
+
+
+def open_backend(backend: str, site: SiteResources) -> Backend:
+    return _backend_class(backend)(site)
+
+
+def _backend_class(backend: str) -> type[Backend]:
+    if backend not in BACKENDS:
+        raise ValueError(f"There is no backend `{backend}`. There are: {', '.join(BACKENDS)}.")
+    module, name = BACKENDS[backend].split(":")
+    found: type[Backend] = getattr(import_module(module), name)
+    return found

@@ -1,0 +1,147 @@
+"""Writing, moving and deleting below a site's root: whole, or not at all. Everything here blocks."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from callgate_backends.files.paths import Parts, check_size, composed, is_closed, show
+from callgate_backends.files.rename import rename_to_new_name
+from callgate_backends.files.tree import Entry, find, refusal, walk
+from callgate_backends.files.usage import Usage
+from callgate_backends.toolkit import ToolError
+
+
+class Change:
+    """One call's changes. Leaving the `with` block by an error removes whatever they created."""
+
+    def __init__(self, root: Path, usage: Usage) -> None:
+        self._root, self._usage = root, usage
+        self._created: list[tuple[Parts, os.stat_result]] = []
+
+    def __enter__(self) -> "Change":
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is not None:
+            for parts, status in reversed(self._created):
+                with suppress(ToolError), find(self._root, parts) as entry:
+                    if entry.status and os.path.samestat(entry.status, status):
+                        self._remove(entry)
+
+    def write(self, parts: Parts, content: bytes) -> bool:
+        """Create or replace a file, and say whether it is new."""
+        with find(self._root, parts, self._make_folder) as target:
+            old = target.require("file") if target.status else None
+            if old is None:
+                self._usage.require_room()
+            with _staged(target, content) as staged:
+                os.rename(staged.name, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
+            self._usage.record(removed=old, added=staged.status)
+            os.fsync(target.folder)
+            return old is None
+
+    def create(self, files: Mapping[Parts, bytes]) -> None:
+        for parts, content in files.items():
+            with find(self._root, parts, self._make_folder) as target:
+                if target.status:
+                    raise refusal("taken", parts)
+                self._usage.require_room()
+                with _staged(target, content) as staged:
+                    rename_to_new_name(staged, target)
+                self._note_created(parts, staged.require("file"))
+                os.fsync(target.folder)
+
+    def make_folder(self, parts: Parts) -> bool:
+        """Make sure of a folder, and say whether it is new."""
+        with find(self._root, parts, self._make_folder) as entry:
+            if entry.status:
+                entry.require("folder")
+            else:
+                self._make_folder(entry)
+            return entry.status is None
+
+    def move(self, source: Parts, destination: Parts, checked: os.stat_result) -> None:
+        """`checked` is the source as the lint saw it."""
+        with find(self._root, source) as entry:
+            moved = [entry.require("file", "folder")]
+            if _version(entry, moved[0]) != _version(entry, checked):
+                raise ToolError("FILE_CHANGED", f"`{show(source)}` changed during the move. Try again.")
+            if entry.kind == "folder":
+                moved += _movable_contents(entry, destination)
+            with find(self._root, destination, self._make_folder) as target:
+                rename_to_new_name(entry, target)
+                self._usage.record_moved(moved)
+                os.fsync(target.folder)
+
+    def delete(self, parts: Parts) -> None:
+        with find(self._root, parts) as entry:
+            self._remove(entry)
+            os.fsync(entry.folder)
+
+    def _remove(self, entry: Entry) -> None:
+        status = entry.require("file", "folder")
+        try:
+            (os.rmdir if entry.kind == "folder" else os.unlink)(entry.name, dir_fd=entry.folder)
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
+                message = f"`{show(entry.parts)}` is not empty. Delete what it holds first."
+                raise ToolError("FOLDER_NOT_EMPTY", message) from None
+            raise
+        self._usage.record(removed=status)
+
+    def _make_folder(self, entry: Entry) -> None:
+        self._usage.require_room()
+        with suppress(FileExistsError):  # another program was quicker
+            os.mkdir(entry.name, dir_fd=entry.folder)
+            self._note_created(entry.parts, os.stat(entry.name, dir_fd=entry.folder, follow_symlinks=False))
+            os.fsync(entry.folder)
+
+    def _note_created(self, parts: Parts, status: os.stat_result) -> None:
+        self._created.append((parts, status))
+        self._usage.record(added=status)
+
+
+@contextmanager
+def _staged(target: Entry, content: bytes) -> Iterator[Entry]:
+    """The content, safely on disk under a temporary name beside the target, with the target's mode and owner."""
+    name = f".callgate-{os.urandom(16).hex()}.tmp"
+    old = target.status
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=target.folder)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            if old:
+                for owner in (-1, old.st_gid), (old.st_uid, -1):
+                    with suppress(OSError):  # only root may give a file away
+                        os.fchown(descriptor, *owner)
+                os.fchmod(descriptor, old.st_mode & 0o777)  # new content does not inherit setuid
+            os.fsync(descriptor)
+            status = os.fstat(descriptor)
+        yield Entry(target.parts, target.folder, name, status)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(name, dir_fd=target.folder)
+        raise
+
+
+def _version(entry: Entry, status: os.stat_result) -> tuple[int, ...]:
+    return (status.st_ino,) if entry.kind == "folder" else (status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+def _movable_contents(folder: Entry, destination: Parts) -> Iterator[os.stat_result]:
+    depth, path = len(folder.parts), show(folder.parts)
+    if len(destination) > depth and composed(show(destination[:depth])) == composed(path):
+        raise ToolError("INVALID_PATH", f"`{path}` cannot move into itself.")
+    with closing(walk(folder, skip_unreadable=False)) as entries:
+        for entry in entries:
+            if is_closed(entry.name):
+                raise ToolError("PATH_CLOSED", f"`{path}` holds a `.git` or an unfinished write, so it cannot move.")
+            try:
+                check_size(entry.parts)  # the walk goes no deeper, so a `.git` could hide below
+                check_size(destination + entry.parts[depth:])
+            except ToolError as error:
+                raise ToolError(error.code, f"Something inside `{path}` would be out of reach. {error}") from None
+            yield entry.require(entry.kind)

@@ -1,0 +1,190 @@
+"""The file tools. Their docstrings are what a model reads."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote, unquote
+
+from msgspec import Meta, Struct
+
+from callgate_backends.files import paths, tree
+from callgate_backends.files.changes import Change
+from callgate_backends.files.content import from_base64, from_text, to_block, to_text
+from callgate_backends.files.lint import Lint
+from callgate_backends.files.paths import Parts, show
+from callgate_backends.files.usage import Usage
+from callgate_backends.toolkit import Backend, Facts, Result, SiteResources, ToolError, data_result, text_result, tool
+
+MAX_LISTED = 1000
+MAX_UPLOADED = 1000
+
+T = TypeVar("T")
+SitePath = Annotated[str, Meta(description="Relative to the site's root, with `/` between names.")]
+Base64 = Annotated[str, Meta(description="The file's bytes in standard base64, with padding.")]
+
+
+class Upload(Struct, forbid_unknown_fields=True):
+    path: SitePath
+    content: Base64
+
+
+class Files(Backend):
+    def __init__(self, site: SiteResources) -> None:
+        super().__init__(site)
+        if site.root is None:
+            raise ValueError(f"The files backend needs a `root`, and the site `{site.id}` has none.")
+        site.root.mkdir(parents=True, exist_ok=True)
+        self._root = site.root.absolute()
+        self._usage = Usage(self._root)
+        self._lint = Lint(site.linters)
+        # One change at a time keeps the total exact, and lets a failed call remove its folders safely.
+        self._writer = ThreadPoolExecutor(1, "callgate-write")
+
+    async def stored_bytes(self) -> int:
+        return await self._usage.stored_bytes()
+
+    def _read_facts(self, path: str) -> Facts:
+        return {"file_bytes": self._size(path)}
+
+    def _write_facts(self, path: str, content: str) -> Facts:
+        return {"replaced_bytes": self._size(path)}
+
+    def _upload_facts(self, files: list[Upload]) -> Facts:
+        return {"replaced_bytes": sum(map(self._size, {file.path for file in files}))}
+
+    @tool("reads")
+    def list_files(
+        self,
+        path: SitePath = ".",
+        recursive: Annotated[bool, Meta(description="Also list what is in every folder below.")] = False,
+        limit: Annotated[int, Meta(ge=1, le=MAX_LISTED, description="The most entries to return.")] = MAX_LISTED,
+        cursor: Annotated[str, Meta(description="The `next_cursor` of the previous reply.")] = "",
+    ) -> Result:
+        """List a folder in order of path, with each entry's type and each file's size. If the reply has a
+        `next_cursor`, there is more: repeat the call with it as `cursor`."""
+        parts = paths.parse(path)
+        after = tuple(unquote(cursor, errors="surrogateescape").split("/"))
+        with tree.find(self._root, parts) as top, closing(tree.walk(top, recursive=recursive, after=after)) as found:
+            entries = list(islice((entry for entry in found if not paths.is_closed(entry.name)), limit + 1))
+        page: dict[str, Any] = {"entries": [_describe(entry) for entry in entries[:limit]]}
+        if len(entries) > limit:
+            page["next_cursor"] = quote(os.fsencode("/".join(entries[limit - 1].parts[len(parts) :])))
+        return data_result(page)
+
+    @tool("reads", facts=_read_facts)
+    def read_file(self, path: SitePath) -> Result:
+        """Read a UTF-8 text file, whole and exactly as it is stored. For other files, use read_asset."""
+        parts = paths.parse_below_root(path)
+        return text_result(to_text(parts, self._read(parts)))
+
+    @tool("destroys", facts=_write_facts)
+    async def write_file(
+        self, path: SitePath, content: Annotated[str, Meta(description="The file's whole new text.")]
+    ) -> Result:
+        """Create a text file or replace all of it, making any missing folders. The latest write wins and others
+        may be editing, so read the file again just before you write. Text that fails the site's lint is not saved."""
+        return await self._write(paths.parse_below_root(path), await asyncio.to_thread(from_text, content))
+
+    @tool("adds")
+    async def make_directory(self, path: SitePath) -> Result:
+        """Make a folder and any missing folders above it. One that already exists is fine."""
+        parts = paths.parse(path)
+        created = await self._change(lambda change: change.make_folder(parts))
+        return data_result({"path": show(parts), "created": created})
+
+    @tool("destroys")
+    async def move_file(self, source: SitePath, destination: SitePath) -> Result:
+        """Move or rename a file or folder. `destination` is its whole new path, and must not exist. A file whose
+        extension changes must pass the lint for the new one."""
+        old, new = paths.parse_below_root(source), paths.parse_below_root(destination)
+        status, content = await asyncio.to_thread(self._source_of_move, old, new)
+        if content is not None:
+            await self._lint.require_clean(new, content)
+        await self._change(lambda change: change.move(old, new, status))
+        return data_result({"source": show(old), "destination": show(new), "moved": True})
+
+    @tool("destroys")
+    async def delete_file(self, path: SitePath) -> Result:
+        """Delete a file or an empty folder, for good."""
+        parts = paths.parse_below_root(path)
+        await self._change(lambda change: change.delete(parts))
+        return data_result({"path": show(parts), "deleted": True})
+
+    @tool("reads", facts=_read_facts)
+    def read_asset(self, path: SitePath) -> Result:
+        """Read a binary file, such as an image, font, PDF, audio or video."""
+        parts = paths.parse_below_root(path)
+        return {"content": [to_block(self.site.id, parts, self._read(parts))]}
+
+    @tool("destroys", facts=_write_facts)
+    async def write_asset(self, path: SitePath, content: Base64) -> Result:
+        """Create or replace a binary file, making any missing folders. The latest write wins, so read the file again
+        just before you replace it. For text, use write_file."""
+        parts = paths.parse_below_root(path)
+        return await self._write(parts, await asyncio.to_thread(from_base64, parts, content))
+
+    @tool("adds", facts=_upload_facts)
+    async def upload_files(self, files: Annotated[list[Upload], Meta(min_length=1, max_length=MAX_UPLOADED)]) -> Result:
+        """Create several binary files, all or none, making any missing folders. If one path already exists, the
+        whole call fails; write_asset replaces a file."""
+        contents = await asyncio.to_thread(_decode_uploads, files)
+        for parts, content in contents.items():
+            await self._lint.require_clean(parts, content)
+        await self._change(lambda change: change.create(contents))
+        return data_result({"files": [{"path": show(parts), "bytes": len(data)} for parts, data in contents.items()]})
+
+    def _size(self, path: str) -> int:
+        with suppress(ToolError), tree.find(self._root, paths.parse(path)) as entry:
+            return entry.require("file").st_size
+        return 0
+
+    def _read(self, parts: Parts) -> bytes:
+        with tree.find(self._root, parts) as entry:
+            return tree.read(entry)
+
+    def _source_of_move(self, old: Parts, new: Parts) -> tuple[os.stat_result, bytes | None]:
+        """What is to be moved, and its content if the new name brings a check that the old one lacked."""
+        with tree.find(self._root, old) as entry:
+            needs_lint = entry.kind == "file" and set(self._lint.checks(new)) - set(self._lint.checks(old))
+            return entry.require("file", "folder"), tree.read(entry) if needs_lint else None
+
+    async def _write(self, parts: Parts, content: bytes) -> Result:
+        await self._lint.require_clean(parts, content)
+        created = await self._change(lambda change: change.write(parts, content))
+        return data_result({"path": show(parts), "bytes": len(content), "created": created})
+
+    async def _change(self, steps: Callable[[Change], T]) -> T:
+        def run() -> T:
+            with Change(self._root, self._usage) as change:
+                return steps(change)
+
+        await self._usage.stored_bytes()  # the limit on entries needs a first count
+        return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+
+def _describe(entry: tree.Entry) -> dict[str, Any]:
+    path = show(entry.parts)
+    described: dict[str, Any] = {"path": os.fsencode(path).decode(errors="replace"), "type": entry.kind}
+    if entry.kind == "file":
+        described["bytes"] = entry.require("file").st_size
+    try:
+        paths.parse(path)
+    except ToolError as error:
+        described["unreachable"] = error.message
+    return described
+
+
+def _decode_uploads(files: list[Upload]) -> dict[Parts, bytes]:
+    contents = {}
+    seen = set()
+    for file in files:
+        parts = paths.parse_below_root(file.path)
+        if (path := paths.composed(show(parts))) in seen:
+            raise ToolError("REPEATED_PATH", f"`{path}` is in the list twice. Give each path once.")
+        seen.add(path)
+        contents[parts] = from_base64(parts, file.content)
+    return contents

@@ -8,6 +8,7 @@ import click
 
 from callgate.cli.options import shared_options, wants_json
 from callgate.editable.problems import LoadError
+from callgate.state import StateError
 
 EXIT_DOES_NOT_LOAD = 3
 
@@ -46,6 +47,9 @@ class _LazyGroup(click.Group):
                 click.echo(json.dumps({"ok": False, "problems": [problem.as_json() for problem in error.problems]}))
             else:
                 click.echo(error, err=True)
+            sys.exit(EXIT_DOES_NOT_LOAD)
+        except StateError as error:
+            click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())
             sys.exit(EXIT_DOES_NOT_LOAD)
 
 

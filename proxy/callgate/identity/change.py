@@ -38,7 +38,7 @@ class Change:
 
 @contextmanager
 def changing(
-    store: Store, now: float, *, execute: bool = True, sleep: Callable[[float], object] = time.sleep
+    store: Store, now: float, execute: bool = True, *, sleep: Callable[[float], object] = time.sleep
 ) -> Iterator[Change]:
     """One transaction. A dry run does the same work and rolls it back, so what it shows is what would happen."""
     with store.write() as connection:

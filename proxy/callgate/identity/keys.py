@@ -13,7 +13,7 @@ from callgate.identity.accounts import find_account, known_account, set_role
 from callgate.identity.change import Change, RequestError
 from callgate.identity.principal import Principal, Status
 from callgate.identity.seal import Seal
-from callgate.state.masking import KEY_PREFIX, mask_keys
+from callgate.state.masking import KEY_PREFIX, defuse, mask_keys
 from callgate.state.store import Store
 from callgate.state.tables import accounts, keys
 
@@ -84,14 +84,7 @@ def issue_key(
 
 def revoke_key(change: Change, key_id: str) -> Key:
     """Returns the key as it was."""
-    if key_id.startswith(KEY_PREFIX):
-        raise RequestError("That is a key, not its id. `callgate keys list` shows the ids.")
-    found = _keys_where(change.connection, keys.c.id == key_id) if key_id.isascii() else []
-    if not found:
-        others = suggest(key_id, change.connection.scalars(select(keys.c.id).where(keys.c.revoked_at.is_(None))))
-        advice = others or "`callgate keys list` shows the ids."
-        raise RequestError(f"There is no key {mask_keys(key_id)!r}. {advice}")
-    key = found[0]
+    key = _known_key(change.connection, defuse(key_id, 64))
     if key.revoked_at is None:
         change.connection.execute(update(keys).where(keys.c.id == key.id).values(revoked_at=change.now))
         change.update_account(key.account_id)
@@ -99,17 +92,27 @@ def revoke_key(change: Change, key_id: str) -> Key:
     return key
 
 
-def list_keys(store: Store, site: str | None = None, account: str | None = None) -> list[Key]:
-    """Oldest first. `account` is one of `site`."""
+def list_keys(store: Store, site: str | None = None) -> list[Key]:
+    """Oldest first."""
     with store.read() as connection:
         conditions = [accounts.c.site == site] if site else []
-        if site and account is not None:
-            conditions.append(accounts.c.id == known_account(connection, site, account).id)
         return sorted(_keys_where(connection, *conditions), key=lambda key: key.issued_at)
 
 
 def find_key(connection: Connection, secret: str) -> Key | None:
     return next(iter(_keys_where(connection, keys.c.digest == _digest(secret))), None)
+
+
+def _known_key(connection: Connection, key_id: str) -> Key:
+    if found := _keys_where(connection, keys.c.id == key_id):
+        return found[0]
+    advice = "`callgate keys list` shows the ids."
+    if key_id.startswith(KEY_PREFIX):
+        raise RequestError(f"That is a key, not its id. {advice}")
+    # All ids look alike, so only one that shares a long start or end is worth suggesting.
+    near = keys.c.id.startswith(key_id[:12], autoescape=True) | keys.c.id.endswith(key_id[-8:], autoescape=True)
+    nearest = suggest(key_id, connection.scalars(select(keys.c.id).where(near).limit(5)))
+    raise RequestError(f"There is no key `{key_id}`. {nearest or advice}")
 
 
 def _keys_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Key]:

@@ -11,8 +11,8 @@ from callgate.state.store import StateError, Store
 
 __all__ = ["ActivityLog", "Entry"]
 
-QUEUE_LIMIT = 20_000  # entries that nobody waits for
-LINGER_SECONDS = 0.02  # how long those wait for a commit to share
+BACKLOG_LIMIT = 20_000
+LINGER_SECONDS = 0.02  # how long an entry that nobody waits for may look for a commit to share
 RETRY_SECONDS = 1.0
 STRANGER_BURST = 60
 STRANGER_INTERVAL_SECONDS = 60.0  # after a burst, one entry and one summary in this time
@@ -42,6 +42,7 @@ class ActivityLog:
         self._summary_timer: asyncio.TimerHandle | None = None
         self._strangers: dict[str, _Strangers] = {}
         self._failing = False
+        self._backlog = 0  # entries that nobody waits for, queued or being written
         self._dropped = 0
 
     async def record(self, entry: Entry, now: float) -> None:
@@ -81,7 +82,7 @@ class ActivityLog:
             await self._writer
         for timer in filter(None, [self._write_timer, self._summary_timer]):
             timer.cancel()
-        if lost := len(self._queue) + self._dropped:
+        if lost := self._backlog + self._dropped:
             _logger.error("%d entries never reached the activity log.", lost)
 
     def _summarise(self) -> None:
@@ -96,9 +97,10 @@ class ActivityLog:
                 counts.clear()
 
     def _enqueue(self, line: Line) -> None:
-        if len(self._queue) >= QUEUE_LIMIT:
+        if self._backlog >= BACKLOG_LIMIT:
             self._dropped += 1
             return
+        self._backlog += 1
         self._queue.append((line, None))
         self._write_in(LINGER_SECONDS)
 
@@ -125,12 +127,14 @@ class ActivityLog:
 
     async def _write_batch(self) -> None:
         batch, self._queue = self._queue, []
+        unawaited = [(line, written) for line, written in batch if written is None]
         failure = None
         try:
             await self._store.run(self._commit, [line for line, _ in batch])
+            self._backlog -= len(unawaited)
         except Exception as error:  # whatever it is, no caller may be left waiting
             failure = str(error) or repr(error)
-            self._queue[:0] = [(line, None) for line, written in batch if written is None]
+            self._queue[:0] = unawaited
         for _, written in batch:
             if written is None or written.done():
                 continue

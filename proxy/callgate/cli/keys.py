@@ -1,0 +1,99 @@
+"""`callgate keys`."""
+
+import time
+from typing import Any
+
+import click
+
+from callgate.cli.options import current_config, shared_options
+from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
+from callgate.identity.change import changing
+from callgate.identity.key_care import KEY_CARE, key_text
+from callgate.identity.keys import LIFETIMES_IN_DAYS, Key, issue_key, list_keys, revoke_key
+from callgate.identity.principal import rfc3339
+
+MOST_CREDITS = 2**53 - 1  # what every JSON reader holds exactly
+
+
+class _ScopeWords(click.Command):
+    """Reads `--scope A B` as `--scope A --scope B`. A word that stands anywhere else stays an error."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for word in args:
+            after_scope = spread[-2:-1] == ["--scope"] or (spread and spread[-1].startswith("--scope="))
+            spread += ["--scope", word] if after_scope and not word.startswith("-") else [word]
+        return super().parse_args(ctx, spread)
+
+
+@click.group()
+@shared_options
+def keys() -> None:
+    """Issue, list and revoke connection keys."""
+
+
+@keys.command(cls=_ScopeWords)
+@site_option
+@click.option("--account", required=True, help="Who holds the key. An unknown account is added as a member.")
+@click.option("--scope", required=True, multiple=True, metavar="SCOPE...", help="FEATURE, FEATURE:read or '*'.")
+@click.option("--days", type=click.Choice(LIFETIMES_IN_DAYS), default=30, show_default=True, help="How long it lasts.")
+@click.option("--spend-limit", type=click.IntRange(0, MOST_CREDITS), metavar="N", help="The credits that it may spend.")
+@execute_option
+@shared_options
+def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limit: int | None, execute: bool) -> None:
+    """Issue a key. It is shown only once."""
+    config, now = current_config(), time.time()
+    with opened(config, site, create=execute) as store, changing(store, now, execute) as change:
+        secret, key, new_account = issue_key(change, site, account, scope, days, spend_limit)
+    document = {**_document(key, now), "new_account": new_account}
+    if execute:
+        document |= {"key": secret, "url": f"{config.base_url}/mcp/{site}", "warning": KEY_CARE}
+    else:
+        del document["id"], document["status"]
+    holder = f"{key.account} (a new member)" if new_account else key.account
+    limit = "" if spend_limit is None else f" Spend limit: {spend_limit}."
+    terms = f"to {holder} on the site {site}, for {days} days. Scopes: {' '.join(key.scopes)}.{limit}"
+    did = f"Issued {key.id} {terms}\n{key_text(site, config.base_url, secret, key.expires_at)}"
+    show_change(execute, document, would=f"issue a key {terms}", did=did)
+
+
+@keys.command("list")
+@site_filter
+@shared_options
+def list_(site: str | None) -> None:
+    """List keys by id, oldest first."""
+    now = time.time()
+    with opened(current_config(), site) as store:
+        rows = [_document(key, now) for key in list_keys(store, site)]
+    columns = ["id", "site", "account", "status", "expires_at", "spend_limit", "scopes"]
+    show_rows(rows, columns, if_none="No keys. `callgate keys issue` issues one.")
+
+
+@keys.command()
+@click.argument("key_id", metavar="ID")
+@execute_option
+@shared_options
+def revoke(key_id: str, execute: bool) -> None:
+    """End a key, and its open streams, at once."""
+    with opened(current_config()) as store, changing(store, time.time(), execute) as change:
+        key = revoke_key(change, key_id)
+    what = f"{key.id}, the key of {key.account} on the site {key.site}."
+    already = key.revoked_at is not None
+    would = f"leave {key.id} revoked." if already else f"revoke {what}"
+    did = f"{key.id} is revoked already." if already else f"Revoked {what}"
+    document = {"id": key.id, "site": key.site, "account": key.account, "already_revoked": already}
+    show_change(execute, document, would=would, did=did)
+
+
+def _document(key: Key, now: float) -> dict[str, Any]:
+    return {
+        "id": key.id,
+        "site": key.site,
+        "account": key.account,
+        "scopes": key.scopes,
+        "spend_limit": key.spend_limit,
+        "status": key.status(now),
+        "issued_at": rfc3339(key.issued_at),
+        "expires_at": rfc3339(key.expires_at),
+        "revoked_at": None if key.revoked_at is None else rfc3339(key.revoked_at),
+    }

@@ -1,0 +1,147 @@
+"""Finds rules that would crash the engine, that OPA would refuse, or that would silently do nothing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
+
+from callgate.editable.problems import Problem, suggest
+from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
+from callgate.policy.rego.findings import MEMBER_SCHEMAS, is_reserved, member_form
+from callgate.policy.rego.tree import Module, Node, Path, Rule, leading_names
+
+MAX_CHAIN = 100  # rules that wait on one another; each takes some of the stack
+
+
+def is_test(rule: Rule) -> bool:
+    return rule.name[-1].startswith("test_") and rule.kind != "function"
+
+
+def check_policy(modules: Sequence[Module], rules: Sequence[Rule], lists: Collection[str]) -> Iterator[Problem]:
+    """What holds for policy files, and not for their tests."""
+    for module in modules:
+        if module.package[0] != "callgate":
+            advice = f"Write `package callgate.{module.package[-1]}`."
+            yield Problem(module.at, f"The package `{'.'.join(module.package)}` is outside `callgate`.", advice)
+    rules = [rule for rule in rules if not is_test(rule)]
+    used = {node.value for rule in rules for node in rule.walk() if node.kind == "rule"}
+    for rule in rules:
+        if rule.name[-1] in MEMBER_SCHEMAS:
+            yield from _check_deciding_rule(rule)
+        elif rule.name not in used and rule.kind != "function":
+            yield from _check_unused_rule(rule)
+        for node in rule.walk():
+            if node.kind == "ref" and node.children[0].kind == "root":
+                yield from _check_document_path(node, lists)
+            elif node.kind == "call" and node.children[0].value == "object.get" and len(node.children) > 2:
+                yield from _check_object_get(node, lists)
+
+
+def check_structure(rules: Sequence[Rule]) -> Iterator[Problem]:
+    by_name: dict[Path, list[int]] = defaultdict(list)
+    first_with_head: dict[tuple[Path, Path], Rule] = {}
+    defaults = set()
+    for index, rule in enumerate(rules):
+        by_name[rule.name].append(index)
+        head = (rule.name, leading_names(rule.keys))
+        first = first_with_head.setdefault(head, rule)
+        if (first.kind, len(first.arguments), bool(first.keys)) != (rule.kind, len(rule.arguments), bool(rule.keys)):
+            yield Problem(rule.at, f"`{rule.name[-1]}` has another form at {first.at}.", "Rename one of the two.")
+        if rule.default and head in defaults:
+            yield Problem(rule.at, f"`{rule.name[-1]}` has a second default.", "Remove one.")
+        defaults |= {head} if rule.default else set()
+    needs = {index: set(_needed(rule, rules, by_name)) for index, rule in enumerate(rules)}
+    yield from _check_chains(rules, needs)
+
+
+def _needed(rule: Rule, rules: Sequence[Rule], by_name: dict[Path, list[int]]) -> Iterator[int]:
+    for node in rule.walk():
+        if node.kind == "rule":
+            yield from by_name[node.value]
+
+
+def _check_chains(rules: Sequence[Rule], needs: dict[int, set[int]]) -> Iterator[Problem]:
+    while True:
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+            break
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            message = f"Rego has no recursion: {' needs '.join(f'`{rules[index].name[-1]}`' for index in cycle)}."
+            yield Problem(rules[cycle[0]].at, message, "To visit nested values, use `walk(x, [path, value])`.")
+            needs[cycle[0]] = set()
+    lengths: dict[int, int] = {}
+    for index in order:
+        lengths[index] = 1 + max((lengths[needed] for needed in needs[index]), default=0)
+        if lengths[index] == MAX_CHAIN + 1:
+            yield Problem(rules[index].at, f"Over {MAX_CHAIN} rules wait on one another here.", "Merge some.")
+
+
+def _check_deciding_rule(rule: Rule) -> Iterator[Problem]:
+    name, member = rule.name[-1], rule.branches[0][0]
+    setting = '"max_rows": 100' if name == "obligations" else '"message": "..."'
+    example = f'Write `{name} contains {{"id": "...", {setting}}} if {{ ... }}`.'
+    if rule.default:
+        yield Problem(rule.at, f"`{name}` is a set, which has no default.", "Remove this line: it starts empty.")
+    elif rule.kind != "set" or rule.keys:
+        yield Problem(rule.at, f"`{name}` must be a set, built with `contains`.", example)
+    elif _is_no_object(member, rule.branches[0][1]):
+        yield Problem(member.at, f"A member of `{name}` must be {member_form(name)}.", example)
+    elif member.kind == "object" and all(key.kind == "string" for key in member.children[::2]):
+        known, given = MEMBER_SCHEMAS[name]["properties"], _fields(member)
+        for key in member.children[::2]:
+            if key.value not in known:
+                yield Problem(key.at, f"A member of `{name}` has no field `{key.value}`.", suggest(key.value, known))
+        if "id" not in given:
+            yield Problem(member.at, "The field `id` is missing.", example)
+        elif given["id"].kind == "string" and is_reserved(given["id"].value):
+            yield Problem(given["id"].at, f"The id `{given['id'].value}` is reserved.", "Choose another.")
+
+
+def _is_no_object(member: Node, body: Node) -> bool:
+    if member.kind == "var":
+        assignments = (statement.children for statement in body.children if statement.value == ":=")
+        member = next((value for target, value in assignments if target.value == member.value), member)
+    if member.kind == "call":
+        return member.children[0].value in ("sprintf", "concat")
+    return member.kind in ("string", "constant", "array", "set")
+
+
+def _fields(node: Node) -> dict[str, Node]:
+    return {key.value: value for key, value in zip(node.children[::2], node.children[1::2], strict=True)}
+
+
+def _check_unused_rule(rule: Rule) -> Iterator[Problem]:
+    name, member = rule.name[-1], rule.branches[0][0]
+    holds_findings = rule.kind == "set" and member.kind == "object" and "id" in _fields(member)
+    if holds_findings or name in ("violation", "violations") or get_close_matches(name.lower(), MEMBER_SCHEMAS):
+        yield Problem(rule.at, f"Nothing reads `{name}`, so it decides nothing.", suggest(name, MEMBER_SCHEMAS))
+
+
+def _check_object_get(call: Node, lists: Collection[str]) -> Iterator[Problem]:
+    _, document, key, *_ = call.children
+    if document.parts[0].kind == "root":
+        steps = key.children if key.kind == "array" else (key,)
+        yield from _check_document_path(document.having([*document.parts, *steps]), lists)
+
+
+def _check_document_path(node: Node, lists: Collection[str]) -> Iterator[Problem]:
+    root, *steps = node.children
+    if root.value == "lists":
+        if steps and steps[0].kind == "string" and steps[0].value not in lists:
+            advice = suggest(steps[0].value, lists) or "Define it under `lists:` in a YAML policy file."
+            yield Problem(steps[0].at, f"There is no list `{steps[0].value}`.", advice)
+        return
+    schema, path = INPUT_SCHEMA, "input"
+    for step in steps:
+        if step.kind != "string":
+            schema, path = schema.get("items") or schema.get("additionalProperties") or {}, f"{path}[_]"
+        elif schema.get("type") == "array":
+            yield Problem(step.at, f"`{path}` is a list.", f"Write `some item in {path}`, then `item.{step.value}`.")
+            return
+        else:
+            try:
+                schema, path = schema_at([step.value], schema), f"{path}.{step.value}"
+            except UnknownPathError as error:
+                yield Problem(step.at, f"`{path}` has no field `{step.value}`.", error.suggestion)
+                return

@@ -1,0 +1,109 @@
+"""A policy that runs in this process."""
+
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from callgate.editable.problems import LoadError, Location, Problem
+from callgate.policy.decision import Finding, PolicyInput
+from callgate.policy.rego import engine
+from callgate.policy.rego.causes import cause_without_values
+from callgate.policy.rego.findings import failure, read_set
+from callgate.policy.rego.numbers import begin_evaluation, holdable, may_be_inexact
+from callgate.policy.rego.packages import RegoPackage
+from callgate.policy.rego.program import Program
+from callgate.policy.rego.rewrite import rewrite
+from callgate.policy.rego.tree import Path, Rule
+from callgate.policy.rego.trial import Outcome, TrialError, evaluate_apart
+from callgate.policy.rego.writer import as_typed, flat_name, write
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+_TRIAL_INPUT = '{"method": "tools/call", "direction": "client", "name": "", "arguments": {}, "facts": {}}'
+
+
+class EngineModule:
+    """Rules and lists, in the form that the engine takes."""
+
+    def __init__(self, rules: Sequence[Rule], lists: Mapping[str, list[Any]]) -> None:
+        self._places = {rule.name: rule.at for rule in reversed(rules)}
+        self._start = rules[0].at if rules else Location("")
+        self.written = write(rewrite(rules), package=engine.PACKAGE, lists="data.lists")
+        self.lists = encode(lists).decode()
+
+    def run_apart(self, names: Sequence[Path], policy_input: str, patience: int = 1) -> list[Outcome]:
+        """Each rule's outcome. Raises LoadError if the module does not compile, or the engine does not survive."""
+        rules = [flat_name(name) for name in names]
+        try:
+            compiled, *outcomes = evaluate_apart(self.written.text, self.lists, policy_input, rules, patience)
+        except TrialError as error:
+            at = self._places[names[error.finished - 1]] if error.finished else self._start
+            advice = "Look for a loop over a huge range, or for very deep nesting."
+            raise LoadError([Problem(at, f"In a trial run, the engine {error}.", advice)]) from None
+        if "error" in compiled:
+            line, _, cause = engine.read_error(compiled["error"])
+            advice = "Give each variable a value before it is used."
+            at = self.written.origin(line) or self._start
+            raise LoadError([Problem(at, f"This does not compile: {as_typed(cause)}.", advice)])
+        return outcomes
+
+
+class _Engines(threading.local):
+    """A thread's engines. They are kept here, not in their policies, so that no other thread drops one."""
+
+    def __init__(self) -> None:
+        self.by_policy: dict[weakref.ref[EmbeddedPolicy], Any] = {}
+
+
+_engines = _Engines()
+
+
+class EmbeddedPolicy:
+    remote = False
+
+    def __init__(self, program: Program, lists: Mapping[str, list[Any]]) -> None:
+        self.packages = program.packages
+        self._key = weakref.ref(self)
+        self._queries = {
+            package: [(name[-1], f"{engine.PACKAGE}.{flat_name(name)}") for name in names]
+            for package, names in program.sets.items()
+        }
+        if program.rules:
+            self._module = EngineModule(program.rules, lists)
+            self._module.run_apart([name for names in program.sets.values() for name in names], _TRIAL_INPUT)
+
+    def evaluate(self, packages: Sequence[RegoPackage], policy_input: PolicyInput) -> list[Finding]:
+        if not packages:
+            return []
+        try:
+            engine.guarded(self._set_input, policy_input)
+        except engine.EngineError as error:
+            cause = cause_without_values(str(error), "the engine cannot read its input")
+            return [failure(package.name, cause) for package in packages]
+        evaluate_rule = _engines.by_policy[self._key].eval_rule_as_json
+        findings = []
+        for package in packages:
+            try:
+                for set_name, query in self._queries[package.name]:
+                    if (members := engine.guarded(evaluate_rule, query)) != "[]":
+                        findings += read_set(package.name, set_name, msgspec.json.decode(members))
+            except (engine.EngineError, msgspec.DecodeError) as error:
+                at = self._module.written.origin(engine.read_error(str(error))[0])
+                findings.append(failure(package.name, cause_without_values(str(error), at=at)))
+        return findings
+
+    def close(self) -> None:
+        _engines.by_policy.pop(self._key, None)
+
+    def _set_input(self, policy_input: PolicyInput) -> None:
+        text, lists = self._module.written.text, self._module.lists
+        if self._key not in _engines.by_policy:
+            _engines.by_policy = {key: kept for key, kept in _engines.by_policy.items() if key() is not None}
+            _engines.by_policy[self._key] = engine.build(text, lists)
+        encoded = encode(policy_input)
+        begin_evaluation(text, lists, document := encoded.decode())
+        if may_be_inexact(encoded):
+            document = encode(holdable(policy_input)).decode()
+        _engines.by_policy[self._key].set_input_json(document)

@@ -1,0 +1,77 @@
+"""The embedded engine, regorus. One may be used, and dropped, only on the thread that made it."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import regorus
+
+MAX_FILE_BYTES = 2**20
+PACKAGE = "data.policy"
+UNDEFINED = '"<undefined>"'
+
+
+class EngineError(Exception):
+    """Its text is the engine's own, and may quote the input."""
+
+
+def guarded(action: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return action(*arguments)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic is no Exception
+        raise EngineError(str(error).partition("\n\nStack backtrace:")[0]) from None
+
+
+def read_error(text: str) -> tuple[int, int, str]:
+    """The line, column and cause in one of the engine's errors. The line is 0 if it names none."""
+    place = re.search(r"^--> module:(\d+):(\d+)$", text, re.MULTILINE)
+    causes = re.findall(r"^error: (.*\S)", text, re.MULTILINE) or [text.strip().partition("\n")[0]]
+    return (int(place[1]), int(place[2]), causes[0].rstrip(".")) if place else (0, 0, causes[0])
+
+
+def _with_module(text: str) -> regorus.Engine:
+    engine = regorus.Engine()
+    engine.set_policy_length_config(max_col=2**30, max_file_bytes=2**30, max_lines=2**30)
+    engine.add_policy("module", text)
+    return engine
+
+
+def build(text: str, lists: str) -> regorus.Engine:
+    from callgate.policy.rego.overrides import EXTENSIONS, PRELUDE  # parsing needs none of this
+
+    engine = _with_module(f"package policy{text}\n{PRELUDE}")
+    engine.add_data_json(f'{{"lists": {lists}}}')
+    for name, (arity, function) in EXTENSIONS.items():
+        engine.add_extension(name, arity, function)
+    return engine
+
+
+def parse_each(texts: Iterable[str]) -> Iterator[dict[str, str]]:
+    for text in texts:
+        yield _outcome(lambda text: _with_module(text).get_ast_as_json(), text)
+
+
+def evaluate_each(text: str, lists: str, policy_input: str, rules: Iterable[str]) -> Iterator[dict[str, str]]:
+    from callgate.policy.rego.numbers import begin_evaluation
+
+    engines = []
+
+    def compile_module() -> str:
+        engines.append(build(text, lists))
+        if policy_input:
+            engines[0].set_input_json(policy_input)
+        return str(engines[0].eval_query_as_json("true"))
+
+    yield _outcome(compile_module)
+    for rule in rules:
+        begin_evaluation(text, lists)
+        yield _outcome(lambda rule: engines[0].eval_rule_as_json(f"{PACKAGE}.{rule}"), rule)
+
+
+def _outcome(action: Callable[..., str], *arguments: str) -> dict[str, str]:
+    try:
+        return {"value": guarded(action, *arguments)}
+    except EngineError as error:
+        return {"error": str(error)}

@@ -1,0 +1,109 @@
+"""Finds the packages that decide, and the calls that their METADATA selects."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from itertools import takewhile
+
+from callgate.editable.document import Node as YamlNode
+from callgate.editable.problems import Location, Problem, suggest
+from callgate.editable.schema import TEXT, SchemaChecker, fields, one_or_more
+from callgate.editable.yaml_reader import read_yaml
+from callgate.policy.rego.findings import MEMBER_SCHEMAS
+from callgate.policy.rego.tree import Module, Path, Rule
+
+_SELECTORS = ("tools", "methods")
+_ANNOTATIONS = ("scope", "title", "description", "related_resources", "authors", "organizations", "schemas")
+_METADATA = SchemaChecker(
+    fields(
+        **{name: {} for name in (*_ANNOTATIONS, "entrypoint", "compile", "id", "labels")},
+        custom={"type": "object", "properties": dict.fromkeys(_SELECTORS, one_or_more(TEXT))},
+    )
+)
+
+
+@dataclass(frozen=True)
+class RegoPackage:
+    name: str
+    location: Location
+    tools: tuple[str, ...] | None  # globs; None if METADATA gives none
+    methods: tuple[str, ...] | None
+    grants: bool  # it defines `allow`
+    rule_ids: frozenset[str]  # those that stand in its source as literals
+
+
+# The rules that hold each package's decisions, by the package's name.
+DecidingSets = dict[str, list[Path]]
+
+
+def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[list[RegoPackage], DecidingSets]:
+    by_path: dict[Path, list[Module]] = defaultdict(list)
+    for module in modules:
+        by_path[module.package].append(module)
+    packages, sets = [], {}
+    for path, files in sorted(by_path.items()):
+        name, rules = ".".join(path), [rule for module in files for rule in module.rules]
+        defined = {rule.name for rule in rules}
+        deciding = [(*path, set_name) for set_name in MEMBER_SCHEMAS if (*path, set_name) in defined]
+        selectors: dict[str, tuple[str, ...]] = {}
+        for key, node in (entry for module in files for entry in _selectors(module, problems)):
+            if key in selectors:
+                problems.append(Problem(node.location, f"`{name}` has `custom.{key}` twice.", "Keep one list."))
+            elif not deciding and not any(rule.kind == "set" for rule in rules):
+                message = f"`custom.{key}` does nothing: `{name}` has none of {', '.join(MEMBER_SCHEMAS)}."
+                problems.append(Problem(node.location, message, "Move it to the package that decides."))
+            selectors[key] = tuple(member.value for member in node.members())
+        if deciding:
+            sets[name], grants = deciding, (*path, "allow") in defined
+            ids = frozenset(rule_id for rule in rules for rule_id in _literal_ids(rule))
+            tools, methods = map(selectors.get, _SELECTORS)
+            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids))
+    return packages, sets
+
+
+def _literal_ids(rule: Rule) -> Iterator[str]:
+    for node in rule.walk():
+        if node.kind == "object":
+            for key, value in zip(node.children[::2], node.children[1::2], strict=True):
+                if (key.kind, key.value, value.kind) == ("string", "id", "string"):
+                    yield value.value
+
+
+def _selectors(module: Module, problems: list[Problem]) -> Iterator[tuple[str, YamlNode]]:
+    lines = module.text.split("\n")
+    in_blocks: set[int] = set()
+    for number, line in enumerate(lines, 1):
+        at = Location(module.at.file, number)
+        if re.fullmatch(r"#\s*METADATA\s*", line):
+            block = list(takewhile(lambda line: line.startswith("#"), lines[number:]))
+            in_blocks.update(range(number + 1, number + 1 + len(block)))
+            yield from _read_block(block, at, number < module.at.line, problems)
+        elif number not in in_blocks and re.fullmatch(r"\s*#\s*custom:\s*(\{.*)?", line):
+            advice = "Start the block with `# METADATA`, in capitals, with no indent and no empty line in it."
+            problems.append(Problem(at, "This is an ordinary comment, so it selects nothing.", advice))
+
+
+def _read_block(
+    block: list[str], at: Location, on_package: bool, problems: list[Problem]
+) -> Iterator[tuple[str, YamlNode]]:
+    # Blanks in place of all else keep the lines and columns those of the file.
+    document = read_yaml(at.file, ("\n" * at.line + "\n".join(" " + line[1:] for line in block)).encode())
+    _METADATA.check(document)
+    for key, node in document.root["custom"].entries():
+        if key not in _SELECTORS:
+            if key in ("resources", "prompts"):
+                node.report(f"`custom.{key}` selects nothing.", "Use `methods`, and test `input.name`.", key=True)
+            elif get_close_matches(key.lower(), _SELECTORS, cutoff=0.75):
+                node.report(f"`custom.{key}` selects nothing.", suggest(key, _SELECTORS), key=True)
+        elif not on_package or document.root["scope"].value not in (None, "package"):
+            advice = "Put it in the METADATA above `package`, with no other `scope`. In a rule, test `input.name`."
+            node.report(f"`custom.{key}` selects calls only for one whole package.", advice, key=True)
+        elif node.sound:
+            yield key, node
+    problems += (replace(p, suggestion="Put it under `custom:`.") if _misplaced(p) else p for p in document.problems)
+
+
+def _misplaced(problem: Problem) -> bool:
+    return problem.message in (f"Unknown field `{key}`." for key in _SELECTORS)

@@ -1,0 +1,32 @@
+"""A loaded Rego policy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from callgate.config.settings import OpaServer
+from callgate.policy.decision import Finding, PolicyInput
+from callgate.policy.rego.embedded import EmbeddedPolicy
+from callgate.policy.rego.packages import RegoPackage
+from callgate.policy.rego.program import read_program
+
+
+class RegoPolicy(Protocol):
+    packages: tuple[RegoPackage, ...]  # those that decide; helper packages are not listed
+    remote: bool  # `evaluate` and `close` wait on the network
+
+    def evaluate(self, packages: Sequence[RegoPackage], policy_input: PolicyInput) -> list[Finding]:
+        """Never raises: what cannot be judged is a denial by the rule `rego.error`."""
+
+    def close(self) -> None: ...
+
+
+def load_rego(
+    files: Mapping[str, bytes], lists: Mapping[str, list[Any]], opa: OpaServer | None, *, for_server: bool = False
+) -> RegoPolicy:
+    """Raises LoadError. `for_server` lets builtins load that only a server has; without `opa`, reaching one denies."""
+    program = read_program(files, {}, lists, for_server=for_server or opa is not None)
+    if opa is None or not program.packages:
+        return EmbeddedPolicy(program, lists)
+    from callgate.policy.rego.server import ServerPolicy  # its HTTP libraries are slow to import
+
+    return ServerPolicy(program, lists, opa)

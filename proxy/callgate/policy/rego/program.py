@@ -1,0 +1,34 @@
+"""Reads and checks a set of files."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from callgate.editable.problems import LoadError, Problem
+from callgate.policy.rego.checks import check_policy, check_structure
+from callgate.policy.rego.names import resolve
+from callgate.policy.rego.packages import DecidingSets, RegoPackage, find_packages
+from callgate.policy.rego.syntax import parse
+from callgate.policy.rego.tree import Rule
+
+
+@dataclass(frozen=True)
+class Program:
+    rules: list[Rule]
+    packages: tuple[RegoPackage, ...]
+    sets: DecidingSets
+
+
+def read_program(
+    policy_files: Mapping[str, bytes], test_files: Mapping[str, bytes], lists: Collection[str], *, for_server: bool
+) -> Program:
+    files = {**policy_files, **test_files}
+    problems: list[Problem] = []
+    modules = parse(files, problems)
+    rules = resolve(modules, problems, for_server=for_server, complete=len(modules) == len(files))
+    policy_modules = [module for module in modules if module.at.file in policy_files]
+    problems += check_policy(policy_modules, [rule for rule in rules if rule.at.file in policy_files], lists)
+    problems += check_structure(rules)
+    packages, sets = find_packages(policy_modules, problems)
+    if problems:
+        raise LoadError(problems)
+    return Program(rules, tuple(packages), sets)

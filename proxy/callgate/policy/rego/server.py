@@ -1,0 +1,153 @@
+"""A policy that runs on an OPA server.
+
+A version of the policy is one module, in a package named after its digest. So it arrives in one step, and disturbs no
+other version and no other proxy. Whoever finds that it is gone uploads it again.
+"""
+
+import hashlib
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import requests
+from opa_client import OpaClient
+from opa_client.errors import DeletePolicyError, RegoParseError
+
+from callgate.config.settings import OpaServer
+from callgate.editable.problems import LoadError, Location, Problem
+from callgate.policy.decision import Finding, PolicyInput
+from callgate.policy.rego.causes import cause_without_values
+from callgate.policy.rego.checks import is_test
+from callgate.policy.rego.embedded import encode
+from callgate.policy.rego.findings import failure, read_set
+from callgate.policy.rego.packages import RegoPackage
+from callgate.policy.rego.program import Program
+from callgate.policy.rego.writer import as_typed, flat_name, write
+
+UPLOAD_SECONDS = 30  # a server compiles all of its modules for each one that it is sent
+
+# The input travels as text, because the client library would round its numbers.
+_ENTRY = """
+judge[name] := found if {
+	call := json.unmarshal(input.call)
+	some name in input.packages
+	found := sets[name] with input as call
+}
+"""
+_SERVER_ERRORS = (requests.RequestException, RegoParseError, DeletePolicyError)
+
+# An edit to YAML alone makes a new policy with the same module, which must outlive the old policy.
+_holders: Counter[tuple[str, str]] = Counter()
+_holders_lock = threading.Lock()
+
+
+class ServerPolicy:
+    remote = True
+
+    def __init__(self, program: Program, lists: Mapping[str, list[Any]], server: OpaServer) -> None:
+        self.packages, self._server = program.packages, server
+        self._written = write((rule for rule in program.rules if not is_test(rule)), package="data.\0", lists="lists")
+        text = "\n".join([self._written.text, *_lists(lists), *_sets(program), _ENTRY])
+        self._name = f"callgate_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+        self._text = f"package {self._name}" + text.replace("\0", self._name)
+        self._client = _client(server, server.timeout)
+        self._uploading = threading.Lock()
+        self._closed = False
+        try:
+            self._upload(max(server.timeout, UPLOAD_SECONDS))
+        except _SERVER_ERRORS as error:
+            raise LoadError(self._load_problems(error)) from None
+        with _holders_lock:
+            _holders[server.url, self._name] += 1
+
+    def evaluate(self, packages: Sequence[RegoPackage], policy_input: PolicyInput) -> list[Finding]:
+        if not packages:
+            return []
+        names = [package.name for package in packages]
+        try:
+            found = self._ask({"packages": names, "call": encode(policy_input).decode()})
+            if found is None or not all(name in found for name in names):
+                return [failure(name, "the OPA server does not have it") for name in names]
+            return [finding for name in names for entry in found[name] for finding in read_set(name, *entry)]
+        except Exception as error:  # whatever a server sends, the call is denied
+            return [failure(name, self._cause(error)) for name in names]
+
+    def close(self) -> None:
+        with _holders_lock:
+            _holders[self._server.url, self._name] -= not self._closed
+            self._closed, last = True, not _holders[self._server.url, self._name]
+        if last:
+            with self._uploading, suppress(*_SERVER_ERRORS):
+                self._client.delete_policy(self._name)
+        self._client.close_connection()
+
+    def _ask(self, question: dict[str, Any]) -> Any:
+        def ask() -> Any:
+            return self._client.query_rule(question, self._name, "judge", {"strict-builtin-errors": "true"}).get(
+                "result"
+            )
+
+        if (found := ask()) is None and self._uploading.acquire(timeout=self._server.timeout):
+            try:
+                # The server restarted, or a proxy that shared this version has stopped. Another thread may have
+                # mended that meanwhile.
+                if not self._closed and (found := ask()) is None:
+                    self._upload(self._server.timeout)
+                    found = ask()
+            finally:
+                self._uploading.release()
+        return found
+
+    def _upload(self, seconds: float) -> None:
+        with _client(self._server, (self._server.timeout, seconds)) as client:
+            client.update_policy_from_string(self._text, self._name, rego_compat=False)
+
+    def _origin(self, error: Mapping[str, Any]) -> Location | None:
+        place = error.get("location") or {}
+        return self._written.origin(place.get("row", 0)) if place.get("file") == self._name else None
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, requests.Timeout):
+            return "the OPA server did not answer in time"
+        if isinstance(error, requests.ConnectionError):
+            return "the OPA server cannot be reached"
+        if isinstance(error, requests.HTTPError) and error.response is not None:
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                first = error.response.json()["errors"][0]
+                return cause_without_values(f"{first['message']} {first['code']}", at=self._origin(first))
+            return f"the OPA server answered with HTTP {error.response.status_code}"
+        return "the OPA server's answer was of no use"
+
+    def _load_problems(self, error: Exception) -> Iterator[Problem]:
+        start = self.packages[0].location
+        if not isinstance(error, RegoParseError):
+            advice = "Start it, or mend `opa.url` in the config."
+            yield Problem(start, f"The Rego files cannot be uploaded: {self._cause(error)}.", advice)
+        elif not error.errors:
+            advice = "Check `opa.url` and `opa.token`, and that the server lets Callgate write policies."
+            yield Problem(start, f"The OPA server refuses the Rego files: {error.message}.", advice)
+        for detail in getattr(error, "errors", ()):
+            message = f"OPA does not compile this: {as_typed(detail.get('message', ''))}."
+            yield Problem(self._origin(detail) or start, message, "`opa check` on the file tells more.")
+
+
+def _client(server: OpaServer, timeout: float | tuple[float, float]) -> OpaClient:
+    client = OpaClient(token=server.token, retries=0, timeout=timeout)
+    client.root_url = f"{server.url.rstrip('/')}/v1"  # its own arguments cannot name a path
+    client._session.trust_env = False  # calls must not go to a proxy that the environment names
+    return client
+
+
+def _lists(lists: Mapping[str, list[Any]]) -> Iterator[str]:
+    if not lists:
+        yield "lists := {}"
+    for name, members in sorted(lists.items()):
+        yield f"lists[{encode(name).decode()}] := {encode(members).decode()}".replace("\ufeff", r"\ufeff")
+
+
+def _sets(program: Program) -> Iterator[str]:
+    for package, names in program.sets.items():
+        entries = ", ".join(f'["{name[-1]}", {flat_name(name)}]' for name in names)
+        yield f"sets[{encode(package).decode()}] := [{entries}]"

@@ -1,0 +1,60 @@
+"""Runs `test_` rules, as `opa test` does."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from callgate.editable.problems import Location
+from callgate.policy.rego.checks import is_test
+from callgate.policy.rego.embedded import EngineModule
+from callgate.policy.rego.engine import UNDEFINED, read_error
+from callgate.policy.rego.program import read_program
+from callgate.policy.rego.tree import Rule
+from callgate.policy.rego.trial import Outcome
+from callgate.policy.rego.writer import as_typed
+
+
+@dataclass
+class RegoTestResult:
+    name: str
+    location: Location
+    passed: bool
+    message: str
+
+
+def run_rego_tests(
+    policy_files: Mapping[str, bytes],
+    test_files: Mapping[str, bytes],
+    lists: Mapping[str, list[Any]],
+    *,
+    for_server: bool = False,
+) -> list[RegoTestResult]:
+    """Raises LoadError. With `for_server`, a test that reaches a builtin that only a server has fails and says so."""
+    rules = read_program(policy_files, test_files, lists, for_server=for_server).rules
+    tests = [rule for rule in rules if is_test(rule) and not rule.default]
+    if not tests:
+        return []
+    # Each gets a name of its own. Otherwise, of two tests with one name, either could pass for both.
+    copies = [Rule(t.kind, t.at, (*t.name, str(n)), t.keys, (), t.branches) for n, t in enumerate(tests)]
+    module = EngineModule([*rules, *copies], lists)
+    outcomes = module.run_apart([copy.name for copy in copies], "", patience=12)
+    faults = [_fault(test, outcome, module) for test, outcome in zip(tests, outcomes, strict=True)]
+    return [RegoTestResult(".".join(t.name), t.at, not fault, fault) for t, fault in zip(tests, faults, strict=True)]
+
+
+def _fault(test: Rule, outcome: Outcome, module: EngineModule) -> str:
+    if "error" in outcome:
+        line, _, cause = read_error(outcome["error"])
+        cause = as_typed(cause).rpartition("RefusalError: ")[2]
+        return f"It failed at {module.written.origin(line) or test.at}: {cause}."
+    if outcome["value"] in (UNDEFINED, "{}"):
+        return "One of its lines is false or undefined."
+    return "" if _holds(json.loads(outcome["value"]), len(test.keys)) else "Its value is not true."
+
+
+def _holds(value: Any, depth: int) -> bool:
+    """A test with cases, such as `test_limits[name]`, is an object of results."""
+    if depth and isinstance(value, dict):
+        return bool(value) and all(_holds(case, depth - 1) for case in value.values())
+    return value is True

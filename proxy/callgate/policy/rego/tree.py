@@ -1,0 +1,90 @@
+"""Rego as a tree."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, Literal
+
+from callgate.editable.problems import Location
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A term or a statement. These are the kinds, with their `value` and [children].
+
+    string, constant  the text; for a number, boolean or null, its source
+    var               a name; once resolved, a local variable
+    root              once resolved: `input`, `lists`, or the name of a builtin
+    rule              once resolved: the Path of a rule, which starts with its package
+    ref               [term, index...]
+    array, set        [member...]
+    object            [key, value, key, value...]
+    comprehension     "array", "set" or "object"  [term, body] or [key, value, body]
+    call              [function, argument...]
+    infix             the operator  [left, right]; `in` may have [key, value, collection]
+    body              [statement...]
+    some              [var...]
+    some_in           [key, value, collection]
+    every             [key, value, collection, body]
+    not               [term]
+    with              [statement, target, value, target, value...]
+    """
+
+    kind: str
+    at: Location
+    value: Any = None
+    children: tuple["Node", ...] = ()
+
+    def having(self, children: Iterable["Node"]) -> "Node":
+        return Node(self.kind, self.at, self.value, tuple(children))
+
+    def walk(self) -> Iterator["Node"]:
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting.extend(node.children)
+
+    @property
+    def parts(self) -> tuple["Node", ...]:
+        """A reference's start and indexes. Any other term is a reference without indexes."""
+        return self.children if self.kind == "ref" else (self,)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    kind: Literal["value", "set", "function"]
+    at: Location
+    name: Path  # the package, then the head's first name; for a function, all of its names
+    keys: tuple[Node, ...]  # the rest of the head, as in `limits.daily` or `owners[id]`
+    arguments: tuple[Node, ...]
+    branches: tuple[tuple[Node, Node], ...]  # value and body; those after the first are `else`
+    default: bool = False
+
+    def walk(self) -> Iterator[Node]:
+        for node in (*self.keys, *self.arguments, *(node for branch in self.branches for node in branch)):
+            yield from node.walk()
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    text: str
+    at: Location  # of the word `package`
+    package: Path
+    imports: tuple[tuple[str, Node], ...]
+    rules: tuple[Rule, ...]
+
+
+def reference(start: Node, indexes: Iterable[Node]) -> Node:
+    parts = (*start.parts, *indexes)
+    return Node("ref", start.at, None, parts) if len(parts) > 1 else start
+
+
+def leading_names(indexes: Iterable[Node]) -> Path:
+    """The indexes that are known without evaluating anything."""
+    return tuple(index.value for index in takewhile(lambda index: index.kind == "string", indexes))
+
+
+def dotted(node: Node) -> Path:
+    return (node.parts[0].value, *leading_names(node.parts[1:]))

@@ -1,0 +1,46 @@
+"""Runs the engine in another process, where a crash or an endless loop harms nothing."""
+
+import marshal
+import subprocess
+import sys
+from collections.abc import Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+DEADLINE_SECONDS = 5.0
+
+Outcome = dict[str, str]  # `value` as JSON, or `error`
+
+
+class TrialError(Exception):
+    def __init__(self, what_happened: str, finished: int) -> None:
+        super().__init__(what_happened)
+        self.finished = finished  # so the next item is the one at fault
+
+
+def parse_apart(texts: Sequence[str]) -> list[Outcome]:
+    return _run(len(texts), ("parse", texts), DEADLINE_SECONDS) if texts else []
+
+
+def evaluate_apart(text: str, lists: str, policy_input: str, rules: Sequence[str], patience: int = 1) -> list[Outcome]:
+    """The first outcome is that of compiling the module. One for each rule follows."""
+    return _run(len(rules) + 1, ("evaluate", text, lists, policy_input, rules), DEADLINE_SECONDS * patience)
+
+
+def _run(expected: int, job: tuple[Any, ...], seconds: float) -> list[Outcome]:
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("trial_process.py"))]
+    request = marshal.dumps(([str(entry) for entry in sys.path], seconds, job))
+    try:
+        process = subprocess.run(command, input=request, capture_output=True, timeout=seconds, check=False)
+        output, failure = process.stdout, f"crashed (exit status {process.returncode})"
+    except subprocess.TimeoutExpired as error:
+        output, failure = error.stdout or b"", f"did not finish in {seconds:g} seconds"
+    outcomes: list[Outcome] = []
+    stream = BytesIO(output)
+    try:
+        while len(outcomes) < expected:
+            outcomes.append(marshal.load(stream))
+    except EOFError:
+        raise TrialError(failure, len(outcomes)) from None
+    return outcomes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from callgate_backends.files.paths import Parts, check_size, composed, is_closed, show
 from callgate_backends.files.rename import rename_to_new_name
-from callgate_backends.files.tree import Entry, find, refusal, walk
+from callgate_backends.files.tree import Entry, find, refusal, status_of, walk
 from callgate_backends.files.usage import Usage
 from callgate_backends.toolkit import ToolError
 
@@ -39,19 +39,22 @@ class Change:
             with _staged(target, content) as staged:
                 os.rename(staged.name, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
             self._usage.record(removed=old, added=staged.status)
-            os.fsync(target.folder)
+            _flush(target.folder)
             return old is None
 
     def create(self, files: Mapping[Parts, bytes]) -> None:
+        for parts in files:
+            if status_of(self._root, parts):
+                raise refusal("taken", parts)
         for parts, content in files.items():
             with find(self._root, parts, self._make_folder) as target:
-                if target.status:
+                if target.status:  # a folder made for an earlier file, or another program's work
                     raise refusal("taken", parts)
                 self._usage.require_room()
                 with _staged(target, content) as staged:
                     rename_to_new_name(staged, target)
                 self._note_created(parts, staged.require("file"))
-                os.fsync(target.folder)
+                _flush(target.folder)
 
     def make_folder(self, parts: Parts) -> bool:
         """Make sure of a folder, and say whether it is new."""
@@ -62,23 +65,23 @@ class Change:
                 self._make_folder(entry)
             return entry.status is None
 
-    def move(self, source: Parts, destination: Parts, checked: os.stat_result) -> None:
-        """`checked` is the source as the lint saw it."""
+    def move(self, source: Parts, destination: Parts, linted: os.stat_result | None) -> None:
+        """`linted` is the source as the lint saw it, if the new name called for one."""
         with find(self._root, source) as entry:
             moved = [entry.require("file", "folder")]
-            if _version(entry, moved[0]) != _version(entry, checked):
+            if linted and _version(linted) != _version(moved[0]):
                 raise ToolError("FILE_CHANGED", f"`{show(source)}` changed during the move. Try again.")
             if entry.kind == "folder":
                 moved += _movable_contents(entry, destination)
             with find(self._root, destination, self._make_folder) as target:
                 rename_to_new_name(entry, target)
                 self._usage.record_moved(moved)
-                os.fsync(target.folder)
+                _flush(target.folder)
 
     def delete(self, parts: Parts) -> None:
         with find(self._root, parts) as entry:
             self._remove(entry)
-            os.fsync(entry.folder)
+            _flush(entry.folder)
 
     def _remove(self, entry: Entry) -> None:
         status = entry.require("file", "folder")
@@ -96,7 +99,7 @@ class Change:
         with suppress(FileExistsError):  # another program was quicker
             os.mkdir(entry.name, dir_fd=entry.folder)
             self._note_created(entry.parts, os.stat(entry.name, dir_fd=entry.folder, follow_symlinks=False))
-            os.fsync(entry.folder)
+            _flush(entry.folder)
 
     def _note_created(self, parts: Parts, status: os.stat_result) -> None:
         self._created.append((parts, status))
@@ -127,8 +130,13 @@ def _staged(target: Entry, content: bytes) -> Iterator[Entry]:
         raise
 
 
-def _version(entry: Entry, status: os.stat_result) -> tuple[int, ...]:
-    return (status.st_ino,) if entry.kind == "folder" else (status.st_ino, status.st_size, status.st_ctime_ns)
+def _flush(folder: int) -> None:
+    with suppress(OSError):  # the change has happened, and some file systems cannot sync a folder
+        os.fsync(folder)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _movable_contents(folder: Entry, destination: Parts) -> Iterator[os.stat_result]:

@@ -7,10 +7,12 @@ and each check imports its own parser.
 import sys
 from typing import Any
 
-MAX_YAML_DEPTH = 200  # libyaml's time grows with the square of the depth
+MAX_DEPTH = 200  # of YAML values and TOML keys, where a parser's cost grows with the square of the depth
 MAX_MEMORY_BYTES = 2 * 2**30
 
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_UNCLOSED_COMMENT = r"/\*(?!.*?\*/).*"
+_TOML_KEY_AND_DOT = rf"""[ \t]*+(?:[\w-]++|{_JSON_STRING}|'[^']*+')[ \t]*+\."""
 
 
 def problem(language: str, content: bytes) -> str | None:
@@ -29,9 +31,10 @@ def _json(content: bytes, comments: bool = False) -> None:
     import json
     import re
 
-    def blank_outside_strings(pattern: str, text: str) -> str:
+    def blank(pattern: str, text: str) -> str:
         # Blanks, not removal, so that lines and columns stay true.
-        return re.sub(f"(?s)({_JSON_STRING})|{pattern}", lambda found: found[1] or re.sub(".", " ", found[0]), text)
+        kept = f"{_JSON_STRING}|{_UNCLOSED_COMMENT}"
+        return re.sub(f"(?s)({kept})|{pattern}", lambda found: found[1] or re.sub(".", " ", found[0]), text)
 
     def refuse_constant(name: str) -> None:
         found = next(found for found in re.finditer(f"{_JSON_STRING}|{name}", text) if found[0] == name)
@@ -39,11 +42,12 @@ def _json(content: bytes, comments: bool = False) -> None:
 
     text = content.decode("utf-8-sig")
     if comments:
-        text = blank_outside_strings(r",(?=\s*+[}\]])", blank_outside_strings(r"//[^\n]*|/\*.*?\*/", text))
+        text = blank(r",(?=\s*+[}\]])", blank(r"//[^\n]*|/\*.*?\*/", text))
     try:
         json.loads(text, parse_int=len, parse_constant=refuse_constant)  # int() would refuse a very long number
     except json.JSONDecodeError as error:
-        cause = "this file cannot hold comments" if text.startswith(("//", "/*"), error.pos) else error.msg
+        is_comment = not comments and text.startswith(("//", "/*"), error.pos)
+        cause = "this file cannot hold comments" if is_comment else error.msg.removesuffix(" at")
         raise ValueError(f"line {error.lineno}, column {error.colno}: {cause}") from None
 
 
@@ -58,8 +62,8 @@ def _yaml(content: bytes) -> None:
     try:
         for event in yaml.parse(text, Loader=yaml.CSafeLoader):  # events only: no tag is built, no alias expanded
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_YAML_DEPTH:
-                raise fault(event.start_mark, f"it nests more than {MAX_YAML_DEPTH} deep")
+            if depth > MAX_DEPTH:
+                raise fault(event.start_mark, f"it nests more than {MAX_DEPTH} deep")
             if isinstance(event, yaml.DocumentStartEvent):
                 anchors.clear()
             elif isinstance(event, yaml.AliasEvent) and event.anchor not in anchors:
@@ -74,9 +78,12 @@ def _yaml(content: bytes) -> None:
 
 
 def _toml(content: bytes) -> None:
+    import re
     import tomllib
 
     text = content.decode("utf-8-sig")
+    if found := re.search(rf"(?m)(?:^|[\[{{,])(?:{_TOML_KEY_AND_DOT}){{{MAX_DEPTH}}}", text):
+        raise ValueError(f"{_place_after(text[: found.start()])}: this key nests more than {MAX_DEPTH} deep")
     try:
         tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

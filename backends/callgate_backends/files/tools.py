@@ -101,10 +101,12 @@ class Files(Backend):
         """Move or rename a file or folder. `destination` is its whole new path, and must not exist. A file whose
         extension changes must pass the lint for the new one."""
         old, new = paths.parse_below_root(source), paths.parse_below_root(destination)
-        status, content = await asyncio.to_thread(self._source_of_move, old, new)
-        if content is not None:
-            await self._lint.require_clean(new, content)
-        await self._change(lambda change: change.move(old, new, status))
+        linted = None
+        if set(self._lint.checks(new)) - set(self._lint.checks(old)):
+            linted, content = await asyncio.to_thread(self._source_of_move, old)
+            if content is not None:
+                await self._lint.require_clean(new, content)
+        await self._change(lambda change: change.move(old, new, linted))
         return data_result({"source": show(old), "destination": show(new), "moved": True})
 
     @tool("destroys")
@@ -146,11 +148,9 @@ class Files(Backend):
         with tree.find(self._root, parts) as entry:
             return tree.read(entry)
 
-    def _source_of_move(self, old: Parts, new: Parts) -> tuple[os.stat_result, bytes | None]:
-        """What is to be moved, and its content if the new name brings a check that the old one lacked."""
-        with tree.find(self._root, old) as entry:
-            needs_lint = entry.kind == "file" and set(self._lint.checks(new)) - set(self._lint.checks(old))
-            return entry.require("file", "folder"), tree.read(entry) if needs_lint else None
+    def _source_of_move(self, parts: Parts) -> tuple[os.stat_result, bytes | None]:
+        with tree.find(self._root, parts) as entry:
+            return entry.require("file", "folder"), tree.read(entry) if entry.kind == "file" else None
 
     async def _write(self, parts: Parts, content: bytes) -> Result:
         await self._lint.require_clean(parts, content)

@@ -9,7 +9,7 @@ import os
 import stat
 import unicodedata
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ def refusal(cause: str, parts: Parts) -> ToolError:
 
 
 @contextmanager
-def explained(parts: Parts) -> Iterator[None]:
+def _explained(parts: Parts) -> Iterator[None]:
     """Turn the system's errors into ours, which name only the agent's own path."""
     try:
         yield
@@ -68,8 +68,8 @@ def explained(parts: Parts) -> Iterator[None]:
 @contextmanager
 def find(root: Path, parts: Parts, make_folder: Callable[[Entry], None] | None = None) -> Iterator[Entry]:
     """Walk down to the last name, which need not exist. A missing folder on the way goes to `make_folder`."""
-    with explained(parts):
-        folder = os.open(root, _FOLDER_FLAGS)  # the root is the operator's choice, and may be a link
+    with _explained(parts):
+        folder = _open_root(root)
         try:
             for depth in range(1, len(parts)):
                 entry = _look_up(folder, parts[:depth])
@@ -81,6 +81,13 @@ def find(root: Path, parts: Parts, make_folder: Callable[[Entry], None] | None =
             yield _look_up(folder, parts)
         finally:
             os.close(folder)
+
+
+def status_of(root: Path, parts: Parts) -> os.stat_result | None:
+    """None if nothing is there, or if it cannot be reached."""
+    with suppress(ToolError), find(root, parts) as entry:
+        return entry.status
+    return None
 
 
 def read(entry: Entry) -> bytes:
@@ -122,6 +129,14 @@ def walk(
                         raise
     finally:
         os.close(folder)
+
+
+def _open_root(root: Path) -> int:
+    try:
+        return os.open(root, _FOLDER_FLAGS)  # the root is the operator's choice, and may be a link
+    except OSError as error:
+        message = f"The site's folder cannot be opened: {error.strerror}. Tell the site's operator."
+        raise ToolError("FILE_SYSTEM_ERROR", message) from None
 
 
 def _open_folder(entry: Entry) -> int:

@@ -86,7 +86,8 @@ def export(site: str | None) -> None:
     encode = msgspec.json.Encoder().encode
     with _opened_log(site) as (store, sites):
         for one in sites:
-            sys.stdout.buffer.writelines(encode(entry) + b"\n" for entry in log.export(store, one))
+            for entry in log.export(store, one):
+                sys.stdout.buffer.write(encode(entry) + b"\n")
     sys.stdout.buffer.flush()
 
 

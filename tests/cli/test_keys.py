@@ -52,7 +52,6 @@ def test_scopes_may_repeat_the_flag_or_follow_it(deployment, words):
         ("", "Missing option '--scope'"),
         ("--scope files:write", "is not a scope"),
         ("--scope files,git", "with spaces between"),
-        ("--scope config.yaml policies", "Quote '*'"),
         ("--scope files --days 30 90", "unexpected extra argument"),
         ("--scope files --days 365", "is not one of"),
         ("--scope files --spend-limit -1", "not in the range"),
@@ -62,6 +61,13 @@ def test_scopes_may_repeat_the_flag_or_follow_it(deployment, words):
 def test_bad_usage_issues_nothing(deployment, words, message):
     assert message in deployment.run(f"{ISSUE} {words} --execute", exit_code=2)
     assert deployment.json("accounts list") == []
+
+
+def test_a_star_that_the_shell_expanded_is_noticed(deployment, tmp_path, monkeypatch):
+    (tmp_path / "policies").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert "Quote '*'" in deployment.run(f"{ISSUE} --scope config.yaml policies", exit_code=2)
+    assert deployment.json(f"{ISSUE} --scope crm.v2:read policies")["scopes"] == ["crm.v2:read", "policies"]
 
 
 def test_revoking_is_logged_once(deployment):

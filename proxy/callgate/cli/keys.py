@@ -1,6 +1,7 @@
 """`callgate keys`."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 import click
@@ -42,6 +43,9 @@ def keys() -> None:
 @shared_options
 def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limit: int | None, execute: bool) -> None:
     """Issue a key. It is shown only once."""
+    names_here = {path.name for path in Path().glob("[!.]*")}
+    if len(names_here) > 1 and names_here <= set(scope):
+        raise click.UsageError("These scopes are the files in this folder. Quote '*', or the shell expands it.")
     config, now = current_config(), time.time()
     with opened(config, site, create=execute) as store, changing(store, now, execute) as change:
         secret, key, new_account = issue_key(change, site, account, scope, days, spend_limit)

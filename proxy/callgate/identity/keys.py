@@ -19,7 +19,7 @@ from callgate.state.tables import accounts, keys
 
 LIFETIMES_IN_DAYS = (30, 90)
 _RANDOM_BYTES = 24
-_SCOPE = re.compile(r"\*|\w[\w-]{0,63}(:read)?")
+_SCOPE = re.compile(r"\*|[A-Za-z0-9][A-Za-z0-9_.-]*(:read)?")
 
 
 class Key(NamedTuple):
@@ -128,6 +128,6 @@ def _checked(scopes: Iterable[str]) -> list[str]:
     unique = sorted(set(scopes))
     for scope in unique or [""]:
         if not _SCOPE.fullmatch(scope) or mask_keys(scope) != scope:
-            advice = "Write FEATURE, FEATURE:read or '*', with spaces between. Quote '*', or the shell expands it."
+            advice = "Write FEATURE, FEATURE:read or '*', with spaces between."
             raise RequestError(f"{mask_keys(scope)!r} is not a scope. {advice}")
     return unique

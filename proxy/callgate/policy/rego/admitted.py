@@ -15,11 +15,11 @@ ADMITTED = _taking(
         time.parse_duration_ns time.parse_rfc3339_ns time.weekday to_number trim_space type_name union
         units.parse units.parse_bytes upper urlquery.decode urlquery.decode_object urlquery.encode
         urlquery.encode_object walk""",
-    two="""array.concat concat contains endswith format_int graph.reachable indexof indexof_n json.filter
-        json.remove net.cidr_contains net.cidr_intersects numbers.range object.filter object.remove
-        object.subset object.union regex.match regex.split semver.compare split sprintf startswith
-        strings.any_prefix_match strings.any_suffix_match strings.count strings.replace_n time.diff
-        time.parse_ns trim trim_left trim_prefix trim_right trim_suffix""",
+    two="""array.concat concat contains endswith format_int graph.reachable indexof indexof_n net.cidr_contains
+        net.cidr_intersects numbers.range object.filter object.remove object.subset object.union regex.match
+        regex.split semver.compare split sprintf startswith strings.any_prefix_match strings.any_suffix_match
+        strings.count strings.replace_n time.diff time.parse_ns trim trim_left trim_prefix trim_right
+        trim_suffix""",
     three="""array.slice glob.match numbers.range_step object.get regex.find_all_string_submatch_n regex.find_n
         regex.replace replace substring""",
     four="""time.add_date""",
@@ -36,8 +36,8 @@ SERVER_ONLY = _taking(
         graphql.parse graphql.parse_and_verify io.jwt.verify_eddsa io.jwt.verify_es256 io.jwt.verify_es384
         io.jwt.verify_es512 io.jwt.verify_hs256 io.jwt.verify_hs384 io.jwt.verify_hs512 io.jwt.verify_ps256
         io.jwt.verify_ps384 io.jwt.verify_ps512 io.jwt.verify_rs256 io.jwt.verify_rs384 io.jwt.verify_rs512
-        json.marshal_with_options json.match_schema json.patch net.cidr_contains_matches regex.globs_match
-        rego.parse_module strings.render_template""",
+        json.filter json.marshal_with_options json.match_schema json.patch json.remove net.cidr_contains_matches
+        regex.globs_match rego.parse_module strings.render_template""",
     three="""providers.aws.sign_req""",
     four="""regex.template_match""",
 )

@@ -55,9 +55,13 @@ def check_structure(rules: Sequence[Rule]) -> Iterator[Problem]:
 
 
 def _needed(rule: Rule, rules: Sequence[Rule], by_name: dict[Path, list[int]]) -> Iterator[int]:
-    for node in rule.walk():
-        if node.kind == "rule":
-            yield from by_name[node.value]
+    """`limits.monthly` may read `limits.daily`, but not all of `limits`."""
+    nodes = list(rule.walk())
+    paths = {id(node.children[0]): leading_names(node.children[1:]) for node in nodes if node.kind == "ref"}
+    for name, path in {(node.value, paths.get(id(node), ())) for node in nodes if node.kind == "rule"}:
+        for index in by_name[name]:
+            if all(map(str.__eq__, path, leading_names(rules[index].keys))):
+                yield index
 
 
 def _check_chains(rules: Sequence[Rule], needs: dict[int, set[int]]) -> Iterator[Problem]:

@@ -10,9 +10,10 @@ import msgspec
 from callgate.editable.problems import LoadError, Location, Problem
 from callgate.policy.decision import Finding, PolicyInput
 from callgate.policy.rego import engine
+from callgate.policy.rego.builtins import evaluation
+from callgate.policy.rego.builtins.exact import holdable, may_be_inexact
 from callgate.policy.rego.causes import cause_without_values
 from callgate.policy.rego.findings import failure, read_set
-from callgate.policy.rego.numbers import begin_evaluation, holdable, may_be_inexact
 from callgate.policy.rego.packages import RegoPackage
 from callgate.policy.rego.program import Program
 from callgate.policy.rego.rewrite import rewrite
@@ -103,7 +104,7 @@ class EmbeddedPolicy:
             _engines.by_policy = {key: kept for key, kept in _engines.by_policy.items() if key() is not None}
             _engines.by_policy[self._key] = engine.build(text, lists)
         encoded = encode(policy_input)
-        begin_evaluation(text, lists, document := encoded.decode())
+        evaluation.begin(text, lists, document := encoded.decode())
         if may_be_inexact(encoded):
-            document = encode(holdable(policy_input)).decode()
+            document = encode(holdable(policy_input, engine.MAX_INPUT_DEPTH)).decode()
         _engines.by_policy[self._key].set_input_json(document)

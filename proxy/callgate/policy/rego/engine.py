@@ -7,6 +7,7 @@ from typing import Any
 import regorus
 
 MAX_FILE_BYTES = 2**20
+MAX_INPUT_DEPTH = 127  # its JSON reader's own limit
 PACKAGE = "data.policy"
 UNDEFINED = '"<undefined>"'
 
@@ -39,7 +40,7 @@ def _with_module(text: str) -> regorus.Engine:
 
 
 def build(text: str, lists: str) -> regorus.Engine:
-    from callgate.policy.rego.overrides import EXTENSIONS, PRELUDE  # parsing needs none of this
+    from callgate.policy.rego.builtins.overrides import EXTENSIONS, PRELUDE  # parsing needs none of this
 
     engine = _with_module(f"package policy{text}\n{PRELUDE}")
     engine.add_data_json(f'{{"lists": {lists}}}')
@@ -54,7 +55,7 @@ def parse_each(texts: Iterable[str]) -> Iterator[dict[str, str]]:
 
 
 def evaluate_each(text: str, lists: str, policy_input: str, rules: Iterable[str]) -> Iterator[dict[str, str]]:
-    from callgate.policy.rego.numbers import begin_evaluation
+    from callgate.policy.rego.builtins import evaluation
 
     engines = []
 
@@ -66,7 +67,7 @@ def evaluate_each(text: str, lists: str, policy_input: str, rules: Iterable[str]
 
     yield _outcome(compile_module)
     for rule in rules:
-        begin_evaluation(text, lists)
+        evaluation.begin(text, lists, policy_input)
         yield _outcome(lambda rule: engines[0].eval_rule_as_json(f"{PACKAGE}.{rule}"), rule)
 
 

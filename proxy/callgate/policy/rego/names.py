@@ -7,7 +7,17 @@ from itertools import count
 
 from callgate.editable.problems import Problem, suggest
 from callgate.policy.rego.admitted import ADMITTED, SERVER_ONLY, why_refused
-from callgate.policy.rego.tree import Module, Node, Path, Rule, dotted, leading_names, reference
+from callgate.policy.rego.tree import (
+    Module,
+    Node,
+    Path,
+    Rule,
+    dotted,
+    leading_names,
+    pattern_variables,
+    patterns_of,
+    reference,
+)
 
 # A local's name in the source, and the one that it gets. No two scopes share a name, so nothing is shadowed.
 Scope = Mapping[str, str]
@@ -28,23 +38,22 @@ class _Resolver:
         for name in self._arities:
             for length, step in enumerate(name):
                 self._below[name[:length]].add(step)
+        self._heads: dict[Path, set[str]] = defaultdict(set)
+        for module in modules:
+            self._heads[module.package].update(rule.name[len(module.package)] for rule in module.rules)
         self._numbers = count(1)
         self._globals: dict[str, Node | Path] = {}
 
     def rules(self, module: Module) -> Iterator[Rule]:
-        self._globals = {name: ("data", *module.package, name) for name in self._below[module.package]}
-        for name in list(self._globals):  # a package below this one is not in scope
-            path = (*module.package, name)
-            if path not in self._arities and all(rule.name[: len(path)] != path for rule in module.rules):
-                del self._globals[name]
+        self._globals = {name: ("data", *module.package, name) for name in self._heads[module.package]}
         self._globals |= {"input": ("input",), "data": ("data",)}
         for alias, target in module.imports:
             if alias in self._globals and dotted(target) != (alias,):
                 self._report(target, f"The name `{alias}` is taken.", "Import it `as` another.")
             self._globals[alias] = target
         for rule in module.rules:
-            outer = self._declare({}, (var for argument in rule.arguments for var in _pattern(argument)))
-            scopes = [self._enter(body, outer) for _, body in rule.branches]
+            outer = self._declare({}, (var for argument in rule.arguments for var in pattern_variables(argument)))
+            scopes = [self._enter(body.having([*body.children, value]), outer) for value, body in rule.branches]
             yield replace(
                 rule,
                 keys=tuple(self._term(key, scopes[0]) for key in rule.keys),
@@ -71,15 +80,10 @@ class _Resolver:
         """The variables that can get a value without being declared."""
         if node.kind in ("not", "comprehension", "every"):
             return
-        patterns: Sequence[Node] = ()
-        if node.kind == "ref":
-            patterns = node.children[1:]
-        elif node.kind == "infix" and node.value == "=":
-            patterns = node.children
-        elif node.kind == "call" and self._arity(self._function(node.children[0])) == len(node.children) - 2:
-            patterns = node.children[-1:]
-        for pattern in patterns:
-            yield from _pattern(pattern)
+        if node.kind == "call":
+            node = replace(node, value=self._arity(self._function(node.children[0])) == len(node.children) - 2)
+        for pattern in patterns_of(node):
+            yield from pattern_variables(pattern)
         for child in node.children:
             yield from self._bound(child)
 
@@ -96,6 +100,11 @@ class _Resolver:
                 inner = self._enter(body, self._declare(scope, [key, value]))
                 key, value, body = (self._term(part, inner) for part in (key, value, body))
                 return node.having([key, value, self._term(collection, scope), body])
+            case "not":
+                for wildcard in _wildcards(node):
+                    self._report(
+                        wildcard, "`_` cannot stand under `not`.", "Write `not VALUE in LIST`, or use `every`."
+                    )
             case "with":
                 return self._with(node, scope)
         return node.having(self._term(child, scope) for child in node.children) if node.children else node
@@ -163,13 +172,14 @@ class _Resolver:
         elif arity is None:
             known = [*self._builtins, *(path[-1] for path, arity in self._arities.items() if arity)]
             self._missing(node, f"There is no function `{name}`.", _nearest(name, known) or "Define or import it.")
-        elif arity == 0 and not arguments:
-            return function
+        elif arity == 0:
+            self._report(node, f"`{name}` is a rule, not a function.", "Remove the brackets.")
         elif function.value == "walk" and len(arguments) == 1:
             self._report(node, "`walk` needs its second argument.", "Write `walk(x, [path, value])`.")
-        elif arity == 0 or len(arguments) not in (arity, arity + 1):
+        elif len(arguments) not in (arity, arity + 1):
             self._report(node, f"`{name}` takes {arity} argument(s), not {len(arguments)}.", "Mend the call.")
-        return node.having([function, *(self._term(argument, scope) for argument in arguments)])
+        parts = (function, *(self._term(argument, scope) for argument in arguments))
+        return Node("call", node.at, arity == len(arguments) - 1, parts)
 
     def _missing(self, node: Node, message: str, suggestion: str) -> Node:
         if self._complete:
@@ -184,12 +194,11 @@ def _nearest(word: str, known: Iterable[str]) -> str:
     return advice if (advice := suggest(word, known)).startswith("Did") else ""
 
 
-def _pattern(node: Node) -> Iterator[Node]:
-    if node.kind == "var":
+def _wildcards(node: Node) -> Iterator[Node]:
+    if node.kind == "var" and node.value == "_":
         yield node
-    elif node.kind in ("array", "object"):
-        for child in node.children if node.kind == "array" else node.children[1::2]:
-            yield from _pattern(child)
+    for child in node.children if node.kind != "comprehension" else ():
+        yield from _wildcards(child)
 
 
 def _declared(statement: Node) -> Iterator[Node]:
@@ -199,4 +208,4 @@ def _declared(statement: Node) -> Iterator[Node]:
         yield from statement.children
     elif statement.kind == "some_in" or (statement.kind == "infix" and statement.value == ":="):
         for target in statement.children[:-1]:
-            yield from _pattern(target)
+            yield from pattern_variables(target)

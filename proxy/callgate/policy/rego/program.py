@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from callgate.editable.problems import LoadError, Problem
 from callgate.policy.rego.checks import check_policy, check_structure
 from callgate.policy.rego.names import resolve
+from callgate.policy.rego.ordering import ordered
 from callgate.policy.rego.packages import DecidingSets, RegoPackage, find_packages
 from callgate.policy.rego.syntax import parse
 from callgate.policy.rego.tree import Rule
@@ -25,6 +26,8 @@ def read_program(
     problems: list[Problem] = []
     modules = parse(files, problems)
     rules = resolve(modules, problems, for_server=for_server, complete=len(modules) == len(files))
+    if not problems:  # an unknown name would be reported again
+        rules = [ordered(rule, problems) for rule in rules]
     policy_modules = [module for module in modules if module.at.file in policy_files]
     problems += check_policy(policy_modules, [rule for rule in rules if rule.at.file in policy_files], lists)
     problems += check_structure(rules)

@@ -14,8 +14,19 @@ from callgate.policy.rego.trial import TrialError, parse_apart
 MAX_DEPTH = 100
 
 _OPERATORS = {
-    **{"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Mod": "%", "Union": "|", "Intersection": "&"},
-    **{"Lt": "<", "Le": "<=", "Eq": "==", "Ge": ">=", "Gt": ">", "Ne": "!="},
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "/",
+    "Mod": "%",
+    "Union": "|",
+    "Intersection": "&",
+    "Lt": "<",
+    "Le": "<=",
+    "Eq": "==",
+    "Ge": ">=",
+    "Gt": ">",
+    "Ne": "!=",
 }
 _SYNTAX_ADVICE = {
     r"\$[\"`]": "Template strings are not read: use `sprintf`.",

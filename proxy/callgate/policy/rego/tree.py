@@ -1,6 +1,6 @@
 """Rego as a tree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Literal
@@ -22,7 +22,7 @@ class Node:
     array, set        [member...]
     object            [key, value, key, value...]
     comprehension     "array", "set" or "object"  [term, body] or [key, value, body]
-    call              [function, argument...]
+    call              once resolved, whether the last argument takes the result  [function, argument...]
     infix             the operator  [left, right]; `in` may have [key, value, collection]
     body              [statement...]
     some              [var...]
@@ -88,3 +88,22 @@ def leading_names(indexes: Iterable[Node]) -> Path:
 
 def dotted(node: Node) -> Path:
     return (node.parts[0].value, *leading_names(node.parts[1:]))
+
+
+def patterns_of(node: Node) -> Sequence[Node]:
+    """The children that can give their variables a value."""
+    if node.kind == "ref":
+        return node.children[1:]
+    if node.kind == "some_in" or (node.kind == "infix" and node.value == ":="):
+        return node.children[:-1]
+    if node.kind == "call" and node.value:
+        return node.children[-1:]
+    return node.children if node.kind == "infix" and node.value == "=" else ()
+
+
+def pattern_variables(node: Node) -> Iterator[Node]:
+    if node.kind == "var":
+        yield node
+    elif node.kind in ("array", "object"):
+        for child in node.children if node.kind == "array" else node.children[1::2]:
+            yield from pattern_variables(child)

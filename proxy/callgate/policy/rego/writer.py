@@ -92,8 +92,6 @@ class _Writer:
                 return f"{self._list(parts[:-1])} {node.value} {term(parts[-1])}"
             case "body":
                 return ";".join(self._line(statement.at) + self._bare(statement) for statement in parts) or "true"
-            case "some":
-                return f"some {self._list(parts)}"
             case "some_in":
                 return f"some {self._list(parts[:2])} in {term(parts[2])}"
             case "every":

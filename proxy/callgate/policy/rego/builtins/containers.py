@@ -1,0 +1,45 @@
+"""Builtins on collections."""
+
+from typing import Any
+
+from callgate.policy.rego.builtins import RefusalError
+from callgate.policy.rego.builtins.formatting import marshal
+
+MAX_RANGE = 1_000_000
+
+
+def whole(number: int) -> int:
+    return number
+
+
+def number_range(first: int, last: int) -> list[int]:
+    return stepped_range(first, last, 1)
+
+
+def stepped_range(first: int, last: int, step: int) -> list[int]:
+    if step < 1:
+        raise ValueError("the step must be positive")
+    numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
+    if len(numbers) > MAX_RANGE:
+        raise RefusalError(f"a range has over {MAX_RANGE:,} numbers")
+    return list(numbers)
+
+
+def is_subset(larger: dict[Any, Any] | set[Any] | list[Any], smaller: dict[Any, Any] | set[Any] | list[Any]) -> bool:
+    if isinstance(larger, list) and isinstance(smaller, set):
+        return bool(larger) and set(map(marshal, smaller)) <= set(map(marshal, larger))
+    if type(larger) is not type(smaller):
+        raise TypeError("expects two of a kind")
+    return _covers(larger, smaller)
+
+
+def _covers(larger: Any, smaller: Any) -> bool:
+    """Values are compared as JSON, because to Python `true` is 1."""
+    if isinstance(larger, dict) and isinstance(smaller, dict):
+        return all(key in larger and _covers(larger[key], value) for key, value in smaller.items())
+    if isinstance(larger, set) and isinstance(smaller, set):
+        return set(map(marshal, smaller)) <= set(map(marshal, larger))
+    if isinstance(larger, list) and isinstance(smaller, list):
+        inner, outer = ("".join(f"\n{marshal(member)}" for member in side) + "\n" for side in (smaller, larger))
+        return inner in outer
+    return isinstance(larger, set) == isinstance(smaller, set) and marshal(larger) == marshal(smaller)

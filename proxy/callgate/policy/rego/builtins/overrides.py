@@ -1,0 +1,137 @@
+"""What replaces the engine's own builtins and operators."""
+
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, NoReturn, get_args, get_origin
+
+from callgate.policy.rego.admitted import SERVER_ONLY
+from callgate.policy.rego.builtins import (
+    RefusalError,
+    containers,
+    encodings,
+    evaluation,
+    formatting,
+    globs,
+    networks,
+    numbers,
+    regexes,
+    strings,
+    times,
+)
+
+# A value that goes to Python is copied, and a set of objects cannot go at all. These keep collections in the engine.
+PRELUDE = """
+opa_count(x) := callgate.characters(x) if is_string(x) else := count(x)
+opa_minus(a, b) := a - b if is_set(a) else := callgate.minus(a, b)
+opa_in(value, xs) := value in xs
+opa_in_at(key, value, xs) := (key, value in xs)
+opa_every(xs) := xs if { type_name(xs) in {"array", "set", "object"}; callgate.spend(count(xs)) }
+opa_some_in(xs) := xs if { type_name(xs) in {"array", "set", "object"}; callgate.spend(count(xs)) } else := []
+opa_slice(array_, start, stop) := array.slice(array_, callgate.whole(start), callgate.whole(stop))
+"""
+WRAPPED = {"count": "opa_count", "array.slice": "opa_slice"}
+OPERATORS = {
+    "+": "callgate.plus",
+    "-": "opa_minus",
+    "*": "callgate.times",
+    "/": "callgate.divide",
+    "%": "callgate.rem",
+    "in": "opa_in",
+}
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": numbers.absolute,
+    "base64.decode": encodings.decode_base64,
+    "base64.is_valid": encodings.is_base64,
+    "base64url.decode": encodings.decode_base64_url,
+    "callgate.characters": strings.length,
+    "callgate.divide": numbers.divide,
+    "callgate.minus": numbers.minus,
+    "callgate.plus": numbers.plus,
+    "callgate.rem": numbers.remainder,
+    "callgate.spend": evaluation.spend,
+    "callgate.times": numbers.times,
+    "callgate.whole": containers.whole,
+    "ceil": numbers.ceil,
+    "crypto.md5": encodings.digest("md5"),
+    "crypto.sha1": encodings.digest("sha1"),
+    "crypto.sha256": encodings.digest("sha256"),
+    "floor": numbers.floor,
+    "format_int": formatting.format_int,
+    "glob.match": globs.match,
+    "glob.quote_meta": globs.quote,
+    "indexof": strings.index_of,
+    "indexof_n": strings.indexes_of,
+    "json.is_valid": encodings.is_json,
+    "json.marshal": formatting.marshal,
+    "json.unmarshal": encodings.unmarshal,
+    "lower": strings.lower,
+    "net.cidr_contains": networks.contains,
+    "net.cidr_intersects": networks.intersects,
+    "net.cidr_is_valid": networks.is_valid,
+    "numbers.range": containers.number_range,
+    "numbers.range_step": containers.stepped_range,
+    "object.subset": containers.is_subset,
+    "product": numbers.product,
+    "regex.find_all_string_submatch_n": regexes.find_groups,
+    "regex.find_n": regexes.find,
+    "regex.is_valid": regexes.is_valid,
+    "regex.match": regexes.match,
+    "regex.replace": regexes.replace,
+    "regex.split": regexes.split,
+    "replace": strings.replace,
+    "round": numbers.nearest_whole,
+    "semver.compare": strings.compare_versions,
+    "semver.is_valid": strings.is_version,
+    "sprintf": formatting.sprintf,
+    "strings.count": strings.occurrences,
+    "strings.replace_n": strings.replace_each,
+    "substring": strings.substring,
+    "sum": numbers.total,
+    "time.add_date": times.add_date,
+    "time.clock": times.clock,
+    "time.date": times.date,
+    "time.diff": times.difference,
+    "time.parse_duration_ns": times.parse_duration,
+    "time.parse_ns": times.parse,
+    "time.parse_rfc3339_ns": times.parse_rfc_3339,
+    "time.weekday": times.weekday,
+    "to_number": numbers.to_number,
+    "units.parse": numbers.parse_units,
+    "units.parse_bytes": numbers.parse_bytes,
+    "upper": strings.upper,
+    "urlquery.decode": encodings.decode_query,
+    "urlquery.decode_object": encodings.decode_query_object,
+    "urlquery.encode": encodings.encode_query,
+    "urlquery.encode_object": encodings.encode_query_object,
+}
+
+Extension = tuple[int, Callable[..., Any]]  # how many arguments it takes, and the function
+
+
+def _types(annotation: Any) -> set[type]:
+    choices = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+    return {get_origin(choice) or choice for choice in choices}
+
+
+def _checked(function: Callable[..., Any]) -> Extension:
+    expected = [_types(annotation) for name, annotation in function.__annotations__.items() if name != "return"]
+
+    def call(*arguments: Any) -> Any:
+        for argument, types in zip(arguments, expected, strict=True):
+            if type(argument) not in types and object not in types:
+                raise TypeError("expects another type")
+        return function(*arguments)
+
+    return len(expected), call
+
+
+def _needs_server(name: str) -> Extension:
+    def refuse(*_: Any) -> NoReturn:
+        raise RefusalError("only the OPA server can evaluate it")
+
+    return SERVER_ONLY[name], refuse
+
+
+EXTENSIONS = {name: _checked(function) for name, function in _FUNCTIONS.items()}
+EXTENSIONS |= {name: _needs_server(name) for name in SERVER_ONLY}

@@ -1,0 +1,81 @@
+"""`regex.*`, on RE2."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import re2
+
+OPTIONS = re2.Options()
+OPTIONS.log_errors = False
+_GROUP_REFERENCE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)\})")
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    if r"\C" in re.findall(r"\\Q.*?(?:\\E|$)|\\.", pattern):
+        raise ValueError(r"Go's RE2 has no \C")
+    return re2.compile(pattern.encode(), OPTIONS)
+
+
+def _matches(pattern: str, text: bytes) -> Iterator[Any]:
+    """As Go finds them: an empty match is never right after another match, nor inside a character."""
+    search, position, last_end = _compiled(pattern).search, 0, -1
+    while position <= len(text) and (found := search(text, position)):
+        start, end = found.span()
+        if start < end or (start != last_end and not b"\x80" <= text[start : start + 1] < b"\xc0"):
+            yield found
+        position, last_end = end + (start == end), end
+
+
+def _first(pattern: str, text: str, count: int) -> Iterator[Any]:
+    _compiled(pattern)
+    return islice(_matches(pattern, text.encode()), None if count < 0 else count)
+
+
+def is_valid(pattern: object) -> bool:
+    try:
+        return isinstance(pattern, str) and bool(_compiled(pattern))
+    except (re2.error, ValueError):
+        return False
+
+
+def match(pattern: str, text: str) -> bool:
+    return any(_matches(pattern, text.encode()))
+
+
+def find(pattern: str, text: str, count: int) -> list[str]:
+    return [found[0].decode() for found in _first(pattern, text, count)]
+
+
+def find_groups(pattern: str, text: str, count: int) -> list[list[str]]:
+    return [[group.decode() for group in (found[0], *found.groups(b""))] for found in _first(pattern, text, count)]
+
+
+def split(pattern: str, text: str) -> list[str]:
+    encoded, pieces, start, end = text.encode(), [], 0, 0
+    for found in _matches(pattern, encoded):
+        end = found.start()
+        if found.end():
+            pieces.append(encoded[start:end].decode())
+        start = found.end()
+    if pattern and not text:
+        return [""]
+    return pieces if end == len(encoded) else [*pieces, encoded[start:].decode()]
+
+
+def replace(text: str, pattern: str, template: str) -> str:
+    compiled, encoded, pieces, start = _compiled(pattern), text.encode(), [], 0
+    groups = {str(number): number for number in range(compiled.groups + 1)}
+    groups |= {name.decode(): number for name, number in compiled.groupindex.items()}
+
+    def expand(reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        return "$" if name is None else (found[groups[name]] or b"").decode() if name in groups else ""
+
+    for found in _matches(pattern, encoded):
+        pieces += [encoded[start : found.start()].decode(), _GROUP_REFERENCE.sub(expand, template)]
+        start = found.end()
+    return "".join([*pieces, encoded[start:].decode()])

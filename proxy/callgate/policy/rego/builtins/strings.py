@@ -1,0 +1,86 @@
+"""Builtins on text."""
+
+import re
+from typing import Any
+
+from callgate.policy.rego.builtins import RefusalError
+
+_VERSION = re.compile(
+    r"v?([0-9]{1,18})\.([0-9]{1,18})\.([0-9]{1,18})(?:-([\w-]+(?:\.[\w-]+)*))?(?:\+[\w-]+(?:\.[\w-]+)*)?", re.ASCII
+)
+
+
+def length(text: str) -> int:
+    return len(text)
+
+
+def lower(text: str) -> str:
+    """Go maps one character to one, whatever stands around it."""
+    return text.replace("\u0130", "i").replace("\u03a3", "\u03c3").lower()
+
+
+def upper(text: str) -> str:
+    if len(result := text.upper()) == len(text):
+        return result
+    forms = {ord(letter): (letter.upper(), letter.title(), letter) for letter in set(text)}
+    return text.translate({code: next(form for form in forms[code] if len(form) == 1) for code in forms})
+
+
+def _wanted(part: str) -> str:
+    if not part:
+        raise RefusalError("the text to look for is empty")
+    return part
+
+
+def index_of(text: str, part: str) -> int:
+    return text.find(_wanted(part))
+
+
+def indexes_of(text: str, part: str) -> list[int]:
+    indexes = [-1]
+    while (index := text.find(_wanted(part), indexes[-1] + 1)) >= 0:
+        indexes.append(index)
+    return indexes[1:]
+
+
+def occurrences(text: str, part: str) -> int:
+    return text.count(part)
+
+
+def substring(text: str, start: int, length: int) -> str:
+    if start < 0:
+        raise ValueError("negative offset")
+    return text[start:] if length < 0 else text[start : start + length]
+
+
+def replace(text: str, old: str, new: str) -> str:
+    return text.replace(old if text.isascii() else _wanted(old), new)  # OPA would cut characters into bytes
+
+
+def replace_each(replacements: dict[Any, Any], text: str) -> str:
+    if not all(isinstance(part, str) for pair in replacements.items() for part in pair):
+        raise TypeError("expects strings")
+    pattern = "|".join(re.escape(_wanted(old)) for old in sorted(replacements))
+    return re.sub(pattern, lambda found: str(replacements[found[0]]), text) if replacements else text
+
+
+def is_version(text: object) -> bool:
+    if (
+        isinstance(text, str)
+        and not _VERSION.fullmatch(text)
+        and re.match(r"v?\d+\.\d+\.\d+(-?\+?|-\+.*|-.*\+)$", text)
+    ):
+        raise RefusalError("OPA would accept a malformed version")
+    return isinstance(text, str) and bool(_VERSION.fullmatch(text))
+
+
+def compare_versions(left: str, right: str) -> int:
+    first, second = _precedence(left), _precedence(right)
+    return (first > second) - (first < second)
+
+
+def _precedence(version: str) -> tuple[Any, ...]:
+    if not (found := _VERSION.fullmatch(version)):
+        raise ValueError("not a version")
+    labels = [(0, int(label)) if label.isdigit() else (1, label) for label in (found[4] or "").split(".")]
+    return (*map(int, found.groups()[:3]), not found[4], labels)

@@ -1,0 +1,61 @@
+"""MCP's methods, by what the proxy must know of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class ItemKind:
+    """Something that a server lists."""
+
+    noun: str
+    list_method: str
+    field: str  # of the list's result
+    name_field: str  # of each item
+    use_method: str
+    capability: str
+
+
+TOOLS = ItemKind("tool", "tools/list", "tools", "name", "tools/call", "tools")
+PROMPTS = ItemKind("prompt", "prompts/list", "prompts", "name", "prompts/get", "prompts")
+RESOURCES = ItemKind("resource", "resources/list", "resources", "uri", "resources/read", "resources")
+TEMPLATES = ItemKind(
+    "resource template", "resources/templates/list", "resourceTemplates", "uriTemplate", "resources/read", "resources"
+)
+LISTS = {kind.list_method: kind for kind in (TOOLS, PROMPTS, RESOURCES, TEMPLATES)}
+LIST_CHANGES = {
+    "notifications/tools/list_changed": (TOOLS,),
+    "notifications/prompts/list_changed": (PROMPTS,),
+    "notifications/resources/list_changed": (RESOURCES, TEMPLATES),
+}
+
+# The param that names what a request is about.
+NAME_PARAMS = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "resources/subscribe": "uri",
+    "resources/unsubscribe": "uri",
+}
+MODERN_ONLY = frozenset({"server/discover", "subscriptions/listen"})
+LEGACY_ONLY = frozenset({"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
+KNOWN_METHODS = frozenset(
+    {
+        *LISTS,
+        *LIST_CHANGES,
+        *NAME_PARAMS,
+        *MODERN_ONLY,
+        *LEGACY_ONLY,
+        "completion/complete",
+        "sampling/createMessage",
+        "elicitation/create",
+        "roots/list",
+        "notifications/cancelled",
+        "notifications/elicitation/complete",
+        "notifications/initialized",
+        "notifications/message",
+        "notifications/progress",
+        "notifications/resources/updated",
+        "notifications/roots/list_changed",
+        "notifications/subscriptions/acknowledged",
+    }
+)

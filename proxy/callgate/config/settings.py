@@ -40,6 +40,9 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         str,
         Meta(pattern="^[A-Za-z0-9_.-]*$", description="Put before its tools' names: letters, digits, `_`, `.`, `-`."),
     ] = ""
+    local: Annotated[
+        bool, Meta(description="False if `command` does not see this machine's files, as in a container.")
+    ] = True
     timeout: Annotated[float, Meta(gt=0, description="The seconds that it may stay silent during a call.")] = 300
     max_sessions: Annotated[
         int, Meta(ge=1, description="Open sessions at most. The default is 32 processes, or 10,000 over HTTP.")

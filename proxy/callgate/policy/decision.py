@@ -7,6 +7,7 @@ from callgate.policy.obligations import NO_OBLIGATIONS, Obligations
 
 Effect = Literal["allow", "deny", "approve", "propose"]
 EFFECTS: tuple[Effect, ...] = ("allow", "deny", "approve", "propose")
+DEFAULT_RULE = "default"  # denies what no rule allows
 
 # The document that YAML and Rego rules read. `input_schema.py` describes it.
 PolicyInput = dict[str, Any]

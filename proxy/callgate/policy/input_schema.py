@@ -26,9 +26,11 @@ def _map(description: str, values: Schema) -> Schema:
     return described(description, {"type": "object", "additionalProperties": values})
 
 
+_LOWER_CASE = {**_text("It is in lower case."), "pattern": "^[^A-Z]*$"}
+_EXTENSION = {**_text("An extension is in lower case, without the dot."), "pattern": "^[^A-Z.]*$"}
 _URL = fields(
-    scheme=_text("In lower case."),
-    host=_text("In lower-case ASCII, without a final dot. An IP address is in its usual form."),
+    scheme=_LOWER_CASE,
+    host={**_text("A host is in lower-case ASCII. An IP address is in its usual form."), "pattern": "^[a-z0-9_.:-]*$"},
     port=_number("The scheme's default, if the URL names none."),
     path=_text("Percent-decoded, without the query."),
 )
@@ -36,12 +38,14 @@ _URL = fields(
 # Computed from the arguments that a tool's declaration names.
 ARGUMENT_FACTS: dict[str, Schema] = {
     "paths": _texts("Every path argument, normalised. For a stdio upstream, also where its links lead."),
-    "extensions": _texts("The extension of each of `paths`: lower case, no dot, and empty for none."),
+    "extensions": described(
+        "The extension of each of `paths`, or empty for none.", {"type": "array", "items": _EXTENSION}
+    ),
     "bytes": _number("The total size of the `text` and `base64` arguments, decoded."),
     "sizes": described("The size of each of them.", {"type": "array", "items": {"type": "integer"}}),
     "rows": _number("How many rows the `rows` arguments hold."),
     "urls": described("Every `url` argument, in parts.", {"type": "array", "items": _URL}),
-    "headers": _texts("The names in the `headers` arguments, in lower case."),
+    "headers": described("The names in the `headers` arguments.", {"type": "array", "items": _LOWER_CASE}),
 }
 
 # Looked up by a backend just before the call. A policy test states them.
@@ -90,9 +94,10 @@ INPUT_SCHEMA: Schema = {
         facts=fields(
             **ARGUMENT_FACTS,
             by_argument=_map("The same facts for each declared argument.", fields(**ARGUMENT_FACTS)),
-            invalid=described(
-                "Why an argument is refused, by its kind.",
-                fields(**{kind: {"type": "string"} for kind in ["path", "url", "text", "base64", "rows", "headers"]}),
+            invalid=fields(
+                path=_text("Why a `path` argument is refused."),
+                url=_text("Why a `url` argument is refused."),
+                content=_text("Why an argument of another kind is refused."),
             ),
             **LIVE_FACTS,
         ),

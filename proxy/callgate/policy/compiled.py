@@ -1,0 +1,117 @@
+"""A loaded policy, and for each kind of call, the plan of what in it can matter."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from callgate.policy.conditions import Condition
+from callgate.policy.decision import DEFAULT_RULE, PolicyInput
+from callgate.policy.declarations import Declaration, Declarations
+from callgate.policy.input_schema import LIVE_FACTS
+from callgate.policy.rego import RegoPackage, RegoPolicy
+from callgate.policy.rules import Rule
+from callgate.policy.selectors import Selector, SelectorIndex
+from callgate.wire.methods import KNOWN_METHODS
+
+_ADMISSION_RULES = ("baseline.host", "baseline.origin", "baseline.key")
+_PLANS_KEPT = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The rules for one method, name and target, with every condition on those already settled."""
+
+    declaration: Declaration
+    rules: tuple[Rule, ...]
+    packages: tuple[RegoPackage, ...]
+    might_allow: tuple[Rule, ...]  # with the arguments open
+    must_deny: tuple[Rule, ...]  # with the arguments open
+    deny_before_look_up: tuple[Rule, ...]  # with the live facts open
+
+
+class Policy:
+    """Immutable, so that swapping one reference makes an edit live atomically."""
+
+    def __init__(
+        self,
+        version: str,
+        baseline: Sequence[Rule],
+        rules: Sequence[Rule],
+        declarations: Declarations,
+        origins: frozenset[str],
+        lists: Mapping[str, list[Any]],
+        rego: RegoPolicy,
+    ) -> None:
+        self.version = version
+        # Sorted, so that neither the order of files nor of rules can change which one a refusal names.
+        self.rules = (*baseline, *sorted(rules, key=lambda rule: rule.id))
+        self.admission = tuple(rule for rule in baseline if rule.id in _ADMISSION_RULES)
+        self.declarations = declarations
+        self.origins = origins
+        self.lists = lists
+        self.rego = rego
+        self._rules = SelectorIndex((rule.selector, rule) for rule in self.rules)
+        self._packages = SelectorIndex((package_selector(package), package) for package in rego.packages)
+        self.plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
+
+    def rule_ids(self) -> set[str]:
+        in_rego = (rule_id for package in self.rego.packages for rule_id in package.rule_ids)
+        return {DEFAULT_RULE, *(rule.id for rule in self.rules), *in_rego}
+
+    def plan_for(self, policy_input: PolicyInput) -> Plan:
+        return self.plan(
+            policy_input["method"], policy_input["name"], policy_input["upstream"], policy_input["backend"]
+        )
+
+    def _make_plan(self, method: str, name: str, upstream: str, backend: str) -> Plan:
+        if method == "tools/call":
+            declaration = self.declarations.of_tool(name, upstream, backend)
+        else:
+            declaration = Declaration(upstream or backend, "read" if method in KNOWN_METHODS else "write", ())
+        fixed: dict[tuple[str, ...], Any] = {
+            ("method",): method,
+            ("name",): name,
+            ("upstream",): upstream,
+            ("backend",): backend,
+            ("tool", "feature"): declaration.feature,
+            ("tool", "access"): declaration.access,
+        }
+        paths = {("arguments", *one.steps) for one in declaration.arguments or () if one.kind == "path"}
+
+        def settle(condition: Condition) -> Condition | bool:
+            if condition.steps in fixed and (verdict := condition.matcher(fixed[condition.steps])) is not None:
+                return verdict
+            if condition.steps in paths:
+                return replace(condition, matcher=condition.matcher_for_paths())
+            if condition.reads_argument_facts and declaration.arguments is None:
+                # Not even `optional` or `present` can speak of what nobody has declared.
+                return replace(condition, steps=(), matcher=lambda _: None)
+            return condition
+
+        rules = tuple(filter(None, (rule.simplified(settle) for rule in self._rules.select(method, name))))
+        allows, denies = (
+            [rule for rule in rules if rule.finding.effect == effect and not rule.finding.shadow]
+            for effect in ("allow", "deny")
+        )
+        return Plan(
+            declaration,
+            rules,
+            tuple(self._packages.select(method, name)),
+            tuple(filter(None, (rule.assuming(_turns_on_arguments, applies=True) for rule in allows))),
+            tuple(filter(None, (rule.assuming(_turns_on_arguments, applies=False) for rule in denies))),
+            tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=False) for rule in denies))),
+        )
+
+
+def package_selector(package: RegoPackage) -> Selector:
+    globs = {"tools": package.tools, "methods": package.methods}
+    return Selector({kind: given for kind, given in globs.items() if given is not None})
+
+
+def _turns_on_arguments(condition: Condition) -> bool:
+    return condition.steps[:1] in (("arguments",), ("facts",))
+
+
+def _turns_on_live_facts(condition: Condition) -> bool:
+    return condition.steps[:1] == ("facts",) and not LIVE_FACTS.keys().isdisjoint(condition.steps[1:2])

@@ -1,0 +1,126 @@
+"""`when` and `unless`: input paths paired with matchers, in three-valued logic."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.problems import suggest
+from callgate.editable.schema import Schema, one_or_more
+from callgate.policy.decision import PolicyInput
+from callgate.policy.input_schema import ARGUMENT_FACTS, INPUT_SCHEMA, UnknownPathError, schema_at
+from callgate.policy.matchers import MISSING, UNKNOWABLE, Matcher, Setting, compile_matcher
+
+Steps = tuple[str, ...]
+
+CONDITIONS_SCHEMA: Schema = one_or_more(
+    {"type": "object", "minProperties": 1, "additionalProperties": {"$ref": "#/$defs/matcher"}}
+)
+_STEP = r'"[^"]+"|[^."\[\]*\s]+'
+_PATH = re.compile(rf"(?:{_STEP})(?:\.(?:{_STEP}))*")
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    path: str
+    steps: Steps
+    matcher: Matcher
+    matcher_for_paths: Callable[[], Matcher]  # for when a declaration says that this argument is a path
+
+    @property
+    def reads_argument_facts(self) -> bool:
+        return self.steps[0] == "facts" and len(self.steps) > 1 and self.steps[1] in (*ARGUMENT_FACTS, "by_argument")
+
+
+# The conditions of a clause must all hold. Any one clause is enough.
+Clause = tuple[Condition, ...]
+Conditions = tuple[Clause, ...]
+ALWAYS: Conditions = ((),)
+NEVER: Conditions = ()
+
+
+def evaluate(conditions: Conditions, policy_input: PolicyInput) -> bool | str:
+    """True, False, or the path of a value that is unknown."""
+    outcome: bool | str = False
+    for clause in conditions:
+        clause_outcome: bool | str = True
+        for condition in clause:
+            verdict = condition.matcher(look_up(policy_input, condition.steps))
+            if verdict is False:
+                break
+            if verdict is None and clause_outcome is True:
+                clause_outcome = condition.path
+        else:
+            if clause_outcome is True:
+                return True
+            outcome = outcome or clause_outcome
+    return outcome
+
+
+def look_up(value: Any, steps: Steps) -> Any:
+    """A path that crosses a list yields a list."""
+    for index, step in enumerate(steps):
+        if type(value) is dict:
+            value = value.get(step, MISSING)
+        elif type(value) is list:
+            found = (look_up(member, steps[index:]) for member in value)
+            return [one for each in found for one in (each if type(each) is list else [each])]
+        else:
+            return MISSING if value is MISSING else UNKNOWABLE
+    return value
+
+
+def simplify(conditions: Conditions, settle: Callable[[Condition], Condition | bool]) -> Conditions:
+    """Rewrite each condition, and drop what no longer matters."""
+    clauses = []
+    for clause in conditions:
+        settled = [settle(condition) for condition in clause]
+        if not any(outcome is False for outcome in settled):
+            clauses.append(tuple(one for one in settled if isinstance(one, Condition)))
+    return ALWAYS if () in clauses else tuple(clauses)
+
+
+def split_path(path: str) -> Steps:
+    """`claims."a.b".c` has three steps. Raises UnknownPathError."""
+    steps = tuple(step.strip('"') for step in re.findall(_STEP, path))
+    if not _PATH.fullmatch(path) or any(step.isdigit() and f'"{step}"' not in path for step in steps):
+        advice = 'Join names with dots, and put an unusual one in "quotes". A path crosses lists by itself.'
+        raise UnknownPathError(f"`{path}` is not a path.", advice)
+    return steps
+
+
+def compile_conditions(
+    node: Node,
+    lists: Mapping[str, list[Any]],
+    *,
+    restricting: bool,
+    argument_names: Collection[str] | None = None,
+    root: Schema = INPUT_SCHEMA,
+) -> Conditions:
+    clauses = []
+    for clause in node.members():
+        conditions = []
+        for path, matcher in clause.entries():
+            try:
+                steps = _checked_steps(path, argument_names)
+                is_path = steps[0] == "facts" and steps[-1] in ("paths", "path")
+                setting = Setting(lists, restricting, schema_at(steps, root), is_path and "invalid" not in steps)
+            except UnknownPathError as error:
+                matcher.report(error.message, error.suggestion, key=True)
+                continue
+            if matcher.sound:
+                for_paths = partial(compile_matcher, matcher, replace(setting, is_path=True))
+                conditions.append(Condition(path, steps, compile_matcher(matcher, setting), for_paths))
+        clauses.append(tuple(conditions))
+    return tuple(clauses)
+
+
+def _checked_steps(path: str, argument_names: Collection[str] | None) -> Steps:
+    steps = split_path(path)
+    if steps[:2] == ("http", "headers"):
+        return tuple(step.lower() for step in steps)
+    if argument_names is not None and steps[0] == "arguments" and steps[1:] and steps[1] not in argument_names:
+        raise UnknownPathError(f"These tools have no argument `{steps[1]}`.", suggest(steps[1], argument_names))
+    return steps

@@ -1,0 +1,107 @@
+"""The decision. Serving and policy tests both call `decide`, so a passing test is a statement about production."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+
+from callgate.policy.compiled import Policy
+from callgate.policy.decision import DEFAULT_RULE, Decision, Finding, PolicyInput
+from callgate.policy.obligations import Obligations
+from callgate.policy.rules import Rule
+from callgate.policy.selectors import ITEM_KINDS
+
+_STRENGTH = {"deny": 4, "propose": 3, "approve": 2, "allow": 1, None: 0}
+
+
+def decide(policy: Policy, policy_input: PolicyInput) -> Decision:
+    plan = policy.plan_for(policy_input)
+    findings, doubts = _match(plan.rules, policy_input)
+    if plan.packages:
+        findings += policy.rego.evaluate(plan.packages, policy_input)
+
+    strongest, strength, granted = None, 0, False
+    obligations: Obligations = ()
+    for finding in findings:
+        if finding.shadow:
+            continue
+        granted = granted or finding.effect == "allow"
+        obligations += finding.obligations
+        # Of two equal effects, the one that is certain says more.
+        own = 2 * _STRENGTH[finding.effect] - bool(finding.unknown)
+        if own > strength:
+            strongest, strength = finding, own
+
+    if strongest is None or strongest.effect is None or not (granted or strongest.effect == "deny"):
+        return Decision("deny", DEFAULT_RULE, _how_to_allow(policy_input, doubts), findings=tuple(findings))
+    message = _explain(strongest, policy_input) if strongest.unknown else strongest.message
+    return Decision(strongest.effect, strongest.rule, message, obligations, tuple(findings))
+
+
+def admit(policy: Policy, policy_input: PolicyInput) -> Decision | None:
+    """The baseline's refusal of a stranger, if any. It needs only the input's `principal` and `http`."""
+    return _first_denial(policy.admission, policy_input)
+
+
+def certain_denial(policy: Policy, policy_input: PolicyInput) -> Decision | None:
+    """A denial that no live fact could change."""
+    return _first_denial(policy.plan_for(policy_input).deny_before_look_up, policy_input)
+
+
+def is_listed(policy: Policy, policy_input: PolicyInput) -> bool:
+    """With the arguments still open: some allow might hold, and no deny must."""
+    plan = policy.plan_for(policy_input)
+    if any(rule.applies(policy_input) for rule in plan.must_deny):
+        return False
+    return any(package.grants for package in plan.packages) or any(
+        rule.applies(policy_input) is True for rule in plan.might_allow
+    )
+
+
+def _match(rules: Iterable[Rule], policy_input: PolicyInput) -> tuple[list[Finding], list[Finding]]:
+    """What matched, and the allows that did not for want of a value."""
+    findings, doubts = [], []
+    for rule in rules:
+        outcome = rule.applies(policy_input)
+        if outcome is True:
+            findings.append(rule.finding_for(policy_input))
+        elif outcome:
+            uncertain = replace(rule.finding, unknown=outcome)
+            if uncertain.effect != "allow":
+                findings.append(uncertain)
+                continue
+            if not uncertain.shadow:
+                doubts.append(uncertain)
+            if uncertain.obligations:
+                findings.append(replace(uncertain, effect=None))
+    return findings, doubts
+
+
+def _first_denial(rules: Iterable[Rule], policy_input: PolicyInput) -> Decision | None:
+    for rule in rules:
+        if rule.applies(policy_input) is True:
+            finding = rule.finding_for(policy_input)
+            return Decision("deny", finding.rule, finding.message, findings=(finding,))
+    return None
+
+
+def _explain(finding: Finding, policy_input: PolicyInput) -> str:
+    return f"{finding.message} The rule applies because {_why_unknown(finding.unknown, policy_input)}".lstrip()
+
+
+def _why_unknown(path: str, policy_input: PolicyInput) -> str:
+    if path.startswith("facts.") and not policy_input["tool"]["declared"]:
+        return f"`{path}` is unknown: no entry under `tools:` in the policy declares this tool's `arguments`."
+    return f"`{path}` is unknown: it is missing, null, empty or of another type."
+
+
+def _how_to_allow(policy_input: PolicyInput, doubts: list[Finding]) -> str:
+    method, name = policy_input["method"], policy_input["name"]
+    message = f"No rule allows `{name or method}`."
+    if doubts:
+        return f"{message} The rule `{doubts[0].rule}` might, but {_why_unknown(doubts[0].unknown, policy_input)}"
+    kind = "upstream" if policy_input["upstream"] else "backend"
+    selector = f"{ITEM_KINDS.get(method, 'methods')}: [{json.dumps(name or method)}]"
+    target = policy_input[kind]
+    when = f", when: {{{kind}: {target}}}" if target else ""
+    rule = f"{{id: {target or 'protocol'}.use, {selector}{when}, effect: allow}}"
+    return f"{message} An operator can allow it by adding this to a YAML file in the policy folder: rules: [{rule}]"

@@ -1,0 +1,152 @@
+"""What a tool is: its feature, whether it writes, and what its arguments mean. Only the policy can say."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.problems import suggest
+from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
+from callgate.policy.builtin_tools import builtin_arguments
+from callgate.policy.conditions import split_path
+from callgate.policy.facts import ARGUMENT_KINDS, Argument
+from callgate.policy.globs import expand_braces
+from callgate.policy.input_schema import UnknownPathError
+from callgate.policy.paths import RefusedValueError, normalise_path
+from callgate.policy.selectors import Selector, SelectorIndex
+
+_KIND: Schema = {"enum": list(ARGUMENT_KINDS)}
+_ARGUMENT = fields(
+    ["kind"],
+    kind=described(f"One of {', '.join(ARGUMENT_KINDS)}.", _KIND),
+    base=described("The absolute folder at which the upstream starts a relative path.", {**TEXT, "pattern": "^/"}),
+    local=described("False if a stdio upstream does not see this machine's files.", {"type": "boolean"}),
+)
+DECLARATION_SCHEMA: Schema = fields(
+    ["match"],
+    upstream=described("The upstream that has these tools.", TEXT),
+    backend=described("The backend that has these tools.", TEXT),
+    match=described(
+        "Tool names, without `prefix`.",
+        one_or_more(described("The only wildcard here is `*`.", {"type": "string", "pattern": r"^[^?\[\\]+$"})),
+    ),
+    feature=described(
+        "What scopes call these tools: letters, digits, `_`, `.` and `-`. The default is the target's name.",
+        {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_.-]*$"},
+    ),
+    access=described("The default is `write`.", {"enum": ["read", "write"]}),
+    arguments=described(
+        "The kind of each argument that facts come from. {} says that there is none.",
+        {"type": "object", "additionalProperties": {"if": {"type": "object"}, "then": _ARGUMENT, "else": _KIND}},
+    ),
+)
+
+Target = tuple[str, str]  # upstream and backend; one is empty
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    feature: str
+    access: str
+    arguments: tuple[Argument, ...] | None  # None: nobody has said, so their facts are unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    node: Node
+    target: Target
+    globs: list[str]
+    stated: dict[str, Any]  # `feature`, `access`, `arguments` (whether there are any) and `arguments.NAME`
+
+
+def compile_entry(node: Node) -> Entry | None:
+    if isinstance(node.value, dict) and ("upstream" in node) == ("backend" in node):
+        node.report("A declaration needs either `upstream` or `backend`.", "Name the one that has these tools.")
+    if not node.sound:
+        return None
+    stated = {key: node[key].value for key in ("feature", "access") if key in node}
+    if "arguments" in node:
+        stated["arguments"] = bool(node["arguments"].value)
+    for name, argument in node["arguments"].entries():
+        stated[f"arguments.{name}"] = _compile_argument(name, argument, node["backend"].value)
+    try:
+        globs = [one for glob in node["match"].members() for one in expand_braces(glob.value)]
+    except ValueError as error:
+        node["match"].report(f"This is not a valid glob: {error}.", "List the names.")
+    tools = builtin_arguments(node["backend"].value)
+    for glob in node["match"].members():
+        if tools and glob.value.isidentifier() and glob.value not in tools:
+            glob.report(f"The backend has no tool `{glob.value}`.", suggest(glob.value, tools))
+    return (
+        Entry(node, (node["upstream"].value or "", node["backend"].value or ""), globs, stated) if node.sound else None
+    )
+
+
+def _compile_argument(name: str, node: Node, backend: str | None) -> Argument | None:
+    kind = node["kind"].value or node.value
+    for key in ("base", "local"):
+        if key in node and (kind != "path" or backend):
+            node[key].report(f"`{key}` is only for a path that goes to an upstream.", "Remove it.", key=True)
+    known = {argument for arguments in builtin_arguments(backend).values() for argument in arguments}
+    try:
+        steps = split_path(name)
+        if known and steps[0] not in known:
+            raise UnknownPathError(f"The backend's tools have no argument `{steps[0]}`.", suggest(steps[0], known))
+        base = normalise_path(node["base"].value) if "base" in node else ""
+    except UnknownPathError as error:
+        node.report(error.message, error.suggestion, key=True)
+    except RefusedValueError as error:
+        node["base"].report(f"The base {error}.", "Give a plain absolute path.")
+    else:
+        return Argument(name, steps, kind, base, node["local"].value is not False)
+    return None
+
+
+class Declarations:
+    """Entries that match the same tool add up. Those that disagree are reported."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        by_target: dict[Target, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_target[entry.target].append(entry)
+        self.entries = [entry for group in by_target.values() for entry in group]
+        self._indexes = {
+            target: SelectorIndex((Selector({"tools": entry.globs}), entry) for entry in group)
+            for target, group in by_target.items()
+        }
+        for target, group in by_target.items():
+            for name in _names_where_entries_meet(group):
+                _report_disagreements(name, self._indexes[target].select("tools/call", name))
+
+    def of_tool(self, name: str, upstream: str, backend: str) -> Declaration:
+        index = self._indexes.get((upstream, backend))
+        matching = index.select("tools/call", name) if index else []
+        stated = {key: value for entry in matching for key, value in entry.stated.items()}
+        arguments = sorted(value for value in stated.values() if isinstance(value, Argument))
+        return Declaration(
+            stated.get("feature", upstream or backend),
+            stated.get("access", "write"),
+            tuple(arguments) if "arguments" in stated else None,
+        )
+
+
+def _names_where_entries_meet(entries: Sequence[Entry]) -> Iterator[str]:
+    """If two globs share any name, they share one of these."""
+    globs = sorted({glob for entry in entries for glob in entry.globs})
+    yield from (glob.replace("*", "x") for glob in globs)
+    for first, second in combinations([glob.split("*") for glob in globs if "*" in glob], 2):
+        (short_start, start), (short_end, end) = (sorted([first[at], second[at]], key=len) for at in (0, -1))
+        if start.startswith(short_start) and end.endswith(short_end):
+            yield start + "".join(first[1:-1] + second[1:-1]) + end
+
+
+def _report_disagreements(name: str, entries: Sequence[Entry]) -> None:
+    first_said: dict[str, Entry] = {}
+    for entry in entries:
+        for key, value in entry.stated.items():
+            other = first_said.setdefault(key, entry)
+            if other.stated[key] != value and entry.node.sound:
+                message = f"This and the entry at {other.node.location} disagree on `{key}` for a tool named `{name}`."
+                entry.node[key.partition(".")[0]].report(message, "Narrow one `match`, or make them agree.", key=True)

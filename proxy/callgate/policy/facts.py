@@ -1,0 +1,139 @@
+"""Facts from a call's arguments, by their declared kinds. A new kind is a row in ARGUMENT_KINDS."""
+
+import binascii
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from callgate.policy.conditions import Steps, look_up
+from callgate.policy.header_arguments import header_names
+from callgate.policy.matchers import MISSING
+from callgate.policy.paths import RefusedValueError, extension_of, site_path, upstream_path
+from callgate.policy.urls import split_url
+
+Facts = dict[str, Any]
+
+# Given a path as it was sent and its base, the other names by which this machine knows the same file.
+LinkResolver = Callable[[str, str], Iterable[str]]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Argument:
+    name: str
+    steps: Steps
+    kind: str
+    base: str = ""
+    local: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class PathView:
+    """How a target reads paths."""
+
+    in_site: bool = False
+    resolve_links: LinkResolver | None = None
+
+
+SITE_PATHS = PathView(in_site=True)
+REMOTE_PATHS = PathView()
+
+
+def _given(value: Any) -> list[Any]:
+    """An argument may be one value or a list of them."""
+    return [one for one in value if one is not MISSING] if type(value) is list else [value]
+
+
+def _path_facts(value: Any, argument: Argument, view: PathView) -> Facts:
+    paths = []
+    for sent in _given(value):
+        path = site_path(sent) if view.in_site else upstream_path(sent, argument.base)
+        paths.append(path)
+        if view.resolve_links and argument.local:
+            paths += [other for other in view.resolve_links(sent, argument.base) if other != path]
+    return {"paths": paths, "extensions": [extension_of(path) for path in paths]}
+
+
+def _size_facts(measure: Callable[[str], int]) -> Callable[[Any, Argument, PathView], Facts]:
+    def facts(value: Any, _: Argument, __: PathView) -> Facts:
+        texts = _given(value)
+        if not all(type(text) is str for text in texts):
+            raise RefusedValueError("is not text")
+        sizes = [measure(text) for text in texts]
+        return {"sizes": sizes, "bytes": sum(sizes)}
+
+    return facts
+
+
+def _decoded_size(text: str) -> int:
+    try:
+        return len(binascii.a2b_base64(b"".join(text.encode("ascii").split()), strict_mode=True))
+    except ValueError:
+        raise RefusedValueError("is not standard base64, with padding and no `data:` prefix") from None
+
+
+def _row_facts(value: Any, _: Argument, __: PathView) -> Facts:
+    if type(value) not in (list, dict):
+        raise RefusedValueError("is neither a row nor a list of rows")
+    return {"rows": len(_given(value))}
+
+
+ARGUMENT_KINDS: dict[str, Callable[[Any, Argument, PathView], Facts]] = {
+    "path": _path_facts,
+    "text": _size_facts(lambda text: len(text) if text.isascii() else len(text.encode())),
+    "base64": _size_facts(_decoded_size),
+    "rows": _row_facts,
+    "headers": lambda value, _, __: {"headers": header_names(value)},
+    "url": lambda value, _, __: {"urls": [split_url(url) for url in _given(value)]},
+}
+
+# Given none of these, a tool falls back on a place of its own choosing, which the proxy cannot see.
+_UNKNOWN_WHEN_ABSENT = {"path": ("paths", "extensions"), "url": ("urls",)}
+
+
+def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view: PathView) -> Facts:
+    by_argument: dict[str, Facts] = {}
+    facts: Facts = {**_no_facts(), "by_argument": by_argument}
+    given_kinds, absent_kinds = set(), set()
+    for argument in declared:
+        value = look_up(arguments, argument.steps)
+        if value is MISSING or value is None:
+            absent_kinds.add(argument.kind)
+            continue
+        given_kinds.add(argument.kind)
+        try:
+            own = by_argument[argument.name] = ARGUMENT_KINDS[argument.kind](value, argument, view)
+        except RefusedValueError as error:
+            topic = argument.kind if argument.kind in ("path", "url") else "content"
+            facts.setdefault("invalid", {})[topic] = f"`{argument.name}` {error}."
+            continue
+        for name, fact in own.items():
+            facts[name] += fact
+    for kind in absent_kinds - given_kinds:
+        for name in _UNKNOWN_WHEN_ABSENT.get(kind, ()):
+            del facts[name]
+    return facts
+
+
+def resource_facts(uri: str, view: PathView) -> Facts:
+    """A `file:` resource yields the facts of a path, and a web resource those of a URL."""
+    scheme = uri.partition(":")[0].strip().lower()
+    if scheme in ("http", "https"):
+        return argument_facts([Argument("uri", ("uri",), "url")], {"uri": uri}, view)
+    try:
+        # Servers map their own schemes to files too, so no URI may climb.
+        if ".." in re.split(r"[/\\:]", unquote(uri)):
+            raise RefusedValueError("holds `..`")
+        if scheme != "file":
+            return argument_facts([], {}, view)
+        url = split_url(uri, needs_host=False)
+        if url["host"] not in ("", "localhost") or "?" in uri or "#" in uri:
+            raise RefusedValueError("names another host, or holds `?` or `#`")
+    except RefusedValueError as error:
+        return _no_facts() | {"invalid": {"path": f"`uri` {error}."}}
+    return argument_facts([Argument("uri", ("uri",), "path")], {"uri": url["path"]}, view)
+
+
+def _no_facts() -> Facts:
+    return {"paths": [], "extensions": [], "bytes": 0, "sizes": [], "rows": 0, "urls": [], "headers": []}

@@ -1,0 +1,70 @@
+"""HTTP headers as tools take them: a map, or a list of `Name: value` lines, of pairs, or of {name, value} maps."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from callgate.policy.conditions import Steps
+from callgate.policy.matchers import MISSING
+from callgate.policy.paths import RefusedValueError
+
+_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_LINE_BREAK = re.compile(r"[\r\n\0]")
+
+
+def canonical_header(name: str) -> str:
+    """Many servers read `_` in a header's name as `-`."""
+    return name.lower().replace("_", "-")
+
+
+def header_names(headers: Any) -> list[str]:
+    """Raises RefusedValueError for anything that could hide a header."""
+    if type(headers) is dict:
+        return [_checked_name(name, value) for name, value in headers.items()]
+    if type(headers) is list:
+        return [name for entry in headers if entry is not MISSING for name in _entry_names(entry)]
+    raise RefusedValueError("is neither a map nor a list of headers")
+
+
+def _entry_names(entry: Any) -> list[str]:
+    if pair := _as_pair(entry):
+        return [_checked_name(*pair)]
+    if type(entry) is dict:
+        return header_names(entry)
+    raise RefusedValueError("holds something that is not a header")
+
+
+def _as_pair(entry: Any) -> tuple[Any, Any] | None:
+    match entry:
+        case str():
+            name, _, value = entry.partition(":")
+            return name, value
+        case [name, value] | {"name": name, "value": value} | {"key": name, "value": value}:
+            return name, value
+    return None
+
+
+def _checked_name(name: Any, value: Any) -> str:
+    if type(name) is not str or not _NAME.fullmatch(name):
+        raise RefusedValueError("holds a header name that is not valid")
+    if any(type(one) is str and _LINE_BREAK.search(one) for one in (value if type(value) is list else [value])):
+        raise RefusedValueError("holds a line break in a header's value")
+    return canonical_header(name)
+
+
+def without_headers(value: Any, steps: Steps, is_stripped: Callable[[str], bool]) -> Any:
+    """A copy of the arguments, less some of the headers at this path. These have passed `header_names`."""
+    if steps:
+        if type(value) is list:
+            return [without_headers(member, steps, is_stripped) for member in value]
+        if type(value) is dict and steps[0] in value:
+            return {**value, steps[0]: without_headers(value[steps[0]], steps[1:], is_stripped)}
+    elif type(value) is dict:
+        return {name: text for name, text in value.items() if not is_stripped(canonical_header(name))}
+    elif type(value) is list:
+        return [
+            entry if pair else without_headers(entry, (), is_stripped)
+            for entry in value
+            if not ((pair := _as_pair(entry)) and is_stripped(canonical_header(pair[0])))
+        ]
+    return value

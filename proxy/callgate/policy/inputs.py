@@ -1,0 +1,69 @@
+"""Builds the policy input. Every door and the test runner come through here."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from callgate.policy.compiled import Policy
+from callgate.policy.decision import PolicyInput
+from callgate.policy.facts import REMOTE_PATHS, SITE_PATHS, PathView, argument_facts, resource_facts
+from callgate.policy.selectors import ITEM_KINDS
+from callgate.policy.urls import normalise_uri
+
+
+@dataclass(slots=True)
+class Subject:
+    """What a call is about."""
+
+    method: str
+    name: str = ""
+    upstream: str = ""
+    backend: str = ""
+    direction: str = "client"
+    paths: PathView = REMOTE_PATHS
+
+
+def caller_input(site: str, principal: dict[str, Any], http: dict[str, Any], now: float) -> PolicyInput:
+    """The part of the input that is known before the message is read."""
+    return {"site": site, "principal": principal, "http": http, "now": timestamp(int(now))}
+
+
+def is_origin_allowed(policy: Policy, own_origins: Collection[str], origin: str | None) -> bool:
+    return origin is None or (origin := origin.lower()) in own_origins or origin in policy.origins
+
+
+def build_input(policy: Policy, caller: PolicyInput, subject: Subject, arguments: dict[str, Any]) -> PolicyInput:
+    method = subject.method
+    is_resource = method == "resources/read"
+    name = normalise_uri(subject.name) if is_resource else subject.name
+    declaration = policy.plan(method, name, subject.upstream, subject.backend).declaration
+    view = SITE_PATHS if subject.backend else subject.paths
+    if is_resource:
+        facts = resource_facts(subject.name, view)
+    else:
+        facts = {} if declaration.arguments is None else argument_facts(declaration.arguments, arguments, view)
+    feature, access, scopes = declaration.feature, declaration.access, caller["principal"]["scopes"]
+    in_scope = "*" in scopes or feature in scopes or (access == "read" and f"{feature}:read" in scopes)
+    return {
+        **caller,
+        "method": method,
+        "direction": subject.direction,
+        "name": name,
+        "arguments": arguments,
+        "upstream": subject.upstream,
+        "backend": subject.backend,
+        "tool": {
+            "feature": feature,
+            "access": access,
+            "declared": declaration.arguments is not None,
+            "in_scope": in_scope or (method not in ITEM_KINDS and not subject.upstream),
+        },
+        "facts": facts,
+    }
+
+
+@lru_cache(maxsize=2)
+def timestamp(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

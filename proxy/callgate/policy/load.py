@@ -1,0 +1,155 @@
+"""Reads a policy folder into a Policy, or reports all that is wrong with it."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from callgate.config.settings import OpaServer, origin_of
+from callgate.editable.document import Document, Node
+from callgate.editable.problems import LoadError, Location, Problem
+from callgate.editable.schema import DIALECT, Schema, SchemaChecker, described, fields
+from callgate.editable.yaml_reader import MAX_FILE_BYTES, read_yaml
+from callgate.policy.compiled import Policy, package_selector
+from callgate.policy.decision import DEFAULT_RULE
+from callgate.policy.declarations import DECLARATION_SCHEMA, Declarations, compile_entry
+from callgate.policy.matchers import MATCHER_SCHEMA, SCALAR
+from callgate.policy.rego import RegoPolicy, load_rego
+from callgate.policy.rules import RULE_SCHEMA, Rule, compile_rule
+
+_ORIGIN = described(
+    "Write an origin like https://app.example.com, with no path and no wildcard.",
+    {"type": "string", "pattern": r"^[A-Za-z][A-Za-z0-9+.-]*://[^/*\s?#]+/?$"},
+)
+POLICY_SCHEMA: Schema = {
+    "$schema": DIALECT,
+    "title": "Callgate policy file",
+    **fields(
+        origins=described(
+            "Web origins that may call, beside the proxy's.", {"type": ["array", "null"], "items": _ORIGIN}
+        ),
+        lists=described(
+            "Named lists, shared by all files and by Rego as data.lists.",
+            {"type": ["object", "null"], "additionalProperties": {"type": "array", "items": SCALAR}},
+        ),
+        tools=described("What each tool is.", {"type": ["array", "null"], "items": DECLARATION_SCHEMA}),
+        rules=described("Their order never matters.", {"type": ["array", "null"], "items": RULE_SCHEMA}),
+    ),
+    "$defs": {"matcher": MATCHER_SCHEMA},
+}
+_CHECKER = SchemaChecker(POLICY_SCHEMA)
+_SUFFIXES = (".yaml", ".yml", ".rego")
+# Kubernetes' copies of a mounted folder, Emacs' locks, and macOS' resource forks.
+_LITTER = ("..", ".#", "._")
+
+
+def find_files(folder: Path) -> Iterator[Path]:
+    """Every YAML and Rego file below a folder. Raises OSError if a part of it cannot be listed."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(_LITTER) and name not in (".git", ".github")
+        )
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(_LITTER):
+                yield Path(parent, name)
+
+
+def read_files(*places: Path) -> dict[str, bytes]:
+    """The content of these files, and of those in these folders. Raises LoadError."""
+    contents = {}
+    try:
+        for place in places:
+            for path in [place] if place.is_file() else find_files(place):
+                with path.open("rb") as file:
+                    contents[str(path)] = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        problem = Problem(Location(error.filename), f"This cannot be read: {error.strerror}.", "Check the path.")
+        raise LoadError([problem]) from None
+    return contents
+
+
+def rego_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {path: content for path, content in files.items() if path.lower().endswith(".rego")}
+
+
+def load_policy(files: Mapping[str, bytes], opa: OpaServer | None = None, *, offline: bool = False) -> Policy:
+    """Raises LoadError. Offline, the OPA server is not contacted."""
+    in_rego = rego_files(files)
+    documents = [_read(path, content) for path, content in files.items() if path not in in_rego]
+    roots = [document.root for document in documents]
+    lists = _collect_lists(roots)
+    rule_nodes = [node for root in roots for node in root["rules"].members()]
+    rules = list(filter(None, (compile_rule(node, lists) for node in rule_nodes)))
+    _check_ids(rule_nodes)
+    entries = (compile_entry(node) for root in roots for node in root["tools"].members())
+    declarations = Declarations(filter(None, entries))
+
+    problems = [problem for document in documents for problem in document.problems]
+    try:
+        # A policy that will be refused anyway is not sent to the server.
+        server = None if offline or problems else opa
+        rego = load_rego(in_rego, lists, server, for_server=opa is not None)
+    except LoadError as error:
+        raise LoadError(problems + error.problems) from None
+    if problems := problems + _selector_problems(rego):
+        rego.close()
+        raise LoadError(problems)
+    origins = frozenset(origin_of(origin.value) for root in roots for origin in root["origins"].members())
+    return Policy(_version(files.values()), _baseline(), rules, declarations, origins, lists, rego)
+
+
+def _read(path: str, content: bytes) -> Document:
+    document = read_yaml(path, content)
+    _CHECKER.check(document)
+    return document
+
+
+@cache
+def _baseline() -> tuple[Rule, ...]:
+    document = _read("baseline.yaml", Path(__file__).with_name("baseline.yaml").read_bytes())
+    rules = tuple(filter(None, (compile_rule(node, {}) for node in document.root["rules"].members())))
+    if document.problems:
+        raise LoadError(document.problems)
+    return rules
+
+
+def _collect_lists(roots: Sequence[Node]) -> dict[str, list[Any]]:
+    nodes: dict[str, Node] = {}
+    for root in roots:
+        for name, node in root["lists"].entries():
+            if (first := nodes.setdefault(name, node)) is not node:
+                node.report(f"The list `{name}` is also at {first.location}.", "Merge them, or rename one.", key=True)
+    return {name: node.value if node.sound else [] for name, node in nodes.items()}
+
+
+def _check_ids(rule_nodes: Sequence[Node]) -> None:
+    seen: dict[str, Node] = {}
+    for node in (rule["id"] for rule in rule_nodes if isinstance(rule["id"].value, str)):
+        if node.value == DEFAULT_RULE or node.value.startswith("baseline."):
+            node.report(f"The id `{node.value}` is reserved.", "Choose another: the baseline cannot be overridden.")
+        elif (first := seen.setdefault(node.value, node)) is not node:
+            node.report(f"The id `{node.value}` is also at {first.location}.", "Give each rule its own.")
+
+
+def _selector_problems(rego: RegoPolicy) -> list[Problem]:
+    problems = []
+    for package in rego.packages:
+        try:
+            package_selector(package)
+        except ValueError as error:
+            problems.append(
+                Problem(package.location, f"A glob in METADATA is not valid: {error}.", "Check its brackets.")
+            )
+    return problems
+
+
+def _version(contents: Iterable[bytes]) -> str:
+    """Names the rules themselves: it is the same wherever the folder stands, and whatever its line ends."""
+    digests = sorted(hashlib.sha256(content.replace(b"\r\n", b"\n")).digest() for content in contents)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

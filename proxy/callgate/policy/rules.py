@@ -1,0 +1,166 @@
+"""A YAML rule: what it selects, when it holds, and what it then says."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.problems import Location
+from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
+from callgate.policy.builtin_tools import builtin_arguments
+from callgate.policy.conditions import (
+    ALWAYS,
+    CONDITIONS_SCHEMA,
+    NEVER,
+    Condition,
+    Conditions,
+    Steps,
+    compile_conditions,
+    evaluate,
+    look_up,
+    simplify,
+    split_path,
+)
+from callgate.policy.decision import EFFECTS, Finding, PolicyInput
+from callgate.policy.globs import compile_regexes, is_literal
+from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
+from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
+from callgate.policy.selectors import SELECTOR_KEYS, Selector
+from callgate.wire.methods import KNOWN_METHODS
+
+_GLOBS = one_or_more(TEXT)
+RULE_SCHEMA: Schema = fields(
+    ["id"],
+    id=described("A unique name, without spaces.", {"type": "string", "pattern": r"^\S{1,128}$"}),
+    description=described("What the rule is for.", TEXT),
+    control=described("Free text that groups rules for an auditor.", TEXT),
+    tools=described("Globs of tool names, without `prefix`.", _GLOBS),
+    resources=described("Globs of resource URIs.", _GLOBS),
+    prompts=described("Globs of prompt names, without `prefix`.", _GLOBS),
+    methods=described("Globs of JSON-RPC methods.", _GLOBS),
+    when=described("Input paths and matchers that must all hold. A list of such maps means or.", CONDITIONS_SCHEMA),
+    unless=described("As `when`. The rule does not apply if this is known to hold.", CONDITIONS_SCHEMA),
+    effect=described("Only `allow` grants, and `deny` beats everything.", {"enum": list(EFFECTS)}),
+    mode=described("A shadow rule is recorded, and changes nothing.", {"enum": ["enforce", "shadow"]}),
+    message=described("What a refused caller is told.", TEXT),
+    detail=described("An input path whose value is added to the message.", TEXT),
+    approvers=described(
+        "Who may decide. Paths start at the approver's `principal`.",
+        fields(when=CONDITIONS_SCHEMA, not_requester={"type": "boolean"}),
+    ),
+    **OBLIGATION_SCHEMAS,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    location: Location
+    selector: Selector
+    when: Conditions
+    unless: Conditions
+    finding: Finding
+    detail: Steps = ()
+
+    @property
+    def id(self) -> str:
+        return self.finding.rule
+
+    def applies(self, policy_input: PolicyInput) -> bool | str:
+        """True, False, or the path of the unknown value on which it turns."""
+        outcome = evaluate(self.when, policy_input)
+        if outcome is False or not self.unless:
+            return outcome
+        exempt = evaluate(self.unless, policy_input)
+        if exempt is True:
+            return False
+        return outcome if exempt is False or outcome is not True else exempt
+
+    def finding_for(self, policy_input: PolicyInput) -> Finding:
+        if self.detail and type(detail := look_up(policy_input, self.detail)) in (str, int):
+            return replace(self.finding, message=f"{self.finding.message} {str(detail)[:300]}")
+        return self.finding
+
+    def simplified(self, settle: Callable[[Condition], Condition | bool]) -> "Rule | None":
+        """None if it can no longer apply."""
+        return self._with(simplify(self.when, settle), simplify(self.unless, settle))
+
+    def assuming(self, is_open: Callable[[Condition], bool], *, applies: bool) -> "Rule | None":
+        """The rule with each open condition settled for it, or against it."""
+        return self._with(
+            simplify(self.when, lambda condition: applies if is_open(condition) else condition),
+            simplify(self.unless, lambda condition: not applies if is_open(condition) else condition),
+        )
+
+    def _with(self, when: Conditions, unless: Conditions) -> "Rule | None":
+        return None if when == NEVER or unless == ALWAYS else replace(self, when=when, unless=unless)
+
+
+def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
+    """Reports every fault that it can find on the node, and then gives None."""
+    effect = node["effect"].value
+    restricting = effect != "allow"
+    names = _builtin_argument_names(node)
+    when = compile_conditions(node["when"], lists, restricting=restricting, argument_names=names)
+    unless = compile_conditions(node["unless"], lists, restricting=not restricting, argument_names=names)
+    compile_conditions(
+        node["approvers"]["when"], lists, restricting=False, root=INPUT_SCHEMA["properties"]["principal"]
+    )
+    detail = _compile_detail(node["detail"])
+    _check_methods(node["methods"])
+    _check_patterns(node["redact"])
+    if "approvers" in node and effect not in ("approve", "propose"):
+        node["approvers"].report("`approvers` does nothing here.", "Use `effect: approve` or `propose`.", key=True)
+    if not node.sound:
+        return None
+    rule_id, obligations = node["id"].value, read_obligations(node["id"].value, node.value)
+    if not effect and not obligations:
+        node.report(f"The rule `{rule_id}` does nothing.", "Give it an `effect` or an obligation.")
+        return None
+    try:
+        globs = {key: [glob.value for glob in node[key].members()] for key in SELECTOR_KEYS if key in node}
+        selector = Selector(globs, restricting=restricting)
+    except ValueError as error:
+        node.report(f"A selector of `{rule_id}` is not a valid glob: {error}.", "Check its brackets.")
+        return None
+    message = node["message"].value or node["description"].value or ""
+    finding = Finding(rule_id, effect, message.strip(), obligations, shadow=node["mode"].value == "shadow")
+    return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail)
+
+
+def _builtin_argument_names(node: Node) -> set[str] | None:
+    """The arguments that the rule can meet, if it is for built-in tools alone."""
+    names: set[str] = set()
+    for clause in node["when"].members():
+        if not (tools := builtin_arguments(clause["backend"].value)):
+            return None
+        names.update(*tools.values())
+    return names or None
+
+
+def _compile_detail(node: Node) -> Steps:
+    if not node.sound or node.value is None:
+        return ()
+    try:
+        schema_at(steps := split_path(node.value))
+    except UnknownPathError as error:
+        node.report(error.message, error.suggestion)
+        return ()
+    return steps
+
+
+def _check_methods(node: Node) -> None:
+    """Servers have methods of their own, so only a near miss of a standard one is an error."""
+    for method in node.members():
+        is_unfamiliar = method.sound and is_literal(method.value) and method.value not in KNOWN_METHODS
+        if is_unfamiliar and (nearest := get_close_matches(method.value, KNOWN_METHODS, n=1, cutoff=0.9)):
+            method.report(f"There is no method `{method.value}`.", f"Did you mean `{nearest[0]}`?")
+
+
+def _check_patterns(node: Node) -> None:
+    for entry in node.members():
+        if entry.sound and "regex" in entry:
+            try:
+                compile_regexes([entry["regex"].value], whole=False)
+            except ValueError as error:
+                entry["regex"].report(f"This is not a valid pattern: {error}.", "Use RE2's syntax.")

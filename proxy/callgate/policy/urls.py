@@ -1,0 +1,83 @@
+"""URLs as policy sees them. One that parsers could split in different ways is refused."""
+
+import ipaddress
+import re
+import socket
+from typing import TypedDict
+from urllib.parse import unquote, urlsplit
+
+import idna
+
+from callgate.policy.paths import RefusedValueError
+
+MAX_URL_CHARS = 65_536
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ssh": 22}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_ENDS_IN_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+
+
+class Url(TypedDict):
+    scheme: str
+    host: str
+    port: int | None
+    path: str
+
+
+def split_url(url: object, *, needs_host: bool = True) -> Url:
+    if not isinstance(url, str):
+        raise RefusedValueError("is not text")
+    if len(url) > MAX_URL_CHARS:
+        raise RefusedValueError(f"is over {MAX_URL_CHARS:,} characters long")
+    if "\\" in url or _CONTROL.search(url) or url != url.strip():
+        raise RefusedValueError("holds a backslash, a control character or outer white space")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise RefusedValueError("is not a valid URL") from None
+    if not parts.scheme or (needs_host and not parts.hostname):
+        raise RefusedValueError("is not a complete URL; start it like https://example.com/")
+    if "@" in parts.netloc:
+        raise RefusedValueError("holds user info (`@`) before the host")
+    path = unquote(parts.path)
+    if "\\" in path or "\0" in path or ".." in re.split("[/;]", path):
+        raise RefusedValueError("holds `..`, a backslash or a NUL in its path")
+    return {
+        "scheme": parts.scheme,
+        "host": _normalise_host(parts.hostname) if parts.hostname else "",
+        "port": _DEFAULT_PORTS.get(parts.scheme) if port is None else port,
+        "path": re.sub(r"/(\.?/)+|/\.$", "/", path) or "/",
+    }
+
+
+def _normalise_host(host: str) -> str:
+    try:
+        if ":" in host:
+            address = ipaddress.IPv6Address(host.partition("%")[0])
+            return str(address.ipv4_mapped or address)
+        if not host.isascii():
+            host = idna.encode(host, uts46=True).decode()
+        host = host.removesuffix(".")
+        if not _HOST_NAME.fullmatch(host):
+            raise ValueError(host)
+        # Resolvers read 0x7f.1 and 2130706433 as 127.0.0.1.
+        return socket.inet_ntoa(socket.inet_aton(host)) if _ENDS_IN_NUMBER.fullmatch(host) else host
+    except (ValueError, OSError):
+        raise RefusedValueError("has a host that is not valid") from None
+
+
+def normalise_uri(uri: str) -> str:
+    """A resource's URI in the one spelling that selectors match (RFC 3986, 6.2.2)."""
+
+    def plain(escape: re.Match[str]) -> str:
+        character = unquote(escape[0])
+        return character if _UNRESERVED.fullmatch(character) else escape[0].upper()
+
+    scheme, colon, rest = _ESCAPE.sub(plain, uri).partition(":")
+    if scheme.lower() == "file":
+        return "file://" + re.sub(r"/(\.?/)+", "/", "/" + re.sub(r"(?i)^//localhost(?=/)", "", rest))
+    return scheme.lower() + colon + rest if colon else scheme

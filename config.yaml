@@ -1,4 +1,5 @@
-# Every setting is in `callgate schema config`. Relative paths start at this file.
+# yaml-language-server: $schema=schemas/config.json
+# Relative paths start at this file.
 listen: 127.0.0.1:8750
 # public_url: https://mcp.example.com   # required unless listening on loopback
 state_dir: .callgate

@@ -1,0 +1,31 @@
+# yaml-language-server: $schema=../schemas/policy.json
+# How much goes through in one file, and how much an administrator may store.
+
+rules:
+  - id: sizes.write
+    control: size-limits
+    tools: [write_file, write_asset, upload_files]
+    when:
+      backend: files
+      facts.sizes: {any: {gt: &largest-file 2097152}} # 2 MB, decoded
+    effect: deny
+    message: The file is larger than may be written in a call. Make it smaller, or split it.
+
+  - id: sizes.read
+    control: size-limits
+    tools: [read_file, read_asset]
+    when:
+      backend: files
+      facts.file_bytes: {gt: *largest-file}
+    effect: deny
+    message: "The file is larger than may be read in a call. Its size in bytes:"
+    detail: facts.file_bytes
+
+  - id: sizes.quota
+    control: size-limits
+    tools: [write_file, write_asset, upload_files]
+    when:
+      backend: files
+      facts.storage_bytes: {gt: 1073741824} # 1 GB, over all of an administrator's sites
+    effect: deny
+    message: This would pass the storage quota. Ask a person to remove files or to raise it.

@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+
+import click
+
+from callgate.cli.options import shared_options, wants_json
+
+_STARTER = ("config.yaml", "policies", "policy-tests")
+_IGNORED = (".env", ".callgate/")
+
+
+@click.command()
+@shared_options
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Create a config, the starter policy and its tests. What is already there is never overwritten."""
+    try:
+        created, kept = _copy_starter(folder)
+        created += _write_schemas(folder) + _ignore_secrets(folder / ".gitignore")
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {error.filename}: {error.strerror}.") from None
+    if wants_json():
+        click.echo(json.dumps({"created": list(map(str, created)), "kept": list(map(str, kept))}))
+        return
+    for verb, paths in [("Wrote", created), ("Kept", kept)]:
+        if paths:
+            click.echo(f"{verb} {', '.join(map(str, paths))}.")
+    click.echo("Next: " + ("" if folder == Path() else f"cd {folder} && ") + "callgate serve")
+
+
+def _copy_starter(folder: Path) -> tuple[list[Path], list[Path]]:
+    import shutil
+
+    package = Path(__file__).parents[1]
+    source = package / "starter" if (package / "starter" / _STARTER[0]).exists() else package.parents[1]  # a checkout
+    folder.mkdir(parents=True, exist_ok=True)
+    # An existing policy folder gains no file: that could bring back a right that someone removed.
+    kept = [folder / name for name in _STARTER if (folder / name).exists()]
+    created = [folder / name for name in _STARTER if folder / name not in kept]
+    for target in created:
+        (shutil.copytree if (source / target.name).is_dir() else shutil.copyfile)(source / target.name, target)
+    return created, kept
+
+
+def _write_schemas(folder: Path) -> list[Path]:
+    from callgate.workbench.schemas import SCHEMAS, schema_text
+
+    (folder / "schemas").mkdir(exist_ok=True)
+    missing = [name for name in SCHEMAS if not (folder / f"schemas/{name}.json").exists()]
+    for name in missing:
+        (folder / f"schemas/{name}.json").write_text(schema_text(name))
+    return [folder / "schemas"] if missing else []
+
+
+def _ignore_secrets(gitignore: Path) -> list[Path]:
+    present = gitignore.read_bytes() if gitignore.exists() else b""
+    missing = [line for line in _IGNORED if line.encode() not in present.splitlines()]
+    if not missing:
+        return []
+    with gitignore.open("a") as file:
+        file.write(("" if present[-1:] in (b"", b"\n") else "\n") + "\n".join(missing) + "\n")
+    return [gitignore]

@@ -1,0 +1,87 @@
+import json
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from callgate.cli.options import current_config, shared_options, wants_json
+
+if TYPE_CHECKING:
+    from callgate.workbench.runner import Outcome
+
+
+@click.group()
+@shared_options
+def policy() -> None:
+    """Check and test the policy, with no server and no secrets."""
+
+
+@policy.command()
+@shared_options
+def check() -> None:
+    """Load the config and the policy, and report all that is wrong with them."""
+    from callgate.policy.load import load_policy, read_files
+    from callgate.workbench.lint import warnings
+
+    config = current_config()
+    files = read_files(config.policies)
+    loaded, doubts = load_policy(files, config.opa, offline=True), warnings(files, config)
+    counts = {"files": len(files), "rules": len(loaded.rules), "packages": len(loaded.rego.packages)}
+    if wants_json():
+        report = {"ok": True, "version": loaded.version, **counts, "warnings": [doubt.as_json() for doubt in doubts]}
+        click.echo(json.dumps(report))
+        return
+    for doubt in doubts:
+        click.echo(f"warning: {doubt}", err=True)
+    summary = "files: {files}, YAML rules with the baseline's: {rules}, Rego packages: {packages}".format_map(counts)
+    click.echo(f"Policy version {loaded.version} loads ({summary}).")
+
+
+@policy.command()
+@shared_options
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True, path_type=Path))
+def test(paths: tuple[Path, ...]) -> None:
+    """Run the YAML tests and Rego `test_` rules in policy-tests/, or in these files and folders."""
+    from callgate.policy.load import load_policy, read_files
+    from callgate.workbench.runner import run_tests
+
+    config = current_config()
+    files = read_files(config.policies)
+    loaded = load_policy(files, config.opa, offline=True)
+    places = paths or [folder for folder in [config.policy_tests] if folder.exists()]
+    outcomes = run_tests(
+        loaded,
+        files,
+        read_files(*places),
+        config.own_origins,
+        include_policy_folder=not paths,
+        for_server=bool(config.opa),
+    )
+    failed = sum(bool(outcome.failure) for outcome in outcomes)
+    ok = bool(outcomes) and not failed
+    if wants_json():
+        tests = [
+            {"name": one.name, **vars(one.location), "passed": not one.failure, "message": one.failure}
+            for one in outcomes
+        ]
+        totals = {"passed": len(outcomes) - failed, "failed": failed}
+        click.echo(json.dumps({"ok": ok, "version": loaded.version, **totals, "tests": tests}))
+    elif outcomes:
+        _print_outcomes(outcomes)
+        click.echo(f"{len(outcomes) - failed} passed, {failed} failed")
+    else:
+        click.echo(f"No tests were found in {', '.join(map(str, paths or [config.policy_tests]))}.", err=True)
+    sys.exit(0 if ok else 1)
+
+
+def _print_outcomes(outcomes: "list[Outcome]") -> None:
+    for file, group in groupby(outcomes, key=lambda outcome: outcome.location.file):
+        of_file = list(group)
+        failures = [outcome for outcome in of_file if outcome.failure]
+        mark = click.style("FAIL", fg="red") if failures else click.style("ok  ", fg="green")
+        click.echo(f"{mark} {file} ({len(of_file) - len(failures)} of {len(of_file)})")
+        for outcome in failures:
+            click.echo(f"     {outcome.location}: {click.style(outcome.name, bold=True)}")
+            click.echo("\n".join(f"       {line}" for line in outcome.failure.splitlines()))

@@ -1,0 +1,101 @@
+"""Runs policy tests through the same `build_input` and `decide` that serve calls."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from callgate.editable.problems import LoadError, Location, Problem, suggest
+from callgate.policy.builtin_tools import builtin_schemas
+from callgate.policy.compiled import Policy
+from callgate.policy.decide import decide
+from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
+from callgate.policy.inputs import build_input, caller_input, is_origin_allowed
+from callgate.policy.load import rego_files
+from callgate.policy.rego import run_rego_tests
+from callgate.workbench.cases import Case, read_cases
+
+_ACCIDENTS = (DEFAULT_RULE, "rego.error")  # a typo earns these denials too
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    name: str
+    location: Location
+    failure: str = ""
+
+
+def run_tests(
+    policy: Policy,
+    policy_files: Mapping[str, bytes],
+    test_files: Mapping[str, bytes],
+    own_origins: Collection[str],
+    *,
+    include_policy_folder: bool = True,
+    for_server: bool = False,
+) -> list[Outcome]:
+    """Raises LoadError if a test file is at fault."""
+    in_rego = rego_files(test_files)
+    cases: list[Case] = []
+    problems: list[Problem] = []
+    for path in test_files.keys() - in_rego.keys():
+        found, faults = read_cases(path, test_files[path])
+        cases += found
+        problems += faults
+    try:
+        helpers = {path: text for path, text in in_rego.items() if path not in policy_files}
+        rego_results = run_rego_tests(rego_files(policy_files), helpers, policy.lists, for_server=for_server)
+    except LoadError as error:
+        problems += error.problems
+    if problems:
+        raise LoadError(problems)
+    outcomes = [Outcome(case.name, case.location, _failure(policy, case, own_origins)) for case in cases]
+    outcomes += [
+        Outcome(result.name, result.location, "" if result.passed else result.message or "It does not hold.")
+        for result in rego_results
+        if include_policy_folder or result.location.file in in_rego
+    ]
+    return sorted(outcomes, key=lambda outcome: outcome.location)
+
+
+def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> PolicyInput:
+    http = {
+        "host_allowed": True,
+        "client_ip": "127.0.0.1",
+        **case.http,
+        "headers": {name.lower(): value for name, value in case.http.get("headers", {}).items()},
+        "origin_allowed": is_origin_allowed(policy, own_origins, case.http.get("origin")),
+    }
+    properties = builtin_schemas(case.subject.backend).get(case.subject.name, {}).get("properties", {})
+    defaults = {name: one["default"] for name, one in properties.items() if one.get("default") is not None}
+    caller = caller_input(case.site, case.principal, http, case.now)
+    policy_input = build_input(policy, caller, case.subject, {**defaults, **case.arguments})
+    facts = policy_input["facts"]
+    if case.subject.backend:
+        facts |= {"file_bytes": 0, "storage_bytes": facts.get("bytes", 0)}
+    facts |= case.live_facts
+    return policy_input
+
+
+def _failure(policy: Policy, case: Case, own_origins: Collection[str]) -> str:
+    decision = decide(policy, input_of(policy, case, own_origins))
+    if _meets(decision, case):
+        return ""
+    expected = f"{case.expect} by `{case.rule}`" if case.rule else case.expect
+    lines = [f"Expected {expected}, but got {decision.effect} by `{decision.rule}`{_where(policy, decision.rule)}."]
+    if case.rule and case.rule not in (known := policy.rule_ids()):
+        lines.append(f"There is no rule `{case.rule}`. {suggest(case.rule, known)}")
+    elif not case.rule and decision.effect == case.expect:
+        lines.append(f"A typo would be denied so too. If this is what you mean, add `rule: {decision.rule}`.")
+    return "\n".join([*lines, decision.message]).strip()
+
+
+def _meets(decision: Decision, case: Case) -> bool:
+    if decision.effect != case.expect:
+        return False
+    agreeing = {one.rule for one in decision.findings if one.effect == case.expect and not one.shadow} | {decision.rule}
+    return case.rule in agreeing if case.rule else not agreeing.issubset(_ACCIDENTS)
+
+
+def _where(policy: Policy, rule_id: str) -> str:
+    places = [rule.location for rule in policy.rules if rule.id == rule_id]
+    places += [package.location for package in policy.rego.packages if rule_id in package.rule_ids]
+    return f" ({places[0]})" if places else ""

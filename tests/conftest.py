@@ -1,7 +1,10 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+
+from tests.support.scripted import scripted_upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,3 +22,19 @@ def pytest_runtest_makereport():
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def start_proxy(tmp_path):
+    """Takes the options of tests.support.proxy.Proxy."""
+    from tests.support.proxy import running_proxy
+
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(running_proxy(tmp_path / "deployment", **options))
+
+
+@pytest.fixture
+def start_upstream():
+    """Takes an era, and gives a tests.support.scripted.Script on HTTP."""
+    with ExitStack() as stack:
+        yield lambda era="both": stack.enter_context(scripted_upstream(era))

@@ -1,0 +1,94 @@
+"""The baseline's host, origin and key rules, run before a body is read, so that a stranger costs next to nothing."""
+
+from collections.abc import Callable
+
+from callgate.calls.call import Caller, Visit
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.identity.directory import Identities
+from callgate.identity.principal import Principal, rfc3339
+from callgate.policy.decide import admit
+from callgate.policy.decision import Decision
+from callgate.policy.inputs import caller_input, is_origin_allowed
+from callgate.policy.live import LivePolicy
+from callgate.state.activity import ActivityLog, Entry
+from callgate.state.store import StateError
+
+_FORBIDDEN = {"baseline.host": "HOST_NOT_ALLOWED", "baseline.origin": "ORIGIN_NOT_ALLOWED"}
+
+
+class Admission:
+    def __init__(
+        self, config: Config, policy: LivePolicy, identities: Identities, log: ActivityLog, clock: Callable[[], float]
+    ) -> None:
+        self._config, self._policy, self._identities, self._log, self._clock = config, policy, identities, log, clock
+        self._origins = config.own_origins
+        self._hosts = {
+            host
+            for scheme, _, name in (origin.partition("://") for origin in self._origins)
+            for host in (name, f"{name}:{443 if scheme == 'https' else 80}")
+        }
+
+    def allows_origin(self, origin: str | None) -> bool:
+        return is_origin_allowed(self._policy.current, self._origins, origin)
+
+    async def admit(self, visit: Visit) -> Caller:
+        """Raises RpcError, with the HTTP status that a stranger gets."""
+        now, policy, headers = self._clock(), self._policy.current, visit.headers
+        try:
+            principal = await self._identities.identify(visit.site, visit.kind, visit.credential, now)
+        except StateError:
+            text = "The proxy cannot check keys at the moment. Try again shortly."
+            raise RefusalError("STATE_UNAVAILABLE", text).as_error(503) from None
+        origin = headers.get("origin")
+        http = {
+            "origin_allowed": is_origin_allowed(policy, self._origins, origin),
+            "host_allowed": headers.get("host", "").lower() in self._hosts,
+            "client_ip": visit.client_ip,
+            "headers": headers,
+        }
+        if origin is not None:
+            http["origin"] = origin
+        policy_input = caller_input(visit.site, principal.document, http, now)
+        denial = admit(policy, policy_input)
+        if denial is None:
+            return Caller(visit, principal, policy, policy_input, now)
+
+        refusal = self._refusal(denial, visit, principal)
+        entry = Entry(
+            site=visit.site if visit.site in self._config.sites else "",
+            account=principal.account,
+            key_id=principal.key_id,
+            client_ip=visit.client_ip,
+            outcome="denied",
+            code=refusal.code,
+            rule=denial.rule,
+            policy_version=policy.version,
+        )
+        await self._log.record_stranger(entry, now)
+        raise refusal.as_error(403 if denial.rule in _FORBIDDEN else 401)
+
+    async def readmit(self, caller: Caller) -> Caller:
+        """For a request that is still open. Raises RpcError if its caller is no longer who it was."""
+        current = await self.admit(caller.visit)
+        if current.principal != caller.principal:
+            text = "This account's rights have changed. Send the request again."
+            raise RefusalError("RIGHTS_CHANGED", text, rule="baseline.key").as_error(401)
+        return current
+
+    def _refusal(self, denial: Decision, visit: Visit, principal: Principal) -> RefusalError:
+        details = {}
+        if denial.rule in _FORBIDDEN:
+            code, text = _FORBIDDEN[denial.rule], denial.message
+        elif principal.status == "expired":
+            name, expires_at = self._config.site_name(visit.site), rfc3339(principal.expires_at)
+            code, noun = ("MCP_ADDRESS_EXPIRED", "address") if visit.kind == "address" else ("KEY_EXPIRED", "key")
+            text = f"This {noun} for {name} ran out at {expires_at}. Ask the site's administrator for a new one."
+            details = {"expires_at": expires_at, "site_name": name}
+        elif visit.kind == "address":
+            code, text = "MCP_ADDRESS_REVOKED_OR_INVALID", "This address is revoked or wrong. Ask for today's."
+        elif visit.credential:
+            code, text = "KEY_REVOKED_OR_INVALID", "This key is revoked or wrong. Ask for a new one."
+        else:
+            code, text = "KEY_MISSING", "Send a connection key as `Authorization: Bearer KEY`."
+        return RefusalError(code, f"Denied by the rule `{denial.rule}` ({code}). {text}", rule=denial.rule, **details)

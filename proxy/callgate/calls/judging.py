@@ -1,0 +1,36 @@
+"""Puts questions to the policy on a caller's behalf."""
+
+import asyncio
+
+from callgate.calls.call import Caller
+from callgate.policy.compiled import Policy
+from callgate.policy.decide import decide, is_listed
+from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
+from callgate.policy.inputs import Subject, build_input
+from callgate.wire.jsonrpc import Json
+
+
+def input_for(caller: Caller, subject: Subject, arguments: Json) -> PolicyInput:
+    return build_input(caller.policy, caller.policy_input, subject, arguments)
+
+
+async def judge(policy: Policy, policy_input: PolicyInput) -> Decision:
+    if policy.rego.remote and policy.plan_for(policy_input).packages:
+        return await asyncio.to_thread(decide, policy, policy_input)
+    return decide(policy, policy_input)
+
+
+async def judge_item(policy: Policy, policy_input: PolicyInput) -> Decision:
+    """For what follows an item without using it, such as a completion: it is allowed if the item is listed."""
+    decision = await judge(policy, policy_input)
+    if is_listed(policy, policy_input):
+        return Decision("allow", "baseline.housekeeping")
+    return decision if decision.effect == "deny" else Decision("deny", DEFAULT_RULE, "It is not listed for this key.")
+
+
+async def is_allowed(caller: Caller, subject: Subject, arguments: Json) -> bool:
+    return (await judge(caller.policy, input_for(caller, subject, arguments))).effect == "allow"
+
+
+def is_shown(caller: Caller, subject: Subject) -> bool:
+    return is_listed(caller.policy, input_for(caller, subject, {}))

@@ -1,0 +1,113 @@
+"""What of a call goes into the activity log: changes, before they run, and failures. Never a body."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError
+from callgate.policy.conditions import look_up
+from callgate.state.activity import ActivityLog, Entry
+from callgate.state.masking import defuse
+from callgate.state.store import StateError
+from callgate.wire.errors import MalformedError, RpcError
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import NAME_PARAMS
+
+log = logging.getLogger("callgate")
+
+_TARGETS_SHOWN = 5
+
+
+class Recorder:
+    def __init__(self, activity: ActivityLog, clock: Callable[[], float]) -> None:
+        self._activity, self._clock = activity, clock
+
+    async def before_change(self, call: Call) -> None:
+        """Raises RefusalError if the entry is not on disk."""
+        call.recorded = True
+        try:
+            await self._activity.record(_entry(call, "started"), self._clock())
+        except StateError:
+            call.recorded = False
+            text = "The activity log cannot be written, so nothing may change. Nothing was run. Try again shortly."
+            raise RefusalError("LOG_UNAVAILABLE", text) from None
+
+    async def after_result(self, call: Call, result: Json) -> None:
+        if result.get("isError"):
+            await self._write(_entry(call, "failed", "TOOL_ERROR"))
+        elif call.recorded:
+            self._activity.record_later(_entry(call, "ok"), self._clock())
+
+    async def after_error(self, call: Call, error: BaseException) -> None:
+        match error:
+            case RefusalError():
+                outcome = "invalid" if error.code == "INVALID_ARGUMENTS" else error.receipt["status"]
+                await self._write(_entry(call, outcome, error.code, error.rule))
+                error.receipt["decision_id"] = call.decision_id
+            case asyncio.CancelledError():
+                if call.recorded:
+                    self._activity.record_later(_entry(call, "cancelled"), self._clock())
+            case RpcError():
+                is_invalid = isinstance(error, MalformedError) or call.decision is None
+                await self._write(_entry(call, "invalid" if is_invalid else "failed", str(error.code)))
+            case _:
+                await self._write(_entry(call, "failed", "INTERNAL_ERROR"))
+
+    async def _write(self, entry: Entry) -> None:
+        try:
+            await self._activity.record(entry, self._clock())
+        except StateError:
+            self._activity.record_later(entry, self._clock())
+
+
+def report_shadow_rules(call: Call) -> None:
+    for finding in call.decision.findings if call.decision else ():
+        if finding.shadow:
+            who = f"{call.caller.principal.account} on {call.caller.visit.site}"
+            would = finding.effect or "oblige"
+            log.info("The shadow rule %s would %s %s for %s.", finding.rule, would, defuse(_name(call), 200), who)
+
+
+def _entry(call: Call, outcome: str, code: str = "", rule: str = "") -> Entry:
+    caller, subject = call.caller, call.subject
+    call.decision_id = call.decision_id or os.urandom(12).hex()
+    return Entry(
+        site=caller.visit.site,
+        account=caller.principal.account,
+        key_id=caller.principal.key_id,
+        client_ip=caller.visit.client_ip,
+        method=call.method,
+        name=_name(call),
+        via=subject.upstream or subject.backend if subject else "",
+        target=_safe_target(call),
+        outcome=outcome,
+        code=code,
+        rule=rule or (call.decision.rule if call.decision else ""),
+        policy_version=caller.policy.version,
+        decision_id=call.decision_id,
+    )
+
+
+def _name(call: Call) -> str:
+    name = call.subject.name if call.subject else str(call.params.get(NAME_PARAMS.get(call.method, ""), ""))
+    if "://" not in name:
+        return name
+    # A URI's user info and query may hold secrets.
+    scheme, _, rest = name.partition("?")[0].partition("://")
+    authority, slash, path = rest.partition("/")
+    return f"{scheme}://{authority.rpartition('@')[2]}{slash}{path}"
+
+
+def _safe_target(call: Call) -> str:
+    """The paths as they were sent, so that a refused one shows too, and the hosts of URLs."""
+    if not call.policy_input:
+        return ""
+    targets = [url["host"] for url in call.policy_input["facts"].get("urls", ())]
+    for argument in call.caller.policy.plan_for(call.policy_input).declaration.arguments or ():
+        if argument.kind == "path":
+            value = look_up(call.policy_input["arguments"], argument.steps)
+            targets += [path for path in (value if type(value) is list else [value]) if type(path) is str]
+    more = f" and {len(targets) - _TARGETS_SHOWN} more" if len(targets) > _TARGETS_SHOWN else ""
+    return ", ".join(target[:1000] for target in targets[:_TARGETS_SHOWN]) + more

@@ -1,0 +1,84 @@
+import json
+import shlex
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from callgate.cli.options import config_path, shared_options, wants_json
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.state.store import Store
+
+DEMO_SITE, FIRST_ADMINISTRATOR = "demo", "admin"
+
+
+@click.command()
+@shared_options
+@click.option("--listen", metavar="HOST:PORT", help="In place of the config's `listen`.")
+def serve(listen: str | None) -> None:
+    """Run the proxy. Edits to the policy go live by themselves; the config is read at the start."""
+    import msgspec
+    import uvloop
+
+    from callgate.config import load_config
+    from callgate.policy.live import LivePolicy
+    from callgate.server import run
+    from callgate.server.app import Proxy
+    from callgate.state.store import Store
+
+    run.log_to_stderr()
+    config = load_config(config_path(), secrets=True, listen=listen)
+    policy = LivePolicy(config.policies, config.opa)
+    try:
+        listener = run.bind(config.listen)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on {config.listen}: {error.strerror}. Try --listen.") from None
+    # Port 0 stands for any that is free.
+    config = msgspec.structs.replace(config, listen=f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}")
+    store = Store(config.state_dir)
+    try:
+        greeting = _greeting(config, store, policy.current.version)
+        try:
+            proxy = Proxy(config, store, policy)
+        except OSError as error:
+            raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
+        uvloop.run(run.serve(proxy, listener, lambda: click.echo(greeting)))
+    finally:
+        store.close()
+
+
+def _greeting(config: "Config", store: "Store", policy_version: str) -> str:
+    from callgate.identity.addresses import todays_address
+    from callgate.identity.key_care import address_text
+
+    administrator = _demo_administrator(config, store)
+    if wants_json():
+        return json.dumps({"url": config.base_url, "policy_version": policy_version, "sites": list(config.sites)})
+    ready = f"Callgate is listening on {config.base_url}, with policy version {policy_version}."
+    if administrator is None:
+        return ready
+    if sys.stdout.isatty():
+        address = todays_address(store, config, DEMO_SITE, administrator, time.time())
+        return f"{ready}\n\n{address_text(DEMO_SITE, address)}"
+    # Anywhere else, the address would end up in somebody's log.
+    command = ["callgate", "address", "show", "--site", DEMO_SITE, "--account", administrator]
+    where = [] if str(config_path()) == "config.yaml" else ["--config", str(config_path())]
+    return f"{ready}\nFor today's address and a client config, run: {shlex.join(command + where)}"
+
+
+def _demo_administrator(config: "Config", store: "Store") -> str | None:
+    """The first start gives the demo site one."""
+    from callgate.identity.accounts import administrators, list_accounts
+    from callgate.identity.directory import add_account
+
+    if DEMO_SITE not in config.sites:
+        return None
+    if names := administrators(store).get(DEMO_SITE):
+        return names[0]
+    if any(account.name == FIRST_ADMINISTRATOR for account in list_accounts(store, DEMO_SITE)):
+        return None  # it was demoted on purpose
+    add_account(store, DEMO_SITE, FIRST_ADMINISTRATOR, "admin", time.time())
+    return FIRST_ADMINISTRATOR

@@ -1,0 +1,35 @@
+"""Who is at an HTTP door, and what a browser must be told."""
+
+from callgate.calls.call import Visit
+from callgate.doors.exchange import Exchange, Scope, read_headers
+
+_CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
+
+
+def read_visit(scope: Scope, site: str, address_key: str | None = None) -> Visit:
+    headers = read_headers(scope)
+    scheme, _, bearer = headers.pop("authorization", "").partition(" ")
+    if not _CREDENTIALS.isdisjoint(headers):
+        headers = {name: value for name, value in headers.items() if name not in _CREDENTIALS}
+    client_ip = scope["client"][0] if scope.get("client") else ""
+    if address_key is not None:
+        return Visit(site, "address", address_key, client_ip, headers)
+    return Visit(site, "connection", bearer.strip() if scheme.lower() == "bearer" else "", client_ip, headers)
+
+
+def let_browser_read(exchange: Exchange, origin: str) -> None:
+    exchange.headers += [
+        (b"access-control-allow-origin", origin.encode("latin-1")),
+        (b"access-control-expose-headers", b"mcp-session-id, www-authenticate"),
+        (b"vary", b"origin"),
+    ]
+
+
+async def answer_preflight(exchange: Exchange, visit: Visit) -> None:
+    """A browser asks this without credentials, so it says nothing of any site."""
+    exchange.headers += [
+        (b"access-control-allow-methods", b"GET, POST, DELETE"),
+        (b"access-control-allow-headers", visit.headers.get("access-control-request-headers", "").encode("latin-1")),
+        (b"access-control-max-age", b"600"),
+    ]
+    await exchange.respond(204)

@@ -1,0 +1,53 @@
+"""How the proxy introduces itself: as one server that can do what its targets can."""
+
+from callgate.calls.call import Call
+from callgate.calls.judging import is_shown
+from callgate.upstreams.link import OWN_INFO
+from callgate.upstreams.routing import Router
+from callgate.upstreams.target import Target
+from callgate.wire import eras
+from callgate.wire.jsonrpc import Json, object_at
+
+# An edit to the policy can change any list.
+_CAPABILITIES: Json = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True},
+    "logging": {},
+    "completions": {},
+}
+
+
+async def initialize(call: Call, router: Router) -> Json:
+    return {"protocolVersion": call.client.version, "serverInfo": OWN_INFO, **_introduction(call, router)}
+
+
+async def discover(call: Call, router: Router) -> Json:
+    return {
+        "supportedVersions": [eras.MODERN],
+        "_meta": {eras.SERVER_INFO_KEY: OWN_INFO},
+        **_introduction(call, router),
+    }
+
+
+def _introduction(call: Call, router: Router) -> Json:
+    # A target that has not been heard from may turn out to offer anything.
+    offered = [_CAPABILITIES if target.capabilities is None else target.capabilities for target in router.targets]
+    capabilities = {
+        name: dict(own) for name, own in _CAPABILITIES.items() if name == "tools" or any(name in one for one in offered)
+    }
+    if any(object_at(one, "resources").get("subscribe") for one in offered):
+        capabilities["resources"]["subscribe"] = True
+    instructions = [
+        target.instructions for target in router.targets if target.instructions and _is_usable(call, target)
+    ]
+    return {"capabilities": capabilities, **({"instructions": "\n\n".join(instructions)} if instructions else {})}
+
+
+def _is_usable(call: Call, target: Target) -> bool:
+    """An upstream that the caller may not use does not get to instruct its model."""
+    return any(
+        is_shown(call.caller, target.subject(kind.use_method, name))
+        for kind, listing in target.last_listed.items()
+        for name in listing.items
+    )

@@ -1,0 +1,53 @@
+"""The merged lists of an address, with only what this caller may use."""
+
+from callgate.calls.call import Call
+from callgate.calls.judging import input_for, is_shown, judge
+from callgate.upstreams.routing import Router, clash_text, gather_listings, warn_once
+from callgate.upstreams.target import Target
+from callgate.wire.errors import INVALID_PARAMS, RpcError
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import LISTS, RESOURCES, ItemKind
+
+PAGE_SIZE = 1000
+PROBLEMS_KEY = "callgate/problems"
+_PAGING_SECONDS = 300  # later pages come from the list that the first page did
+
+
+async def list_items(call: Call, router: Router) -> Json:
+    kind, start = LISTS[call.method], _offset(call.params.get("cursor"))
+    listings, troubles = await gather_listings(call, router.targets, kind, _PAGING_SECONDS if start else 0)
+    entries = [(target, name, item) for target, listing in listings.items() for name, item in listing.items.items()]
+    shown: list[Json] = []
+    result: Json = {kind.field: shown}
+    problems = list(troubles.values())
+    for position in range(start, len(entries)):
+        if len(shown) == PAGE_SIZE:
+            result["nextCursor"] = str(position)
+            break
+        target, name, item = entries[position]
+        if not await _may_see(call, target, kind, name):
+            continue
+        exposed = target.exposed_name(kind, name)
+        if len(router.targets) > 1 and len(owners := router.last_owners(kind, exposed)) > 1:
+            problems.append(clash_text(kind, exposed, owners))
+            warn_once(problems[-1])
+        else:
+            shown.append(item if exposed == name else {**item, kind.name_field: exposed})
+    if problems:
+        result["_meta"] = {PROBLEMS_KEY: list(dict.fromkeys(problems))}
+    return result
+
+
+async def _may_see(call: Call, target: Target, kind: ItemKind, name: str) -> bool:
+    subject = target.subject(kind.use_method, name)
+    if kind is RESOURCES:  # reading one takes no arguments, so nothing is left open
+        return (await judge(call.caller.policy, input_for(call.caller, subject, {}))).effect != "deny"
+    return is_shown(call.caller, subject)
+
+
+def _offset(cursor: object) -> int:
+    if cursor is None or cursor == "":
+        return 0
+    if type(cursor) is not str or not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise RpcError(INVALID_PARAMS, "This cursor did not come from this server. List again without one.")
+    return int(cursor)

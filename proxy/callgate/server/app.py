@@ -1,0 +1,114 @@
+"""The proxy as an ASGI application."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from callgate.calls.admission import Admission
+from callgate.calls.recording import Recorder
+from callgate.calls.session import Sessions
+from callgate.config import Config
+from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.doors.mcp import McpDoor
+from callgate.housekeeping import Housekeeping
+from callgate.housekeeping.subscriptions import Subscriptions
+from callgate.identity.directory import Identities
+from callgate.pipeline import Pipeline
+from callgate.policy.live import LivePolicy
+from callgate.state.activity import ActivityLog
+from callgate.state.store import StateError, Store
+from callgate.upstreams.background import finish_background
+from callgate.upstreams.builtin import BackendTarget, Storage
+from callgate.upstreams.relay import Relay
+from callgate.upstreams.routing import Router, warn_once
+from callgate.upstreams.upstream import UpstreamTarget
+from callgate.wire.jsontext import dump
+
+_SURVEY_SECONDS = 3  # slower upstreams join when they are ready
+_SWEEP_SECONDS = 20
+
+
+class Proxy:
+    def __init__(
+        self, config: Config, store: Store, policy: LivePolicy, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._policy, self._clock = policy, clock
+        self._activity, self._identities, self._sessions = ActivityLog(store), Identities(store, config), Sessions()
+        admission = Admission(config, policy, self._identities, self._activity, clock)
+        recorder = Recorder(self._activity, clock)
+        relay, storage = Relay(admission, recorder), Storage(self._identities)
+
+        in_use = {name for site in config.sites.values() for name in site.upstreams}
+        self._upstreams = {
+            name: UpstreamTarget(name, settings, config.limits.reply_bytes, relay)
+            for name, settings in config.upstreams.items()
+            if name in in_use
+        }
+        self._routers = {
+            site_id: Router(
+                [
+                    *(BackendTarget(name, site_id, site, storage) for name in dict.fromkeys(site.backends)),
+                    *(self._upstreams[name] for name in dict.fromkeys(site.upstreams)),
+                ]
+            )
+            for site_id, site in config.sites.items()
+        }
+        self._subscriptions = Subscriptions(self._sessions)
+        pipeline = Pipeline(admission, recorder, self._routers, Housekeeping(self._routers, self._subscriptions))
+        self.watch = Watch(admission)
+        self._mcp = McpDoor(pipeline, self._sessions, self.watch, config.limits.request_bytes, clock)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path.startswith("/mcp/"):
+            await self._mcp(scope, receive, send)
+            return
+        if path == "/healthz":
+            status, body = 200, {"status": "ok"}
+        elif path == "/readyz":
+            status, body = await self._readiness()
+        else:
+            status, body = 404, {"error": "There is nothing here. MCP clients connect to /mcp/SITE."}
+        await Exchange(receive, send).respond(status, dump(body))
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        survey = asyncio.create_task(self._survey())
+        chores = [self.watch.run(), self._policy.watch(self._subscriptions.announce_new_policy), self._sweep()]
+        try:
+            # If a chore fails, the proxy stops: without it, revoked keys would keep their streams.
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(chore) for chore in chores]
+                await asyncio.wait([survey], timeout=_SURVEY_SECONDS)
+                yield
+                for task in tasks:
+                    task.cancel()
+        finally:
+            survey.cancel()
+            await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
+            await finish_background(3)
+            await self._activity.close()
+            await asyncio.to_thread(self._policy.current.rego.close)
+
+    async def _readiness(self) -> tuple[int, dict[str, str]]:
+        try:
+            await self._identities.administrators()
+        except StateError:
+            return 503, {"status": "the state cannot be read"}
+        edit = "does not load, so the last good policy serves" if self._policy.problems else "loaded"
+        return 200, {"status": "ready", "policy_version": self._policy.current.version, "latest_edit": edit}
+
+    async def _survey(self) -> None:
+        for finished in asyncio.as_completed([upstream.survey() for upstream in self._upstreams.values()]):
+            await finished
+            for router in self._routers.values():
+                for clash in router.known_clashes():
+                    warn_once(clash)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            self._sessions.sweep(self._clock())
+            for upstream in self._upstreams.values():
+                upstream.pool.sweep()

@@ -1,0 +1,78 @@
+"""Runs the proxy on uvicorn, until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from callgate.config.settings import split_listen
+from callgate.server.app import Proxy
+from callgate.state.masking import mask_keys
+
+_DRAIN_SECONDS = 10
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
+
+
+class _MaskingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return mask_keys(super().format(record))
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_MaskingFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("callgate").setLevel(logging.INFO)
+    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # its warnings are strangers' to cause, without limit
+
+
+def bind(listen: str) -> socket.socket:
+    """Raises OSError. It takes connections only once `serve` is ready for them."""
+    host, port = split_listen(listen)
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind((host, port))
+    return listener
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, proxy: Proxy, on_ready: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            proxy,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,  # a path may hold a key
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        super().__init__(config)
+        self._proxy, self._on_ready = proxy, on_ready
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise the signal again once it has drained, before the upstreams are closed."""
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._proxy.watch.end_standing_streams()
+        await super().shutdown(sockets)
+
+
+async def serve(proxy: Proxy, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    server = _Server(proxy, on_ready)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
+    async with proxy.running():
+        await server.serve([listener])

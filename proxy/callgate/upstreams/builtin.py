@@ -1,0 +1,71 @@
+"""A built-in backend as a target, and the count of what each administrator stores."""
+
+import asyncio
+from collections import Counter
+from typing import Any
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError
+from callgate.config import Site
+from callgate.identity.directory import Identities
+from callgate.state.store import StateError
+from callgate.upstreams.catalog import Listing
+from callgate.upstreams.target import Route, Target
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import TOOLS, ItemKind
+from callgate_backends import Backend, SiteResources, ToolError, open_backend, tool_definitions
+
+
+class Storage:
+    """A site's files count against each of its administrators, with those of every other site that they have."""
+
+    def __init__(self, identities: Identities) -> None:
+        self._identities = identities
+        self.backends: dict[str, Backend] = {}
+        self._promised: Counter[str] = Counter()  # to writes under way, so that many at once cannot pass the quota
+        self._counting = asyncio.Lock()
+
+    async def after_write(self, call: Call, growth: int) -> int:
+        site, administrators = call.caller.visit.site, await self._identities.administrators()
+        holdings = [
+            {other for other, names in administrators.items() if name in names and other in self.backends}
+            for name in administrators.get(site, ())
+        ] or [{site}]
+        async with self._counting:
+            # Promises are read first: one that ends meanwhile is then counted twice, rather than not at all.
+            promised = self._promised.copy()
+            stored = {other: await self.backends[other].stored_bytes() for other in set().union(*holdings)}
+            promise = {site: max(growth, 0)}
+            self._promised.update(promise)
+            call.when_over.append(lambda: self._promised.subtract(promise))
+        return growth + max(sum(stored[other] + promised[other] for other in sites) for sites in holdings)
+
+
+class BackendTarget(Target):
+    looks_up_facts = True
+
+    def __init__(self, name: str, site_id: str, site: Site, storage: Storage) -> None:
+        super().__init__()
+        self.backend, self._storage = name, storage
+        self._backend = storage.backends[site_id] = open_backend(name, SiteResources(site_id, site.root, site.linters))
+        self.capabilities = {"tools": {}}
+        self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
+
+    async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
+        return self.last_listed.get(kind) or Listing({})
+
+    async def live_facts(self, call: Call, route: Route) -> dict[str, Any]:
+        facts = await self._backend.facts(route.subject.name, call.arguments)
+        replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
+        if replaced is not None and written is not None:
+            try:
+                facts["storage_bytes"] = await self._storage.after_write(call, written - replaced)
+            except StateError:
+                raise RefusalError("STATE_UNAVAILABLE", "The quota cannot be checked. Try again shortly.") from None
+        return facts
+
+    async def execute(self, call: Call, route: Route) -> Json:
+        try:
+            return await self._backend.call(route.subject.name, call.arguments)
+        except ToolError as error:
+            raise RefusalError(error.code, error.message, status="failed") from None

@@ -1,0 +1,58 @@
+"""What HTTP and stdio have in common."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from callgate.calls.call import Emit
+from callgate.wire.jsonrpc import Json
+from callgate.wire.jsontext import parse_relayed
+
+
+class ChannelError(Exception):
+    """The upstream's fault, or the network's. The message completes "The upstream `x` ...", and holds no secret."""
+
+    def __init__(self, reason: str, *, may_have_run: bool = True) -> None:
+        super().__init__(reason)
+        self.may_have_run = may_have_run
+
+
+class RejectedError(ChannelError):
+    """The server is there, but turned the message away without a JSON-RPC answer."""
+
+
+class SessionLostError(ChannelError):
+    """The server has forgotten the session, and did not look at the message."""
+
+
+class Channel(Protocol):
+    closed: bool
+    closing_cancels: bool  # a modern server takes an abandoned exchange as cancelled
+
+    async def exchange(self, request: Json, headers: Mapping[str, str], on_message: Emit, *, patient: bool) -> Json:
+        """Send a request, and give its response. A patient exchange has no timeout."""
+
+    async def send(self, message: Json, headers: Mapping[str, str]) -> None:
+        """Send a notification or a response."""
+
+    async def listen(self, headers: Mapping[str, str]) -> None:
+        """Start taking the messages that belong to no request."""
+
+    async def close(self) -> None: ...
+
+
+def read_upstream_message(content: bytes | bytearray | memoryview) -> Json:
+    try:
+        message = parse_relayed(content)
+    except ValueError:
+        raise ChannelError("sent something that is not JSON") from None
+    if type(message) is not dict or type(message.get("method", "")) is not str:
+        raise ChannelError("sent something that is not a JSON-RPC message")
+    return message
+
+
+def too_large(limit: int) -> ChannelError:
+    return ChannelError(f"sent a message of over {limit:,} bytes (`limits.reply_bytes`)")
+
+
+def too_slow(seconds: float) -> ChannelError:
+    return ChannelError(f"was silent for {seconds:g} seconds (its `timeout`)")

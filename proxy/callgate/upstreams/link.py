@@ -1,0 +1,182 @@
+"""One MCP conversation with an upstream. It numbers its own requests, so that no two clients' ids can meet."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from itertools import count
+
+from callgate.calls.call import Client, Emit, discard
+from callgate.calls.refusal import upstream_error
+from callgate.upstreams.background import in_background
+from callgate.upstreams.channel import Channel, ChannelError, RejectedError
+from callgate.wire import eras, jsonrpc
+from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
+from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.methods import LIST_CHANGES, ItemKind
+from callgate.wire.mirrors import routing_headers
+
+OWN_INFO = {"name": "callgate", "version": version("callgate")}
+OWN_CLIENT = Client(eras.MODERN, {}, OWN_INFO)
+
+_PROBE_SECONDS = 3  # a legacy stdio server may ignore what it does not know
+_link_numbers = count(1)
+
+
+class Link:
+    def __init__(self) -> None:
+        self.number = next(_link_numbers)
+        self.channel: Channel
+        self.modern = False
+        self.capabilities: Json = {}
+        self.instructions = ""
+        self.listeners: list[Emit] = []  # told of the messages that belong to no request
+        self.changes = dict.fromkeys((kind for kinds in LIST_CHANGES.values() for kind in kinds), 0)
+        self.busy = 0
+        self.last_used = time.monotonic()
+        self._headers: dict[str, str] = {}
+        self._ids = count(1)
+
+    async def connect(self, make_channel: Callable[[Emit], Awaitable[Channel]]) -> None:
+        self.channel = await make_channel(self._on_unrelated)
+
+    async def greet(self, client: Client, *, modern_first: bool) -> None:
+        """Speak the preferred era if the server does, and else the other. Raises ChannelError."""
+        probe = asyncio.create_task(self._discover()) if modern_first else None
+        try:
+            if probe:
+                await asyncio.wait([probe], timeout=None if self.channel.closing_cancels else _PROBE_SECONDS)
+                if probe.done() and self._adopt(probe.result()):
+                    return
+            try:
+                await self._initialize(client)
+            except (RpcError, RejectedError) as error:
+                if not self._adopt(await (probe or self._discover())):
+                    reason = str(error) if isinstance(error, RejectedError) else "refuses the MCP handshake"
+                    raise ChannelError(reason, may_have_run=False) from None
+        finally:
+            if probe and not probe.cancel() and not probe.cancelled():
+                probe.exception()
+
+    async def request(
+        self, method: str, params: Json, client: Client, on_message: Emit = discard, headers: Mapping[str, str] = {}
+    ) -> Json:
+        """The result. Raises RpcError for the server's error, and ChannelError."""
+        request_id = next(self._ids)
+        token = object_at(params, "_meta").get("progressToken")
+        if token is not None:
+            params = eras.with_meta(params, {"progressToken": request_id})
+        if self.modern:
+            if client.session or eras.VERSION_KEY not in object_at(params, "_meta"):
+                params = eras.with_meta(params, _envelope(client))
+            headers = {**headers, **self._headers, **routing_headers(method, params)}
+        else:
+            params, headers = eras.without_envelope(params), self._headers
+
+        async def on_related(message: Json) -> None:
+            self._note_changes(message)
+            if message["method"] == "notifications/progress":
+                if token is None or object_at(message, "params").get("progressToken") != request_id:
+                    return
+                message["params"]["progressToken"] = token
+            await on_message(message)
+
+        self.busy += 1
+        try:
+            request = jsonrpc.request(request_id, method, params)
+            response = await self.channel.exchange(
+                request, headers, on_related, patient=method == "subscriptions/listen"
+            )
+        except (asyncio.CancelledError, ChannelError):
+            if not (self.modern and self.channel.closing_cancels):
+                in_background(self.send(jsonrpc.notification("notifications/cancelled", {"requestId": request_id})))
+            raise
+        finally:
+            self.busy -= 1
+            self.last_used = time.monotonic()
+        return _result_of(response)
+
+    async def send(self, message: Json) -> None:
+        """A notification or a response. Nobody waits on these, so a failure is not reported."""
+        headers = {**self._headers, "mcp-method": message["method"]} if self.modern else self._headers
+        if not self.channel.closed:
+            with suppress(ChannelError):
+                await self.channel.send(message, headers)
+
+    async def listen(self) -> None:
+        if not self.modern:
+            await self.channel.listen(self._headers)
+
+    def offers(self, kind: ItemKind) -> bool:
+        return kind.capability in self.capabilities
+
+    async def _discover(self) -> Json | None:
+        params = {"_meta": _envelope(OWN_CLIENT)}
+        headers = {"mcp-protocol-version": eras.MODERN, "mcp-method": "server/discover"}
+        try:
+            result = await self._ask("server/discover", params, headers)
+        except (RpcError, RejectedError):
+            return None
+        versions = result.get("supportedVersions")
+        return result if type(versions) is list and eras.MODERN in versions else None
+
+    async def _initialize(self, client: Client) -> None:
+        # Only a client with a session can be asked things, so only its capabilities are passed on.
+        params = {
+            "protocolVersion": client.version if client.session else eras.LEGACY[-1],
+            "capabilities": client.capabilities if client.session else {},
+            "clientInfo": client.info if client.session and type(client.info) is dict else OWN_INFO,
+        }
+        result = await self._ask("initialize", params, {})
+        if result.get("protocolVersion") not in eras.LEGACY:
+            raise RejectedError("speaks a version of MCP that Callgate does not know")
+        self._adopt(result, result["protocolVersion"])
+        await self.channel.send({"jsonrpc": "2.0", "method": "notifications/initialized"}, self._headers)
+
+    async def _ask(self, method: str, params: Json, headers: Mapping[str, str]) -> Json:
+        request = jsonrpc.request(next(self._ids), method, params)
+        return _result_of(await self.channel.exchange(request, headers, self._on_unrelated, patient=False))
+
+    def _adopt(self, greeting: Json | None, protocol_version: str = eras.MODERN) -> bool:
+        if greeting is None:
+            return False
+        self.modern = protocol_version == eras.MODERN
+        self.capabilities = object_at(greeting, "capabilities")
+        self.instructions = greeting["instructions"] if type(greeting.get("instructions")) is str else ""
+        self._headers = {"mcp-protocol-version": protocol_version}
+        return True
+
+    async def _on_unrelated(self, message: Json) -> None:
+        self._note_changes(message)
+        if "id" in message and not self.listeners:
+            await self.send(unanswerable(message))
+        for listener in self.listeners[:1] if "id" in message else self.listeners[:]:
+            await listener(message)
+
+    def _note_changes(self, message: Json) -> None:
+        for kind in LIST_CHANGES.get(message["method"], ()):
+            self.changes[kind] += 1
+
+
+def unanswerable(request: Json) -> Json:
+    """The answer to a server's request that no client can be asked."""
+    if request["method"] == "ping":
+        return jsonrpc.success(request["id"], {})
+    return jsonrpc.failure(request["id"], RpcError(METHOD_NOT_FOUND, "This client cannot be sent requests."))
+
+
+def _envelope(client: Client) -> Json:
+    if client.session:
+        # A legacy client hears logs unless it asks for fewer, and cannot take a request inside a result.
+        return eras.envelope({}, client.info, client.log_level or "debug")
+    return eras.envelope(client.capabilities, client.info, client.log_level)
+
+
+def _result_of(response: Json) -> Json:
+    if "error" in response:
+        raise upstream_error(response["error"])
+    result = response.get("result")
+    if type(result) is not dict:
+        raise ChannelError("answered without a result")
+    return result

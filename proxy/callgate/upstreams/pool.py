@@ -1,0 +1,160 @@
+"""An upstream's links. One that holds state (a process, or a legacy session) is never shared between accounts."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from callgate.calls.call import Client, Emit
+from callgate.config import Upstream
+from callgate.upstreams import processes
+from callgate.upstreams.background import in_background
+from callgate.upstreams.catalog import Catalog
+from callgate.upstreams.channel import Channel, ChannelError
+from callgate.upstreams.http import Endpoint, HttpChannel
+from callgate.upstreams.link import Link
+from callgate.upstreams.stdio import StdioChannel
+
+IDLE_SECONDS = 30 * 60
+_DEFAULT_PROCESSES, _DEFAULT_SESSIONS = 32, 10_000
+_GREETING_SECONDS = 120  # npx may have to download the server first
+_RESTART_SECONDS = 0.5  # between attempts, while the upstream cannot be had
+
+Account = tuple[str, str]  # site and name
+Owner = tuple[Account, str]  # with a legacy client's session id
+_EVERYONE: Owner = (("", ""), "")
+
+
+@dataclass(eq=False)
+class Line:
+    """An owner's link, and what is known through it."""
+
+    link: Link
+    catalog: Catalog
+    opening: asyncio.Task[None] = field(init=False)
+    ready: bool = False
+    failed_at: float | None = None
+
+    @property
+    def is_spent(self) -> bool:
+        if self.failed_at is not None:
+            return time.monotonic() > self.failed_at + _RESTART_SECONDS
+        return self.ready and self.link.channel.closed
+
+
+class Pool:
+    def __init__(self, name: str, settings: Upstream, max_bytes: int) -> None:
+        self._name, self._settings, self._max_bytes = name, settings, max_bytes
+        self._endpoint = Endpoint(settings, max_bytes) if settings.url else None
+        self._capacity = settings.max_sessions or (_DEFAULT_SESSIONS if settings.url else _DEFAULT_PROCESSES)
+        self._lines: dict[Owner, Line] = {}
+        self._speaks_modern: bool | None = None
+        self._speaks_legacy = True
+
+    def open_line(self, account: Account, client: Client) -> Line | None:
+        """The client's line, if it is ready."""
+        line = self._lines.get(self._owner(account, client))
+        return line if line and line.ready and not line.link.channel.closed else None
+
+    async def line(self, account: Account, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> Line:
+        """Raises ChannelError. `on_open` prepares a new link that is this client's own."""
+        while True:
+            owner = self._owner(account, client)
+            line = self._lines.get(owner)
+            if line is None or line.is_spent:
+                line = self._start(owner, client, on_open)
+            await asyncio.shield(line.opening)
+            if owner == self._owner(account, client):
+                return line
+            self.release(owner)  # the greeting showed that the era, and so the owner, is another
+
+    def release(self, owner: Owner) -> None:
+        if line := self._lines.pop(owner, None):
+            in_background(self._close(line))
+
+    def release_account(self, account: Account) -> None:
+        self.release((account, ""))
+
+    def sweep(self) -> None:
+        for owner, line in list(self._lines.items()):
+            if line.is_spent or (_is_free(line) and line.link.last_used < time.monotonic() - IDLE_SECONDS):
+                self.release(owner)
+
+    async def close(self) -> None:
+        lines, self._lines = list(self._lines.values()), {}
+        for line in lines:
+            line.opening.cancel()
+        await asyncio.gather(*map(self._close, lines))
+
+    def _owner(self, account: Account, client: Client) -> Owner:
+        if client.session and self._speaks_legacy:
+            return account, client.session.id
+        return _EVERYONE if self._endpoint and self._speaks_modern else (account, "")
+
+    def _start(self, owner: Owner, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> Line:
+        self.release(owner)
+        if len(self._lines) >= self._capacity:
+            self._make_room(owner[0])
+        link = Link()
+        line = self._lines[owner] = Line(link, Catalog(link))
+        line.opening = in_background(self._open(line, owner, client, on_open))
+        if client.session and owner[1]:
+            client.session.when_over[self._name] = partial(self.release, owner)
+        return line
+
+    def _make_room(self, account: Account) -> None:
+        """An account that wants one more gives up one of its own first."""
+        idle = [
+            (owner[0] != account, line.link.last_used, owner) for owner, line in self._lines.items() if _is_free(line)
+        ]
+        if not idle:
+            raise ChannelError(f"has {self._capacity} sessions at work (its `max_sessions`)", may_have_run=False)
+        self.release(min(idle)[-1])
+
+    async def _open(self, line: Line, owner: Owner, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> None:
+        link, modern_first = line.link, not owner[1] and self._speaks_modern is not False
+        try:
+            async with asyncio.timeout(min(_GREETING_SECONDS, self._settings.timeout)):
+                await self._greet(link, client, modern_first=modern_first)
+                if modern_first or link.modern:
+                    self._speaks_modern = link.modern
+                if not modern_first or not link.modern:
+                    self._speaks_legacy = not link.modern
+                if owner != _EVERYONE:
+                    await on_open(link)
+        except (ChannelError, TimeoutError) as error:
+            line.failed_at = time.monotonic()
+            in_background(_close_channel(link))
+            raise ChannelError(str(error) or "did not finish the MCP handshake in time", may_have_run=False) from None
+        line.ready = True
+
+    async def _greet(self, link: Link, client: Client, *, modern_first: bool) -> None:
+        await link.connect(self._make_channel)
+        try:
+            await link.greet(client, modern_first=modern_first)
+        except ChannelError:
+            if self._endpoint or not modern_first or self._speaks_modern:
+                raise
+            # Some legacy servers exit on a method that they do not know.
+            await link.channel.close()
+            await self._greet(link, client, modern_first=False)
+
+    async def _make_channel(self, on_unrelated: Emit) -> Channel:
+        if self._endpoint:
+            return HttpChannel(self._endpoint, on_unrelated)
+        process = await processes.start(self._settings, self._max_bytes)
+        return StdioChannel(self._name, process, self._settings.timeout, self._max_bytes, on_unrelated)
+
+    async def _close(self, line: Line) -> None:
+        await asyncio.wait([line.opening])
+        await _close_channel(line.link)
+
+
+async def _close_channel(link: Link) -> None:
+    if hasattr(link, "channel"):
+        await link.channel.close()
+
+
+def _is_free(line: Line) -> bool:
+    return line.opening.done() and not line.link.busy

@@ -1,0 +1,164 @@
+"""Finds the target of a call among those at a site's address."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError
+from callgate.policy.globs import compile_regexes
+from callgate.upstreams.background import in_background
+from callgate.upstreams.catalog import Listing
+from callgate.upstreams.target import Route, Target
+from callgate.upstreams.upstream import UpstreamTarget
+from callgate.wire import errors
+from callgate.wire.errors import MalformedError, RpcError, quoted
+from callgate.wire.jsonrpc import object_at, refuse_look_alikes, text_param
+from callgate.wire.methods import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ItemKind
+
+log = logging.getLogger("callgate")
+
+TRUSTED_SECONDS = 30  # a schema serves this long, unless the upstream announces a change
+_RECENT_SECONDS = 0.2  # a flood of unknown names must not become a flood of lists
+_PATIENCE_SECONDS = 5
+_PATIENCE_IN_TROUBLE_SECONDS = 0.5
+
+
+class Gathered(NamedTuple):
+    listings: dict[Target, Listing]
+    troubles: dict[Target, str]
+
+
+async def gather_listings(call: Call, targets: Sequence[Target], kind: ItemKind, max_age: float) -> Gathered:
+    """Ask all at once. One that is dead or slow is reported, and holds up the others only briefly."""
+
+    async def ask(target: Target) -> Listing | str:
+        patience = _PATIENCE_IN_TROUBLE_SECONDS if target.trouble else _PATIENCE_SECONDS
+        listing = in_background(target.listing(call, kind, max_age))
+        try:
+            return await asyncio.wait_for(asyncio.shield(listing), patience if len(targets) > 1 else None)
+        except RefusalError:
+            return target.trouble
+        except TimeoutError:
+            target.trouble = target.trouble or f"The upstream `{target.upstream}` is slow to answer."
+            return target.trouble
+
+    answers = dict(zip(targets, await asyncio.gather(*map(ask, targets)), strict=True))
+    return Gathered(
+        {target: answer for target, answer in answers.items() if isinstance(answer, Listing)},
+        {target: answer for target, answer in answers.items() if isinstance(answer, str)},
+    )
+
+
+def clash_text(kind: ItemKind, name: str, owners: Iterable[Target]) -> str:
+    fix = "Give an upstream a `prefix` in config.yaml." if kind in (TOOLS, PROMPTS) else "Put them at different sites."
+    return (
+        f"The {kind.noun} {quoted(name)} is offered by both {' and '.join(map(str, owners))}, so it is withheld. {fix}"
+    )
+
+
+@cache
+def warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
+class Router:
+    """The targets at one site's address."""
+
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self.targets = targets
+        self.upstreams = [target for target in targets if isinstance(target, UpstreamTarget)]
+
+    async def route(self, call: Call) -> Route:
+        """Raises RpcError or RefusalError."""
+        method, params = call.method, call.params
+        if method == "tools/call":
+            target, name, listing = await self._find(call, TOOLS, params["name"])
+            return Route(target, target.subject(method, name), call.arguments, listing.schema_of(name))
+        if method == "prompts/get":
+            target, name, _ = await self._find(call, PROMPTS, params["name"])
+            return Route(target, target.subject(method, name), call.arguments)
+        if method in ("resources/read", "resources/subscribe", "resources/unsubscribe"):
+            target = await self.resource_owner(call, params["uri"])
+            return Route(target, target.subject("resources/read", params["uri"]), {})
+        if method == "completion/complete":
+            return await self._route_completion(call)
+        if len(self.upstreams) != 1:
+            raise RpcError(errors.METHOD_NOT_FOUND, f"There is no method {quoted(method)} at this address.")
+        return Route(self.upstreams[0], self.upstreams[0].subject(method), params)
+
+    def known_clashes(self) -> list[str]:
+        clashes = []
+        for kind in (TOOLS, PROMPTS):
+            listed = [(target, target.last_listed[kind]) for target in self.targets if kind in target.last_listed]
+            names = {target.exposed_name(kind, name) for target, listing in listed for name in listing.items}
+            owners = ((name, self.last_owners(kind, name)) for name in sorted(names))
+            clashes += [clash_text(kind, name, targets) for name, targets in owners if len(targets) > 1]
+        return clashes
+
+    def last_owners(self, kind: ItemKind, exposed: str) -> list[Target]:
+        """An upstream that is away keeps its names, so that another cannot take its calls."""
+        return [
+            target
+            for target in self.targets
+            if kind in target.last_listed and target.own_name(kind, exposed) in target.last_listed[kind].items
+        ]
+
+    async def resource_owner(self, call: Call, uri: str) -> UpstreamTarget:
+        candidates = [one for one in self.upstreams if one.capabilities is None or "resources" in one.capabilities]
+        if len(candidates) == 1:
+            return candidates[0]  # a server need not list all that it can read
+        for max_age in (None, _RECENT_SECONDS):
+            if max_age:
+                await asyncio.gather(
+                    *(gather_listings(call, candidates, kind, max_age) for kind in (RESOURCES, TEMPLATES))
+                )
+            elif not all(
+                kind in one.last_listed or one.trouble for one in candidates for kind in (RESOURCES, TEMPLATES)
+            ):
+                continue
+            listing_it = self.last_owners(RESOURCES, uri)
+            owners = [one for one in candidates if (one in listing_it if listing_it else _fits_a_template(one, uri))]
+            if len(owners) == 1:
+                return owners[0]
+        if owners:
+            raise RefusalError("NAME_CLASH", clash_text(RESOURCES, uri, owners))
+        raise RpcError(errors.LEGACY_RESOURCE_NOT_FOUND, f"There is no resource {quoted(uri)}.", {"uri": uri})
+
+    async def _find(self, call: Call, kind: ItemKind, exposed: str) -> tuple[Target, str, Listing]:
+        owners = self.last_owners(kind, exposed)
+        if len(owners) == 1:
+            listing = await owners[0].listing(call, kind, TRUSTED_SECONDS)
+            if (name := owners[0].own_name(kind, exposed) or "") in listing.items:
+                return owners[0], name, listing
+
+        names = {target: own for target in self.targets if (own := target.own_name(kind, exposed))}
+        listings, troubles = await gather_listings(call, list(names), kind, _RECENT_SECONDS)
+        offering = [target for target in listings if names[target] in listings[target].items]
+        owners = offering + [target for target in self.last_owners(kind, exposed) if target in troubles]
+        if len(owners) > 1:
+            raise RefusalError("NAME_CLASH", clash_text(kind, exposed, owners))
+        if offering:
+            return offering[0], names[offering[0]], listings[offering[0]]
+        message = " ".join([f"There is no {kind.noun} {quoted(exposed)}.", *troubles.values()])
+        raise RpcError(errors.INVALID_PARAMS, message)
+
+    async def _route_completion(self, call: Call) -> Route:
+        reference = object_at(call.params, "ref")
+        refuse_look_alikes(reference)
+        if reference.get("type") == "ref/prompt":
+            target, name, _ = await self._find(call, PROMPTS, text_param(reference, "name"))
+            return Route(target, target.subject("prompts/get", name), {}, follows_item=True)
+        if reference.get("type") == "ref/resource":
+            target = await self.resource_owner(call, uri := text_param(reference, "uri"))
+            return Route(target, target.subject("resources/read", uri), {}, follows_item=True)
+        raise MalformedError("`params.ref.type` must be `ref/prompt` or `ref/resource`.", errors.INVALID_PARAMS)
+
+
+def _fits_a_template(target: Target, uri: str) -> bool:
+    templates = target.last_listed[TEMPLATES].items if TEMPLATES in target.last_listed else ()
+    patterns = (".*".join(map(re.escape, re.split(r"\{[^}]*\}", template))) for template in templates)
+    return compile_regexes(patterns, whole=True)(uri)

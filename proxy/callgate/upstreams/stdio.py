@@ -1,0 +1,135 @@
+"""A channel to a server on its standard input and output: one JSON message a line."""
+
+import asyncio
+import logging
+from asyncio.subprocess import Process
+from collections.abc import Mapping
+from contextlib import suppress
+
+from callgate.calls.call import Emit
+from callgate.state.masking import defuse
+from callgate.upstreams import processes
+from callgate.upstreams.channel import ChannelError, read_upstream_message, too_large, too_slow
+from callgate.wire.eras import SUBSCRIPTION_KEY
+from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.jsontext import dump
+
+log = logging.getLogger("callgate")
+
+_BACKLOG = 1000  # notifications for one slow client; more are dropped, so that it holds up no other
+_DURING_A_CALL = ("notifications/message", "notifications/cancelled")
+
+Inbox = asyncio.Queue[Json | ChannelError]
+
+
+class StdioChannel:
+    closing_cancels = False
+
+    def __init__(self, name: str, process: Process, timeout: float, max_bytes: int, on_unrelated: Emit) -> None:
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
+        self.closed = False
+        self._name, self._process, self._input = name, process, process.stdin
+        self._timeout, self._max_bytes, self._on_unrelated = timeout, max_bytes, on_unrelated
+        self._inboxes: dict[object, Inbox] = {}
+        self._calls: dict[object, Inbox] = {}  # those that are not standing subscriptions
+        self._stopping: asyncio.Task[None] | None = None
+        self._readers = asyncio.gather(self._read_messages(process.stdout), self._read_log(process.stderr))
+
+    async def exchange(self, request: Json, headers: Mapping[str, str], on_message: Emit, *, patient: bool) -> Json:
+        inbox = self._inboxes[request["id"]] = Inbox()
+        if not patient:
+            self._calls[request["id"]] = inbox
+        try:
+            await self.send(request, headers)
+            while True:
+                async with asyncio.timeout(None if patient else self._timeout):
+                    message = await inbox.get()
+                if isinstance(message, ChannelError):
+                    raise message
+                if "method" not in message:
+                    return message
+                await on_message(message)
+        except TimeoutError:
+            raise too_slow(self._timeout) from None
+        finally:
+            del self._inboxes[request["id"]]
+            self._calls.pop(request["id"], None)
+
+    async def send(self, message: Json, headers: Mapping[str, str]) -> None:
+        if self.closed or self._input.is_closing():
+            raise ChannelError("has exited", may_have_run=False)
+        self._input.write(dump(message) + b"\n")
+        if self._input.transport.get_write_buffer_size():
+            try:
+                await asyncio.wait_for(self._input.drain(), self._timeout)
+            except OSError:
+                raise ChannelError("has stopped reading its input") from None
+
+    async def listen(self, headers: Mapping[str, str]) -> None:
+        """There is only the one stream."""
+
+    async def close(self) -> None:
+        await asyncio.shield(self._end(ChannelError("was shut down")))
+        self._readers.cancel()
+        with suppress(asyncio.CancelledError):
+            await self._readers
+
+    def _end(self, reason: ChannelError) -> asyncio.Task[None]:
+        if self._stopping is None:
+            self.closed = True
+            for inbox in self._inboxes.values():
+                inbox.put_nowait(reason)
+            self._stopping = asyncio.create_task(processes.stop(self._process))
+        return self._stopping
+
+    async def _read_messages(self, output: asyncio.StreamReader) -> None:
+        reason = ChannelError("has exited")
+        try:
+            while line := await output.readline():
+                if line.lstrip(b"\xef\xbb\xbf \t").startswith(b"{"):
+                    await self._deliver(line)
+                else:
+                    self._log(line)  # servers do print banners where they should not
+        except ValueError:
+            reason = too_large(self._max_bytes)
+        finally:
+            self._end(reason)
+
+    async def _deliver(self, line: bytes) -> None:
+        try:
+            message = read_upstream_message(line)
+        except ChannelError as error:
+            # It may have been a response, and nobody should wait for that.
+            for waiting in self._calls.values() if b'"jsonrpc"' in line else ():
+                waiting.put_nowait(error)
+            return
+        inbox = self._inbox_for(message)
+        if inbox is None:
+            if "method" in message:
+                await self._on_unrelated(message)
+        elif "method" not in message or inbox.qsize() < _BACKLOG:
+            inbox.put_nowait(message)
+
+    def _inbox_for(self, message: Json) -> Inbox | None:
+        params = object_at(message, "params")
+        if "method" not in message:
+            request_id = message.get("id")
+        elif "id" in message or message["method"] in _DURING_A_CALL:
+            # Nothing says which call these are about. All calls on a channel are one account's.
+            return next(reversed(self._calls.values()), None)
+        else:
+            request_id = object_at(params, "_meta").get(SUBSCRIPTION_KEY, params.get("progressToken"))
+        return self._inboxes.get(request_id) if type(request_id) is int else None
+
+    async def _read_log(self, errors: asyncio.StreamReader) -> None:
+        while True:
+            with suppress(ValueError):  # a line past the limit is dropped
+                if not (line := await errors.readline()):
+                    return
+                self._log(line)
+
+    def _log(self, line: bytes) -> None:
+        if text := line.decode(errors="replace").strip():
+            log.info("%s: %s", self._name, defuse(text, 2000))

@@ -1,0 +1,66 @@
+"""Where a call can go."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from callgate.calls.call import Call
+from callgate.policy.facts import REMOTE_PATHS
+from callgate.policy.inputs import Subject
+from callgate.upstreams.catalog import Listing
+from callgate.upstreams.tool_schema import ToolSchema
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import PROMPTS, TOOLS, ItemKind
+
+
+class Executor(ABC):
+    looks_up_facts = False
+
+    async def live_facts(self, call: Call, route: "Route") -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    async def execute(self, call: Call, route: "Route") -> Json:
+        """The result. Raises RpcError or RefusalError."""
+
+
+class Target(Executor):
+    """An upstream or a backend."""
+
+    upstream = ""
+    backend = ""
+    prefix = ""
+    paths = REMOTE_PATHS
+
+    def __init__(self) -> None:
+        self.last_listed: dict[ItemKind, Listing] = {}  # by anyone: a hint for routing, not a right
+        self.capabilities: Json | None = None  # until it has been heard from
+        self.instructions = ""
+        self.trouble = ""  # why it could not be had, the last time that it was asked
+
+    def __str__(self) -> str:
+        return f"the upstream `{self.upstream}`" if self.upstream else f"the backend `{self.backend}`"
+
+    @abstractmethod
+    async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
+        """What this caller's client is offered. Raises RefusalError."""
+
+    def subject(self, method: str, name: str = "", direction: str = "client") -> Subject:
+        return Subject(method, name, self.upstream, self.backend, direction, self.paths)
+
+    def exposed_name(self, kind: ItemKind, name: str) -> str:
+        return self.prefix + name if kind in (TOOLS, PROMPTS) else name
+
+    def own_name(self, kind: ItemKind, exposed: str) -> str | None:
+        if kind not in (TOOLS, PROMPTS):
+            return exposed
+        return exposed[len(self.prefix) :] if exposed.startswith(self.prefix) else None
+
+
+@dataclass(slots=True)
+class Route:
+    executor: Executor
+    subject: Subject
+    arguments: Json  # as the policy is to see them
+    schema: ToolSchema | None = None
+    follows_item: bool = False  # it concerns the subject without using it, as a completion does

@@ -1,0 +1,144 @@
+"""An upstream MCP server as a target."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError, without_forged_receipt
+from callgate.config import Upstream
+from callgate.policy.facts import PathView
+from callgate.upstreams.catalog import Listing
+from callgate.upstreams.channel import ChannelError, SessionLostError
+from callgate.upstreams.link import OWN_CLIENT, Link
+from callgate.upstreams.local_paths import LocalPaths
+from callgate.upstreams.pool import Account, Line, Pool
+from callgate.upstreams.relay import Relay
+from callgate.upstreams.target import Route, Target
+from callgate.wire import mirrors
+from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
+from callgate.wire.jsonrpc import Json, notification, object_at
+from callgate.wire.methods import LEGACY_ONLY, PROMPTS, TOOLS, ItemKind
+
+log = logging.getLogger("callgate")
+
+_SURVEYOR: Account = ("", "survey")
+
+
+class UpstreamTarget(Target):
+    def __init__(self, name: str, settings: Upstream, max_bytes: int, relay: Relay) -> None:
+        super().__init__()
+        self.upstream, self.prefix, self.relay = name, settings.prefix, relay
+        self.pool = Pool(name, settings, max_bytes)
+        if settings.command and settings.local:
+            self.paths = PathView(resolve_links=LocalPaths(settings))
+
+    async def survey(self) -> None:
+        """Learn what it offers before any client asks, so that a wrong setting shows at the start."""
+        try:
+            line = self._heard_from(await self.pool.line(_SURVEYOR, OWN_CLIENT, _no_preparation))
+            for kind in (TOOLS, PROMPTS):
+                self.last_listed[kind] = await line.catalog.fetch(kind)
+            log.info("The upstream `%s` has %d tools.", self.upstream, len(self.last_listed[TOOLS].items))
+        except ChannelError as error:
+            self.unavailable(error)
+        finally:
+            self.pool.release_account(_SURVEYOR)
+
+    def open_line(self, call: Call) -> Line | None:
+        return self.pool.open_line(_account(call), call.client)
+
+    async def line(self, call: Call) -> Line:
+        """Raises ChannelError."""
+        return self.open_line(call) or self._heard_from(
+            await self.pool.line(_account(call), call.client, partial(self._prepare, call))
+        )
+
+    async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
+        try:
+            catalog = (await self.line(call)).catalog
+            if listing := catalog.cached(kind, max_age):
+                return listing
+            try:
+                listing = await catalog.fetch(kind)
+            except SessionLostError:
+                listing = await (await self.line(call)).catalog.fetch(kind)
+        except ChannelError as error:
+            raise self.unavailable(error) from None
+        self.last_listed[kind] = listing
+        self._recovered()
+        return listing
+
+    async def execute(self, call: Call, route: Route) -> Json:
+        params, headers = self._addressed(call, route)
+        try:
+            try:
+                result = await self._send(call, params, headers)
+            except SessionLostError:
+                result = await self._send(call, params, headers)  # it has said that it did not run the first
+        except ChannelError as error:
+            raise self.unavailable(error) from None
+        for asked in object_at(result, "inputRequests").values():
+            method = asked.get("method") if type(asked) is dict else None
+            await self.relay.check(call, self, str(method), object_at(asked, "params"))
+        return without_forged_receipt(result)
+
+    def unavailable(self, error: ChannelError) -> RefusalError:
+        text = f"The upstream `{self.upstream}` {error}."
+        if text != self.trouble:
+            log.warning("%s", text)
+        self.trouble = text
+        advice = "The call may have run: check before repeating it." if error.may_have_run else "Nothing was run."
+        return RefusalError("UPSTREAM_UNAVAILABLE", f"{text} {advice}", status="failed")
+
+    def _addressed(self, call: Call, route: Route) -> tuple[Json, dict[str, str]]:
+        """The params under the item's own name, and the headers that repeat them."""
+        params, name = call.params, route.subject.name
+        if self.prefix and call.method in ("tools/call", "prompts/get"):
+            params = {**params, "name": name}
+        elif call.method == "completion/complete" and route.subject.method == "prompts/get":
+            params = {**params, "ref": {**params["ref"], "name": name}}
+        sent = call.caller.visit.headers
+        headers = {key: sent[key] for key in sent if key.startswith(mirrors.PARAM_PREFIX) and sent[key].isascii()}
+        if route.schema and route.schema.param_headers:
+            for _, header in route.schema.param_headers:
+                headers.pop(header, None)
+            headers |= mirrors.param_headers(route.schema.param_headers, call.arguments)
+        return params, headers
+
+    async def _send(self, call: Call, params: Json, headers: dict[str, str]) -> Json:
+        link = (await self.line(call)).link
+        if link.modern and call.method in LEGACY_ONLY:
+            raise RpcError(METHOD_NOT_FOUND, f"The upstream `{self.upstream}` is of an era without `{call.method}`.")
+        if call.id is None:
+            await link.send(notification(call.method, params))
+            return {}
+        return await link.request(
+            call.method, params, call.client, partial(self.relay.pass_on, call, self, link), headers
+        )
+
+    async def _prepare(self, call: Call, link: Link) -> None:
+        client = call.client
+        if client.session and not link.modern:
+            link.listeners.append(self.relay.listener_for(client.session, self, link))
+            if client.log_level and "logging" in link.capabilities:
+                with suppress(RpcError):
+                    await link.request("logging/setLevel", {"level": client.log_level}, client)
+        await link.listen()
+
+    def _heard_from(self, line: Line) -> Line:
+        self.capabilities, self.instructions = line.link.capabilities, line.link.instructions
+        return line
+
+    def _recovered(self) -> None:
+        if self.trouble:
+            log.info("The upstream `%s` answers again.", self.upstream)
+            self.trouble = ""
+
+
+def _account(call: Call) -> Account:
+    return call.caller.visit.site, call.caller.principal.account
+
+
+async def _no_preparation(_link: Link) -> None:
+    pass

@@ -1,0 +1,205 @@
+"""An MCP server that does exactly as it is told, well or badly, and remembers what it was sent.
+
+As a script it speaks stdio: `scripted.py ERA`, where ERA is modern, legacy, both, mute (legacy, and silent on what it
+does not know) or brittle (legacy, and exits on it).
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+MODERN = "2026-07-28"
+ANY_ARGUMENTS = {"type": "object"}
+
+
+def text_result(value):
+    return {"content": [{"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}]}
+
+
+@dataclass
+class Raw:
+    """An HTTP response, byte for byte. `%ID%` in a chunk stands for the request's id."""
+
+    chunks: list
+    content_type: str = "application/json"
+    status: int = 200
+    headers: tuple = ()
+
+
+@dataclass
+class Received:
+    message: dict
+    headers: dict
+    body: bytes
+
+
+class Script:
+    """A handler takes the request and a function that sends a message ahead of the reply.
+
+    It returns a result, {"error": ...} or Raw. `on` has handlers by method, and `tool` adds one for a tool.
+    """
+
+    def __init__(self, era="both"):
+        self.era, self.received, self.sessions = era, [], set()
+        self.definitions, self._tools = {}, {}
+        self.capabilities = {"tools": {}}
+        self.on = {
+            "tools/list": lambda *_: {"tools": list(self.definitions.values())},
+            "tools/call": lambda request, emit: self._tools[request["params"]["name"]](request, emit),
+        }
+        self.tool("echo")
+
+    def tool(self, name, handler=None, schema=ANY_ARGUMENTS, **fields):
+        self.definitions[name] = {"name": name, "inputSchema": schema, **fields}
+        self._tools[name] = handler or (lambda request, _: text_result(request["params"].get("arguments", {})))
+
+    def requests(self, method="tools/call"):
+        return [received for received in self.received if received.message.get("method") == method]
+
+    def answer(self, request, emit):
+        method = request["method"]
+        if method in self.on:
+            outcome = self.on[method](request, emit)
+        elif method == "server/discover" and self.era in ("modern", "both"):
+            outcome = {"supportedVersions": [MODERN], "capabilities": self.capabilities}
+        elif method == "initialize" and self.era != "modern":
+            info = {"name": "scripted", "version": "1"}
+            version = request["params"]["protocolVersion"]
+            outcome = {"protocolVersion": version, "capabilities": self.capabilities, "serverInfo": info}
+        else:
+            outcome = {"error": {"code": -32601, "message": "Method not found"}}
+        if isinstance(outcome, Raw):
+            return outcome
+        return {"jsonrpc": "2.0", "id": request["id"], **(outcome if "error" in outcome else {"result": outcome})}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self):
+        script, body = self.server.script, self.rfile.read(int(self.headers["content-length"]))
+        if script.down:
+            raise ConnectionError
+        message, self._started, self._extra = json.loads(body), False, ()
+        script.received.append(Received(message, {name.lower(): value for name, value in self.headers.items()}, body))
+        is_modern = self.headers["mcp-protocol-version"] == MODERN
+        if message.get("method") == "initialize":
+            script.sessions.add(session := uuid.uuid4().hex)
+            self._extra = [("mcp-session-id", session)]
+        elif not (is_modern and script.era != "legacy") and self.headers["mcp-session-id"] not in script.sessions:
+            return self._send(Raw([], status=404 if self.headers["mcp-session-id"] else 400))
+        if "id" not in message or "method" not in message:
+            return self._send(Raw([], status=202))
+        reply = script.answer(message, self._emit)
+        if isinstance(reply, Raw):
+            return self._send(reply, json.dumps(message["id"]).encode())
+        if not self._started:
+            return self._send(Raw([json.dumps(reply).encode()]))
+        self._emit(reply)
+        return self._chunk(b"")
+
+    def do_GET(self):
+        self._extra = ()
+        self._send(self.server.script.on_get(self.headers))
+
+    def do_DELETE(self):
+        self._extra = ()
+        self.server.script.sessions.discard(self.headers["mcp-session-id"])
+        self._send(Raw([]))
+
+    def _start(self, raw):
+        self.send_response(raw.status)
+        for header in [
+            ("content-type", raw.content_type),
+            ("transfer-encoding", "chunked"),
+            *raw.headers,
+            *self._extra,
+        ]:
+            self.send_header(*header)
+        self.end_headers()
+        self._started = True
+
+    def _send(self, raw, request_id=b""):
+        self._start(raw)
+        for chunk in raw.chunks:
+            self._chunk(chunk.replace(b"%ID%", request_id))
+        self._chunk(b"")
+
+    def _emit(self, message):
+        if not self._started:
+            self._start(Raw([], "text/event-stream"))
+        self._chunk(b"data: %b\n\n" % json.dumps(message).encode())
+
+    def _chunk(self, data):
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+
+@contextmanager
+def scripted_upstream(era="both"):
+    """Yields a Script with a `url`. While its `down` is true, it drops every connection."""
+    script = Script(era)
+    script.down, script.on_get = False, lambda _headers: Raw([], status=405)
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False) as server:
+        server.request_queue_size = 128
+        server.server_bind()
+        server.server_activate()
+        server.script, script.url = script, f"http://127.0.0.1:{server.server_port}/mcp"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield script
+        server.shutdown()
+
+
+def stdio_upstream(era="both", **settings):
+    """An entry for `upstreams` that runs this file."""
+    return {"command": sys.executable, "args": ["-S", __file__, era], **settings}
+
+
+def _serve_stdio(era):
+    script, lock = Script(era), threading.Lock()
+
+    def emit(message):
+        with lock:
+            print(json.dumps(message), flush=True)
+
+    def count(request, emit):
+        for step in (1, 2):
+            params = {"progressToken": request["params"]["_meta"]["progressToken"], "progress": step}
+            emit({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
+        return text_result("counted")
+
+    script.tool("count", count)
+    script.tool("pid", lambda *_: text_result(os.getpid()))
+    script.tool("environment", lambda *_: text_result(dict(os.environ)))
+    script.tool("received", lambda *_: text_result([received.message for received in script.received]))
+    script.tool("spawn", lambda *_: text_result(subprocess.Popen(["sleep", "300"]).pid))
+    script.tool("flood", lambda *_: text_result("a" * 100_000))
+    script.tool("hang", lambda *_: time.sleep(300))
+    script.tool("crash", lambda *_: os._exit(1))
+    print("A banner that is not JSON", flush=True)
+    for line in sys.stdin:
+        message = json.loads(line)
+        script.received.append(Received(message, {}, line))
+        if message.get("method") == "server/discover" and era in ("mute", "brittle"):
+            if era == "brittle":
+                return
+        elif "id" in message and "method" in message:
+            threading.Thread(target=lambda request=message: emit(script.answer(request, emit)), daemon=True).start()
+
+
+if __name__ == "__main__":
+    _serve_stdio(sys.argv[1])

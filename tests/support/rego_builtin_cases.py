@@ -56,7 +56,7 @@ ENCODED = texts(
 DOCUMENTS = texts(
     "", "1", " [1, 2.50] ", '{"a": 1, "a": 2}', '"\\ud83d\\ude00"', '"\\ud83d"', "NaN", "[1,]", "01", "1 2"
 )
-DOCUMENTS += texts("123456789012345678901234567890", '"\t"', "nul", "1e400")
+DOCUMENTS += texts("123456789012345678901234567890", '"\t"', "nul", "1e400", "null", "{}", "-0.1e-2", '{"é": [true]}')
 VERSIONS = texts("1.0.0", "1.10.0", "1.0.0-rc.1", "1.0.0-rc.10", "1.0.0-1", "1.0.0+b", "v1.0.0", "1.0", "01.0.0", "")
 ODD_VERSIONS = texts("1.0.0-01", "1.0.0-", " 1.0.0", "1.0.0+", "1.0.0-a..b", "1.0.0.0", "+1.0.0", "1.0.0-é")
 INSTANTS = ["0", "-1", "1803891600123456789", "1709164800000000000", "1.5", "1e30", "[1803891600000000000]", "[]"]
@@ -85,9 +85,10 @@ FORMATTED = ["[]", *(f"[{value}]" for value in [*ANYTHING, *NUMBERS, "1234567.5"
 BUILTIN_CASES = {
     **dict.fromkeys(["abs", "ceil", "floor", "round"], NUMBERS),
     **dict.fromkeys(["sum", "product"], SUMMANDS),
-    **dict.fromkeys(["max", "min", "sort"], [*COLLECTIONS, f"[{', '.join(ORDERED)}]"]),
+    **dict.fromkeys(["max", "min", "sort"], (*COLLECTIONS, f"[{', '.join(ORDERED)}]")),
     "count": COLLECTIONS + WORDS,
-    "to_number": NUMBERS + texts("1", "-1.50", "1e3", "+1", ".5", "5.", "007", "", " 1", "0x10", "Inf", "NaN", "١"),
+    "to_number": NUMBERS
+    + texts("1", "-1.50", "1e3", "+1", ".5", "5.", "007", "", " 1", "0x10", "Inf", "NaN", "\u0661"),
     "format_int": each(["255", *NUMBERS], ["16", "2", "8", "10", "3"]),
     "numbers.range": each(SMALL, SMALL),
     "numbers.range_step": each(SMALL, SMALL, ["1", "3", "0", "-1"]),
@@ -109,7 +110,7 @@ BUILTIN_CASES = {
     "array.concat": each(ARRAYS, ARRAYS),
     "array.reverse": ARRAYS,
     "array.slice": each(ARRAYS, SMALL, SMALL),
-    **dict.fromkeys(["union", "intersection"], ["{{1, 2}, {2, 3}}", "set()", "{set(), {1}}", "{{[1]}}"]),
+    **dict.fromkeys(["union", "intersection"], ("{{1, 2}, {2, 3}}", "set()", "{set(), {1}}", "{{[1]}}")),
     "object.get": each(
         OBJECTS, ['"a"', '"z"', "1", "[]", '["b", "c"]', '["b", "c", 1]', '["b", "d"]', '["a", "x"]'], ["0"]
     ),
@@ -135,7 +136,7 @@ BUILTIN_CASES = {
     **dict.fromkeys(["regex.match", "regex.split"], each(PATTERNS, SUBJECTS)),
     **dict.fromkeys(["regex.find_n", "regex.find_all_string_submatch_n"], each(PATTERNS, SUBJECTS, ["-1", "0", "2"])),
     "regex.replace": each(SUBJECTS, PATTERNS, texts("", "<$0|$1x|${1}x|$n|$$|$9|$|${|$01|$é>\\1")),
-    "glob.match": each(GLOBS, ['["/"]', "[]", "null", '["/", "."]'], PATHS) + ['"*", ["ab"], "a"'],
+    "glob.match": [*each(GLOBS, ['["/"]', "[]", "null", '["/", "."]'], PATHS), '"*", ["ab"], "a"'],
     "net.cidr_is_valid": NETWORKS,
     "net.cidr_contains": each(NETWORKS, ADDRESSES + NETWORKS),
     "net.cidr_intersects": each(NETWORKS, NETWORKS),

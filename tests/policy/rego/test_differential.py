@@ -1,4 +1,4 @@
-"""The embedded engine against real OPA: a case has the same value in both, or the engine refuses it for a known cause."""
+"""The embedded engine against real OPA: a case has one value in both, or is refused for a known cause."""
 
 import json
 import re

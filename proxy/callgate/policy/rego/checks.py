@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 
 from callgate.editable.problems import Problem, suggest
-from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
 from callgate.policy.rego.findings import MEMBER_SCHEMAS, is_reserved, member_form
+from callgate.policy.rego.paths import check_paths
 from callgate.policy.rego.tree import Module, Node, Path, Rule, leading_names
 
 MAX_CHAIN = 100  # rules that wait on one another; each takes some of the stack
@@ -30,11 +30,7 @@ def check_policy(modules: Sequence[Module], rules: Sequence[Rule], lists: Collec
             yield from _check_deciding_rule(rule)
         elif rule.name not in used and rule.kind != "function":
             yield from _check_unused_rule(rule)
-        for node in rule.walk():
-            if node.kind == "ref" and node.children[0].kind == "root":
-                yield from _check_document_path(node, lists)
-            elif node.kind == "call" and node.children[0].value == "object.get" and len(node.children) > 2:
-                yield from _check_object_get(node, lists)
+        yield from check_paths(rule, lists)
 
 
 def check_structure(rules: Sequence[Rule]) -> Iterator[Problem]:
@@ -56,9 +52,7 @@ def check_structure(rules: Sequence[Rule]) -> Iterator[Problem]:
 
 def _needed(rule: Rule, rules: Sequence[Rule], by_name: dict[Path, list[int]]) -> Iterator[int]:
     """`limits.monthly` may read `limits.daily`, but not all of `limits`."""
-    nodes = list(rule.walk())
-    paths = {id(node.children[0]): leading_names(node.children[1:]) for node in nodes if node.kind == "ref"}
-    for name, path in {(node.value, paths.get(id(node), ())) for node in nodes if node.kind == "rule"}:
+    for name, path in {(start.value, path) for start, path in rule.references() if start.kind == "rule"}:
         for index in by_name[name]:
             if all(map(str.__eq__, path, leading_names(rules[index].keys))):
                 yield index
@@ -120,32 +114,3 @@ def _check_unused_rule(rule: Rule) -> Iterator[Problem]:
     holds_findings = rule.kind == "set" and member.kind == "object" and "id" in _fields(member)
     if holds_findings or name in ("violation", "violations") or get_close_matches(name.lower(), MEMBER_SCHEMAS):
         yield Problem(rule.at, f"Nothing reads `{name}`, so it decides nothing.", suggest(name, MEMBER_SCHEMAS))
-
-
-def _check_object_get(call: Node, lists: Collection[str]) -> Iterator[Problem]:
-    _, document, key, *_ = call.children
-    if document.parts[0].kind == "root":
-        steps = key.children if key.kind == "array" else (key,)
-        yield from _check_document_path(document.having([*document.parts, *steps]), lists)
-
-
-def _check_document_path(node: Node, lists: Collection[str]) -> Iterator[Problem]:
-    root, *steps = node.children
-    if root.value == "lists":
-        if steps and steps[0].kind == "string" and steps[0].value not in lists:
-            advice = suggest(steps[0].value, lists) or "Define it under `lists:` in a YAML policy file."
-            yield Problem(steps[0].at, f"There is no list `{steps[0].value}`.", advice)
-        return
-    schema, path = INPUT_SCHEMA, "input"
-    for step in steps:
-        if step.kind != "string":
-            schema, path = schema.get("items") or schema.get("additionalProperties") or {}, f"{path}[_]"
-        elif schema.get("type") == "array":
-            yield Problem(step.at, f"`{path}` is a list.", f"Write `some item in {path}`, then `item.{step.value}`.")
-            return
-        else:
-            try:
-                schema, path = schema_at([step.value], schema), f"{path}.{step.value}"
-            except UnknownPathError as error:
-                yield Problem(step.at, f"`{path}` has no field `{step.value}`.", error.suggestion)
-                return

@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -10,12 +11,13 @@ import msgspec
 from callgate.editable.problems import LoadError, Location, Problem
 from callgate.policy.decision import Finding, PolicyInput
 from callgate.policy.rego import engine
-from callgate.policy.rego.builtins import evaluation
-from callgate.policy.rego.builtins.exact import holdable, may_be_inexact
+from callgate.policy.rego.builtins import RefusalError, evaluation
+from callgate.policy.rego.builtins.exact import holdable, is_holdable, may_be_inexact
 from callgate.policy.rego.causes import cause_without_values
 from callgate.policy.rego.findings import failure, read_set
 from callgate.policy.rego.packages import RegoPackage
 from callgate.policy.rego.program import Program
+from callgate.policy.rego.reads import InputCutter, lists_read
 from callgate.policy.rego.rewrite import rewrite
 from callgate.policy.rego.tree import Path, Rule
 from callgate.policy.rego.trial import Outcome, TrialError, evaluate_apart
@@ -32,7 +34,17 @@ class EngineModule:
         self._places = {rule.name: rule.at for rule in reversed(rules)}
         self._start = rules[0].at if rules else Location("")
         self.written = write(rewrite(rules), package=engine.PACKAGE, lists="data.lists")
-        self.lists = encode(lists).decode()
+        evaluation.begin()
+        self.lists = encode(dict(self._holdable(lists_read(rules, lists)))).decode()
+
+    def _holdable(self, lists: Mapping[str, list[Any]]) -> Iterator[tuple[str, list[Any]]]:
+        for name, members in lists.items():
+            if not all(
+                is_holdable(Decimal(str(member))) for member in members if type(member) in (int, float, Decimal)
+            ):
+                message = f"The list `{name}` has a number that the embedded engine cannot hold exactly."
+                raise LoadError([Problem(self._start, message, "Put it in quotes, and compare it as text.")])
+            yield name, holdable(members, engine.MAX_INPUT_DEPTH)
 
     def run_apart(self, names: Sequence[Path], policy_input: str, patience: int = 1) -> list[Outcome]:
         """Each rule's outcome. Raises LoadError if the module does not compile, or the engine does not survive."""
@@ -71,6 +83,7 @@ class EmbeddedPolicy:
             package: [(name[-1], f"{engine.PACKAGE}.{flat_name(name)}") for name in names]
             for package, names in program.sets.items()
         }
+        self._cutter = InputCutter(program)
         if program.rules:
             self._module = EngineModule(program.rules, lists)
             self._module.run_apart([name for names in program.sets.values() for name in names], _TRIAL_INPUT)
@@ -79,7 +92,9 @@ class EmbeddedPolicy:
         if not packages:
             return []
         try:
-            engine.guarded(self._set_input, policy_input)
+            engine.guarded(self._set_input, self._cutter.cut(policy_input, [package.name for package in packages]))
+        except RefusalError as error:
+            return [failure(package.name, str(error)) for package in packages]
         except engine.EngineError as error:
             cause = cause_without_values(str(error), "the engine cannot read its input")
             return [failure(package.name, cause) for package in packages]

@@ -6,6 +6,8 @@ from typing import Any
 
 import regorus
 
+from callgate.policy.rego.builtins import RefusalError
+
 MAX_FILE_BYTES = 2**20
 MAX_INPUT_DEPTH = 127  # its JSON reader's own limit
 PACKAGE = "data.policy"
@@ -19,7 +21,7 @@ class EngineError(Exception):
 def guarded(action: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return action(*arguments)
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, RefusalError):
         raise
     except BaseException as error:  # a panic is no Exception
         raise EngineError(str(error).partition("\n\nStack backtrace:")[0]) from None

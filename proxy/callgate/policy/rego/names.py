@@ -23,15 +23,16 @@ from callgate.policy.rego.tree import (
 Scope = Mapping[str, str]
 
 
-def resolve(modules: Sequence[Module], problems: list[Problem], *, for_server: bool, complete: bool) -> list[Rule]:
-    """`complete` is false if a file did not parse. A name may then be defined in that file."""
-    resolver = _Resolver(modules, problems, for_server, complete)
+def resolve(modules: Sequence[Module], problems: list[Problem], *, for_server: bool, unparsed: set[str]) -> list[Rule]:
+    resolver = _Resolver(modules, problems, for_server, unparsed)
     return [rule for module in modules for rule in resolver.rules(module)]
 
 
 class _Resolver:
-    def __init__(self, modules: Sequence[Module], problems: list[Problem], for_server: bool, complete: bool) -> None:
-        self._problems, self._complete = problems, complete
+    def __init__(
+        self, modules: Sequence[Module], problems: list[Problem], for_server: bool, unparsed: set[str]
+    ) -> None:
+        self._problems, self._unparsed = problems, unparsed
         self._builtins = ADMITTED | SERVER_ONLY if for_server else ADMITTED
         self._arities = {rule.name: len(rule.arguments) for module in modules for rule in module.rules}
         self._below: dict[Path, set[str]] = defaultdict(set, {(): {"lists"}})
@@ -171,7 +172,9 @@ class _Resolver:
             self._report(node, *reason)
         elif arity is None:
             known = [*self._builtins, *(path[-1] for path, arity in self._arities.items() if arity)]
-            self._missing(node, f"There is no function `{name}`.", _nearest(name, known) or "Define or import it.")
+            return self._missing(
+                node.children[0], f"There is no function `{name}`.", _nearest(name, known) or "Define or import it."
+            )
         elif arity == 0:
             self._report(node, f"`{name}` is a rule, not a function.", "Remove the brackets.")
         elif function.value == "walk" and len(arguments) == 1:
@@ -182,9 +185,9 @@ class _Resolver:
         return Node("call", node.at, arity == len(arguments) - 1, parts)
 
     def _missing(self, node: Node, message: str, suggestion: str) -> Node:
-        if self._complete:
+        if dotted(node)[-1] not in self._unparsed:
             self._report(node, message, suggestion)
-        return Node("constant", node.at, "null")
+        return Node("unknown", node.at)
 
     def _report(self, node: Node, message: str, suggestion: str) -> None:
         self._problems.append(Problem(node.at, message, suggestion))

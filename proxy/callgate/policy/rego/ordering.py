@@ -55,12 +55,11 @@ def _order_inside(node: Node, bound: Names, problems: list[Problem]) -> Node:
 def _split(statement: Node) -> Iterator[Node]:
     """Names are unique by now, so `some x` has done its work. `[x, 2] = [1, y]` is two statements."""
     sides = statement.children
-    if statement.kind == "infix" and statement.value == "=" and sides[0].kind == sides[1].kind == "array":
-        if len(sides[0].children) == len(sides[1].children) > 0:
-            for pair in zip(sides[0].children, sides[1].children, strict=True):
-                yield from _split(statement.having(pair))
-            return
-    if statement.kind != "some":
+    of_arrays = (statement.kind, statement.value) == ("infix", "=") and sides[0].kind == sides[1].kind == "array"
+    if of_arrays and len(sides[0].children) == len(sides[1].children) > 0:
+        for pair in zip(sides[0].children, sides[1].children, strict=True):
+            yield from _split(statement.having(pair))
+    elif statement.kind != "some":
         yield statement
 
 

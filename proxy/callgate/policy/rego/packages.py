@@ -51,7 +51,7 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
         for key, node in (entry for module in files for entry in _selectors(module, problems)):
             if key in selectors:
                 problems.append(Problem(node.location, f"`{name}` has `custom.{key}` twice.", "Keep one list."))
-            elif not deciding and not any(rule.kind == "set" for rule in rules):
+            elif not deciding:
                 message = f"`custom.{key}` does nothing: `{name}` has none of {', '.join(MEMBER_SCHEMAS)}."
                 problems.append(Problem(node.location, message, "Move it to the package that decides."))
             selectors[key] = tuple(member.value for member in node.members())

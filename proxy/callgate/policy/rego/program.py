@@ -24,10 +24,9 @@ def read_program(
 ) -> Program:
     files = {**policy_files, **test_files}
     problems: list[Problem] = []
-    modules = parse(files, problems)
-    rules = resolve(modules, problems, for_server=for_server, complete=len(modules) == len(files))
-    if not problems:  # an unknown name would be reported again
-        rules = [ordered(rule, problems) for rule in rules]
+    modules, unparsed = parse(files, problems)
+    rules = resolve(modules, problems, for_server=for_server, unparsed=unparsed)
+    rules = [rule if any(node.kind == "unknown" for node in rule.walk()) else ordered(rule, problems) for rule in rules]
     policy_modules = [module for module in modules if module.at.file in policy_files]
     problems += check_policy(policy_modules, [rule for rule in rules if rule.at.file in policy_files], lists)
     problems += check_structure(rules)

@@ -5,6 +5,7 @@ other version and no other proxy. Whoever finds that it is gone uploads it again
 """
 
 import hashlib
+import ssl
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from callgate.policy.rego.embedded import encode
 from callgate.policy.rego.findings import failure, read_set
 from callgate.policy.rego.packages import RegoPackage
 from callgate.policy.rego.program import Program
+from callgate.policy.rego.reads import InputCutter, lists_read
 from callgate.policy.rego.writer import as_typed, flat_name, write
 
 UPLOAD_SECONDS = 30  # a server compiles all of its modules for each one that it is sent
@@ -36,6 +38,7 @@ judge[name] := found if {
 	found := sets[name] with input as call
 }
 """
+_STRICT = {"strict-builtin-errors": "true"}  # or a deny rule with an error would be skipped
 _SERVER_ERRORS = (requests.RequestException, RegoParseError, DeletePolicyError)
 
 # An edit to YAML alone makes a new policy with the same module, which must outlive the old policy.
@@ -49,10 +52,11 @@ class ServerPolicy:
     def __init__(self, program: Program, lists: Mapping[str, list[Any]], server: OpaServer) -> None:
         self.packages, self._server = program.packages, server
         self._written = write((rule for rule in program.rules if not is_test(rule)), package="data.\0", lists="lists")
-        text = "\n".join([self._written.text, *_lists(lists), *_sets(program), _ENTRY])
+        text = "\n".join([self._written.text, *_lists(lists_read(program.rules, lists)), *_sets(program), _ENTRY])
         self._name = f"callgate_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
         self._text = f"package {self._name}" + text.replace("\0", self._name)
         self._client = _client(server, server.timeout)
+        self._cutter = InputCutter(program)
         self._uploading = threading.Lock()
         self._closed = False
         try:
@@ -67,7 +71,7 @@ class ServerPolicy:
             return []
         names = [package.name for package in packages]
         try:
-            found = self._ask({"packages": names, "call": encode(policy_input).decode()})
+            found = self._ask({"packages": names, "call": encode(self._cutter.cut(policy_input, names)).decode()})
             if found is None or not all(name in found for name in names):
                 return [failure(name, "the OPA server does not have it") for name in names]
             return [finding for name in names for entry in found[name] for finding in read_set(name, *entry)]
@@ -85,9 +89,7 @@ class ServerPolicy:
 
     def _ask(self, question: dict[str, Any]) -> Any:
         def ask() -> Any:
-            return self._client.query_rule(question, self._name, "judge", {"strict-builtin-errors": "true"}).get(
-                "result"
-            )
+            return self._client.query_rule(question, self._name, "judge", _STRICT).get("result")
 
         if (found := ask()) is None and self._uploading.acquire(timeout=self._server.timeout):
             try:
@@ -137,6 +139,7 @@ def _client(server: OpaServer, timeout: float | tuple[float, float]) -> OpaClien
     client = OpaClient(token=server.token, retries=0, timeout=timeout)
     client.root_url = f"{server.url.rstrip('/')}/v1"  # its own arguments cannot name a path
     client._session.trust_env = False  # calls must not go to a proxy that the environment names
+    client._session.verify = ssl.get_default_verify_paths().cafile or True  # the machine's authorities
     return client
 
 

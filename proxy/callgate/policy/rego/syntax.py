@@ -13,6 +13,7 @@ from callgate.policy.rego.trial import TrialError, parse_apart
 
 MAX_DEPTH = 100
 
+_TOO_DEEP = f"Terms nest more than {MAX_DEPTH} deep.", "Name some of the parts."
 _OPERATORS = {
     "Add": "+",
     "Sub": "-",
@@ -36,19 +37,24 @@ _SYNTAX_ADVICE = {
 }
 
 
-def parse(files: Mapping[str, bytes], problems: list[Problem]) -> list[Module]:
+def parse(files: Mapping[str, bytes], problems: list[Problem]) -> tuple[list[Module], set[str]]:
+    """The modules, and the words in the files that did not parse: any of them may name a rule."""
     texts = dict(_decode(files, problems))
     modules = []
     try:
         for (file, text), outcome in zip(texts.items(), parse_apart(list(texts.values())), strict=True):
             if "error" in outcome:
                 problems.append(_syntax_problem(file, text, outcome["error"]))
-            else:
+                continue
+            try:
                 modules.append(_Reader(file, text, problems).module(json.loads(outcome["value"])[0]["ast"]))
+            except RecursionError:
+                problems.append(Problem(Location(file), *_TOO_DEEP))
     except TrialError as error:
         file = list(texts)[error.finished]
         problems.append(Problem(Location(file), f"The parser {error}.", "Nest its brackets less deeply."))
-    return modules
+    unparsed = files.keys() - {module.at.file for module in modules}
+    return modules, {word.decode() for file in unparsed for word in re.findall(rb"\w+", files[file][:MAX_FILE_BYTES])}
 
 
 def _decode(files: Mapping[str, bytes], problems: list[Problem]) -> Iterator[tuple[str, str]]:
@@ -131,8 +137,8 @@ class _Reader:
         ((kind, fields),) = entry.items()
         at = self._at(fields["span"], back=kind.endswith("String"))
         if self._depth > MAX_DEPTH:
-            self._problems.append(Problem(at, f"Terms nest more than {MAX_DEPTH} deep.", "Name some of the parts."))
-            return Node("constant", at, "null")
+            self._problems.append(Problem(at, *_TOO_DEEP))
+            return Node("unknown", at)
         self._depth += 1
         node = self._convert(kind, fields, at)
         self._depth -= 1
@@ -150,7 +156,7 @@ class _Reader:
             case "Var":
                 return Node("var", at, fields["value"])
             case "RefDot":
-                return reference(*terms("refr"), [Node("string", self._at(fields["field"][0]), fields["field"][1])])
+                return reference(terms("refr")[0], [Node("string", self._at(fields["field"][0]), fields["field"][1])])
             case "RefBrack":
                 return reference(terms("refr")[0], terms("index"))
             case "Array" | "Set":
@@ -186,7 +192,7 @@ class _Reader:
                 return Node("every", at, None, parts)
         advice = "Write `0 - x` for `-x`." if kind == "UnaryExpr" else "Write it another way."
         self._problems.append(Problem(at, "OPA does not read this.", advice))
-        return Node("constant", at, "null")
+        return Node("unknown", at)
 
     def _variable(self, span: Any) -> Node:
         return Node("var", self._at(span), self._source(span))

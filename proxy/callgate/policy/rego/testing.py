@@ -1,6 +1,5 @@
 """Runs `test_` rules, as `opa test` does."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -44,17 +43,12 @@ def run_rego_tests(
 
 
 def _fault(test: Rule, outcome: Outcome, module: EngineModule) -> str:
+    if test.keys:  # a case that fails would only be missing from its value
+        return "A test with cases is not run. Write `every` in an ordinary test."
     if "error" in outcome:
         line, _, cause = read_error(outcome["error"])
         cause = as_typed(cause).rpartition("RefusalError: ")[2]
         return f"It failed at {module.written.origin(line) or test.at}: {cause}."
-    if outcome["value"] in (UNDEFINED, "{}"):
+    if outcome["value"] == UNDEFINED:
         return "One of its lines is false or undefined."
-    return "" if _holds(json.loads(outcome["value"]), len(test.keys)) else "Its value is not true."
-
-
-def _holds(value: Any, depth: int) -> bool:
-    """A test with cases, such as `test_limits[name]`, is an object of results."""
-    if depth and isinstance(value, dict):
-        return bool(value) and all(_holds(case, depth - 1) for case in value.values())
-    return value is True
+    return "" if outcome["value"] == "true" else "Its value is not true."

@@ -18,6 +18,7 @@ class Node:
     var               a name; once resolved, a local variable
     root              once resolved: `input`, `lists`, or the name of a builtin
     rule              once resolved: the Path of a rule, which starts with its package
+    unknown           stands for what has been reported as a problem
     ref               [term, index...]
     array, set        [member...]
     object            [key, value, key, value...]
@@ -65,6 +66,12 @@ class Rule:
     def walk(self) -> Iterator[Node]:
         for node in (*self.keys, *self.arguments, *(node for branch in self.branches for node in branch)):
             yield from node.walk()
+
+    def references(self) -> Iterator[tuple[Node, Path]]:
+        """Each rule, builtin or document that it names, and how far into it the reference is known to go."""
+        nodes = list(self.walk())
+        paths = {id(node.children[0]): leading_names(node.children[1:]) for node in nodes if node.kind == "ref"}
+        yield from ((node, paths.get(id(node), ())) for node in nodes if node.kind in ("rule", "root"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,11 +26,12 @@ def match(pattern: str, delimiters: list[Any] | None, text: str) -> bool:
         return text.startswith(ends[1]) and text.endswith(ends[3])  # they may overlap: `a/**/b` matches `a/b`
     if not text and _PART.fullmatch(pattern) and pattern[0] in "?[":
         text = "\ufffd"  # what Go reads from an empty text
-    elif not text.isascii() and re.search("[?[{]", pattern) and _compiled(pattern, stops).fullmatch(text.encode()):
-        # OPA measures these parts now in bytes, now in characters.
-        if not pattern.isascii() or not _compiled(pattern, stops, ascii_only=True).fullmatch(text.encode()):
-            raise RefusalError("OPA is unreliable with `?`, `[]` and `{}` beyond ASCII")
-    return bool(_compiled(pattern, stops).fullmatch(text.encode()))
+    matches = bool(_compiled(pattern, stops).fullmatch(text.encode()))
+    # OPA measures these parts now in bytes, now in characters.
+    in_doubt = matches and not text.isascii() and re.search(r"[?\[{]", pattern)
+    if in_doubt and not (pattern.isascii() and _compiled(pattern, stops, ascii_only=True).fullmatch(text.encode())):
+        raise RefusalError("OPA is unreliable with `?`, `[]` and `{}` beyond ASCII")
+    return matches
 
 
 @lru_cache(maxsize=1024)

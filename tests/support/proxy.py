@@ -71,7 +71,7 @@ class Proxy:
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=log)
         greeting = self.process.stdout.readline()
         assert greeting, self.log
-        self.base_url = json.loads(greeting)["url"]
+        self.public_url, self.base_url = json.loads(greeting)["url"], f"http://{json.loads(greeting)['listen']}"
         self.url = f"{self.base_url}/mcp/demo"
 
     def stop(self):

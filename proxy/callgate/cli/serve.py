@@ -56,7 +56,7 @@ def _greeting(config: "Config", store: "Store", policy_version: str) -> str:
 
     administrator = _demo_administrator(config, store)
     if wants_json():
-        return json.dumps({"url": config.base_url, "policy_version": policy_version, "sites": list(config.sites)})
+        return json.dumps({"url": config.base_url, "listen": config.listen, "policy_version": policy_version})
     ready = f"Callgate is listening on {config.base_url}, with policy version {policy_version}."
     if administrator is None:
         return ready

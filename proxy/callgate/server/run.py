@@ -11,6 +11,7 @@ import uvicorn
 
 from callgate.config.settings import split_listen
 from callgate.server.app import Proxy
+from callgate.server.bounded_http import BoundedHttp
 from callgate.state.masking import mask_keys
 
 _DRAIN_SECONDS = 10
@@ -43,7 +44,7 @@ class _Server(uvicorn.Server):
     def __init__(self, proxy: Proxy, on_ready: Callable[[], None]) -> None:
         config = uvicorn.Config(
             proxy,
-            http="httptools",
+            http=BoundedHttp,
             ws="none",
             lifespan="off",
             log_config=None,

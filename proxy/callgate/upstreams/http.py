@@ -7,7 +7,7 @@ from datetime import timedelta
 from urllib.parse import urljoin, urlsplit
 
 from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError, RequestTimeoutError
+from pyreqwest.exceptions import PyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
 from pyreqwest.request import StreamRequest
 from pyreqwest.response import Response
@@ -212,11 +212,11 @@ class HttpChannel:
             await asyncio.sleep(max(events.retry_seconds or 0, _RETRY_SECONDS))
 
     def _failure(self, error: PyreqwestError) -> ChannelError:
-        if isinstance(error, ConnectError | ConnectTimeoutError):
-            untrusted = "certificate" in str(error.__dict__).lower()
-            return ChannelError(
-                "has a certificate that is not trusted" if untrusted else "cannot be reached", may_have_run=False
-            )
+        # pyreqwest raises ConnectError even after it has sent the request. Only the causes tell the two apart.
+        causes = str(getattr(error, "details", ""))
+        if "client error (Connect)" in causes:
+            reason = "has a certificate that is not trusted" if "certificate" in causes else "cannot be reached"
+            return ChannelError(reason, may_have_run=False)
         if isinstance(error, RequestTimeoutError):
             return too_slow(self._endpoint.timeout)
         return ChannelError("broke off the connection")

@@ -17,6 +17,7 @@ from callgate.wire.jsontext import dump
 log = logging.getLogger("callgate")
 
 _BACKLOG = 1000  # notifications for one slow client; more are dropped, so that it holds up no other
+_LAST_WORDS_SECONDS = 0.1
 _DURING_A_CALL = ("notifications/message", "notifications/cancelled")
 
 Inbox = asyncio.Queue[Json | ChannelError]
@@ -35,7 +36,9 @@ class StdioChannel:
         self._inboxes: dict[object, Inbox] = {}
         self._calls: dict[object, Inbox] = {}  # those that are not standing subscriptions
         self._stopping: asyncio.Task[None] | None = None
-        self._readers = asyncio.gather(self._read_messages(process.stdout), self._read_log(process.stderr))
+        self._readers = asyncio.gather(
+            self._read_messages(process.stdout), self._read_log(process.stderr), self._notice_exit()
+        )
 
     async def exchange(self, request: Json, headers: Mapping[str, str], on_message: Emit, *, patient: bool) -> Json:
         inbox = self._inboxes[request["id"]] = Inbox()
@@ -96,6 +99,12 @@ class StdioChannel:
             reason = too_large(self._max_bytes)
         finally:
             self._end(reason)
+
+    async def _notice_exit(self) -> None:
+        """What the server started may keep its output open after it has gone."""
+        await self._process.wait()
+        await asyncio.sleep(_LAST_WORDS_SECONDS)
+        self._end(ChannelError("has exited"))
 
     async def _deliver(self, line: bytes) -> None:
         try:

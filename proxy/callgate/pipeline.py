@@ -1,6 +1,6 @@
 """The way of every call, whichever door it came in by.
 
-door -> wire -> admit -> route -> facts -> decide -> gates -> record -> execute -> reply
+door -> wire -> admit -> route -> facts -> decide -> gates -> record -> execute -> shape -> reply
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from callgate.calls.call import Call
 from callgate.calls.judging import input_for, is_shown, judge, judge_item
 from callgate.calls.recording import Recorder, report_shadow_rules
 from callgate.calls.refusal import RefusalError
+from callgate.calls.shaping import Shaper
 from callgate.gates import pass_gates
 from callgate.housekeeping import Housekeeping
 from callgate.policy.decide import certain_denial
@@ -24,6 +25,7 @@ from callgate.wire.mirrors import check_param_headers
 class Pipeline:
     admission: Admission  # a door calls this first, before it reads the message
     recorder: Recorder
+    shaper: Shaper
     routers: dict[str, Router]  # by site
     housekeeping: Housekeeping
 
@@ -35,10 +37,11 @@ class Pipeline:
             call.decision = await _decide(call, route)
             report_shadow_rules(call)
             pass_gates(call, call.decision)
-            if call.policy_input["tool"]["access"] == "write" and not route.follows_item:
+            if call.policy_input["tool"]["access"] == "write" and not route.only_looks:
                 await self.recorder.before_change(call)
-            result = await route.executor.execute(call, route)
+            result = self.shaper.shape(await route.executor.execute(call, route), call.redactions)
         except BaseException as error:
+            self.shaper.shape_error(error, call.redactions)
             await self.recorder.after_error(call, error)
             raise
         finally:

@@ -162,8 +162,8 @@ class TestRefused:
         assert receipt(proxy.post("tools/call", {"name": "refund"}, body=body).json()["result"])["rule"] == "large"
 
     def test_an_unknown_tool(self, proxy):
-        error = proxy.post("tools/call", {"name": "Echo"}).json()["error"]
-        assert (error["code"], error["message"]) == (-32602, "There is no tool `Echo`.")
+        result = proxy.call("Echo")
+        assert (receipt(result)["code"], text_of(result)) == ("UNKNOWN_TOOL", "There is no tool `Echo`.")
 
     def test_a_legacy_call_outside_a_session(self, proxy):
         session = proxy.session()

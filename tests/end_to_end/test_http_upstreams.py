@@ -240,7 +240,7 @@ def test_a_dead_upstream_affects_only_its_own_tools_and_recovers(start_proxy, st
     listed = proxy.post("tools/list").json()["result"]
     assert [tool["name"] for tool in listed["tools"]] == ["echo"]
     assert "`shaky`" in listed["_meta"]["callgate/problems"][0]
-    assert "`shaky`" in proxy.post("tools/call", {"name": "shaky_echo"}).json()["error"]["message"]
+    assert "`shaky`" in text_of(proxy.call("shaky_echo"))
     assert text_of(proxy.call("echo")) == "{}"
     shaky.down = False
     eventually(lambda: "shaky_echo" in proxy.tool_names())

@@ -115,7 +115,9 @@ def test_paths_are_judged_with_their_links_resolved(start_proxy, tmp_path):
     (real / "way-out").symlink_to(tmp_path)
     policy = f"""
     tools:
-      - {{upstream: up, match: echo, arguments: {{path: {{kind: path, base: "{root}"}}, far: {{kind: path, local: false}}}}}}
+      - upstream: up
+        match: echo
+        arguments: {{path: {{kind: path, base: "{root}"}}, far: {{kind: path, local: false}}}}
     rules:
       - {{id: inside, when: {{upstream: up, facts.paths: {{all: {{under: "{root}"}}}}}}, effect: allow}}
     """

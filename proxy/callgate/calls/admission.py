@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from callgate.calls.call import Caller, Visit
-from callgate.calls.refusal import RefusalError
+from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
 from callgate.identity.directory import Identities
 from callgate.identity.principal import Principal, rfc3339
@@ -38,8 +38,7 @@ class Admission:
         try:
             principal = await self._identities.identify(visit.site, visit.kind, visit.credential, now)
         except StateError:
-            text = "The proxy cannot check keys at the moment. Try again shortly."
-            raise RefusalError("STATE_UNAVAILABLE", text).as_error(503) from None
+            raise state_unavailable().as_error(503) from None
         origin = headers.get("origin")
         http = {
             "origin_allowed": is_origin_allowed(policy, self._origins, origin),

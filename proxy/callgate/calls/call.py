@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from callgate.calls.redaction import Redaction
 from callgate.identity.principal import Kind, Principal
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision, PolicyInput
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # Sends the client a message ahead of the reply.
 Emit = Callable[[Json], Awaitable[None]]
+# Emitted in place of a message when a legacy upstream has closed its stream, to be asked for the rest later.
+PAUSE: Json = {"method": ""}
 
 
 @dataclass(slots=True)
@@ -63,6 +66,7 @@ class Call:
     policy_input: PolicyInput = field(default_factory=dict)
     decision: Decision | None = None
     decision_id: str = ""
+    redactions: frozenset[Redaction] = frozenset()
     recorded: bool = False  # its start is in the activity log, so its end must be too
     when_over: list[Callable[[], None]] = field(default_factory=list)
 

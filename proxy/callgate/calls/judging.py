@@ -24,7 +24,14 @@ async def judge_item(policy: Policy, policy_input: PolicyInput) -> Decision:
     """For what follows an item without using it, such as a completion: it is allowed if the item is listed."""
     decision = await judge(policy, policy_input)
     if is_listed(policy, policy_input):
-        return Decision("allow", "baseline.housekeeping")
+        masks = tuple(
+            one
+            for finding in decision.findings
+            if not finding.shadow
+            for one in finding.obligations
+            if one.kind == "redact"
+        )
+        return Decision("allow", "baseline.housekeeping", obligations=masks)
     return decision if decision.effect == "deny" else Decision("deny", DEFAULT_RULE, "It is not listed for this key.")
 
 

@@ -43,7 +43,7 @@ class Recorder:
     async def after_error(self, call: Call, error: BaseException) -> None:
         match error:
             case RefusalError():
-                outcome = "invalid" if error.code == "INVALID_ARGUMENTS" else error.receipt["status"]
+                outcome = "invalid" if error.code in ("INVALID_ARGUMENTS", "UNKNOWN_TOOL") else error.receipt["status"]
                 await self._write(_entry(call, outcome, error.code, error.rule))
                 error.receipt["decision_id"] = call.decision_id
             case asyncio.CancelledError():

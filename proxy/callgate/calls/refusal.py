@@ -27,7 +27,13 @@ class RefusalError(Exception):
 
 
 def denied_by(rule: str, message: str) -> RefusalError:
-    return RefusalError("POLICY_DENIED", f"Denied by the rule `{rule}`. {message} Nothing was run.", rule=rule)
+    return RefusalError(
+        "POLICY_DENIED", f"Denied by the rule `{rule}`. {message} Nothing was run.".replace("  ", " "), rule=rule
+    )
+
+
+def state_unavailable() -> RefusalError:
+    return RefusalError("STATE_UNAVAILABLE", "The proxy cannot read its state. Nothing was run. Try again shortly.")
 
 
 def without_forged_receipt(result: Json) -> Json:

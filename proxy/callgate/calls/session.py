@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import count
@@ -34,9 +35,9 @@ class EventStream:
     def event_id(self, position: int) -> str:
         return f"{self.number}-{position}"
 
-    def add(self, message: Json) -> bytes:
+    def add(self, data: bytes) -> bytes:
         self._last += 1
-        event = frame(dump(message), self.event_id(self._last))
+        event = frame(data, self.event_id(self._last))
         self._events.append((self._last, event))
         self._bytes += len(event)
         while len(self._events) > 1 and (len(self._events) > _KEPT_EVENTS or self._bytes > _KEPT_BYTES):
@@ -59,30 +60,31 @@ class Session:
         self.running: dict[object, Callable[[RpcError], None]] = {}  # how to end each request and stream
         self.asked: dict[RequestId, Callable[[Json], Awaitable[None]]] = {}  # how to answer each upstream's request
         self.when_over: dict[str, Callable[[], None]] = {}  # how to release each upstream
+        self.resumable = False  # an upstream lets its replies be resumed, so the proxy does too
         self.standing_stream = EventStream(0)
         self.streams = {0: self.standing_stream}
         self._stream_numbers = count(1)
 
     async def push(self, message: Json) -> None:
         """Send a message that belongs to no request."""
-        self.standing_stream.add(message)
+        self.standing_stream.add(dump(message))
 
     def new_stream(self) -> EventStream:
         number = next(self._stream_numbers)
         self.streams[number] = EventStream(number)
         return self.streams[number]
 
-    def finish_stream(self, stream: EventStream, now: float) -> None:
+    def finish_stream(self, stream: EventStream) -> None:
         """Only the last few to finish are kept: a client that is cut off comes back at once."""
-        stream.finished_at = now
+        stream.finished_at = time.monotonic()
         stream.changed.set()
         finished = [other for other in self.streams.values() if other.finished_at is not None]
         for other in sorted(finished, key=lambda other: other.finished_at or 0)[:-_KEPT_STREAMS]:
             del self.streams[other.number]
 
-    def forget_streams(self, now: float) -> None:
+    def forget_streams(self) -> None:
         for stream in list(self.streams.values()):
-            if stream.finished_at is not None and stream.finished_at < now - _KEPT_SECONDS:
+            if stream.finished_at is not None and stream.finished_at < time.monotonic() - _KEPT_SECONDS:
                 del self.streams[stream.number]
 
 
@@ -117,7 +119,7 @@ class Sessions:
 
     def sweep(self, now: float) -> None:
         for session in self:
-            session.forget_streams(now)
+            session.forget_streams()
             if not session.running and session.caller.now < now - IDLE_SECONDS:
                 self.close(session)
 

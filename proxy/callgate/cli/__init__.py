@@ -20,6 +20,7 @@ COMMANDS = {
     "keys": "Issue, list and revoke connection keys.",
     "accounts": "Add and list a site's accounts.",
     "policy": "Check and test the policy, offline.",
+    "pins": "See and accept changes to upstreams' tools.",
     "audit": "List, verify and export the activity log.",
     "schema": "Print a JSON Schema, for editors.",
 }

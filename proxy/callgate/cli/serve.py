@@ -29,7 +29,7 @@ def serve(listen: str | None) -> None:
     from callgate.server.app import Proxy
     from callgate.state.store import Store
 
-    run.log_to_stderr()
+    formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True, listen=listen)
     policy = LivePolicy(config.policies, config.opa)
     try:
@@ -45,6 +45,7 @@ def serve(listen: str | None) -> None:
             proxy = Proxy(config, store, policy)
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
+        formatter.mask = proxy.shaper.mask_secrets
         uvloop.run(run.serve(proxy, listener, lambda: click.echo(greeting)))
     finally:
         store.close()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 import zoneinfo
 from collections.abc import Mapping
 from functools import cache
@@ -11,6 +12,9 @@ from typing import Any
 import msgspec
 from dotenv import dotenv_values
 
+from callgate.config.intercept import check_intercept
+from callgate.config.oauth import check_oauth
+from callgate.config.secrets import secrets_in
 from callgate.config.settings import Config, is_loopback, split_listen
 from callgate.editable.document import Node
 from callgate.editable.problems import LoadError, Location, Problem, suggest
@@ -18,12 +22,14 @@ from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
 from callgate.editable.yaml_reader import read_yaml_file
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_FOR_HTTP = ["headers", "accounts", "oauth", "ca"]
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t\x20-\x7e]*")
 
 
 @cache
 def config_schema() -> Schema:
     _, definitions = msgspec.json.schema_components([Config], schema_hook=lambda _path: TEXT)
+    del definitions["Config"]["properties"]["secrets"]
     return {"$schema": DIALECT, **definitions.pop("Config"), "$defs": definitions}
 
 
@@ -33,20 +39,24 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
         advice = "Run `callgate init` here, or name one with --config."
         raise LoadError([Problem(Location(str(path)), "There is no config file.", advice)])
     document = read_yaml_file(path)
+    found: set[str] = set()
     if isinstance(document.value, dict):
         document.value = {key: value for key, value in document.value.items() if value is not None}
         variables = {**_read_env_file(path.parent / ".env"), **os.environ}
-        document.value = _expand(document.root, variables, secrets)
+        document.value = _expand(document.root, variables, found if secrets else None)
         if listen:
             document.value["listen"] = listen
     SchemaChecker(config_schema()).check(document)
     root = document.root
     _check_addresses(root)
-    _check_upstreams(root["upstreams"])
+    _check_upstreams(root["upstreams"], path.parent if secrets else None)
     _check_sites(root, path)
+    check_oauth(root)
+    check_intercept(root)
     if document.problems:
         raise LoadError(document.problems)
-    return _anchored(msgspec.convert(document.value, Config, dec_hook=lambda _, text: Path(text)), path.parent)
+    config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
+    return _anchored(config, path.parent)
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
@@ -57,7 +67,8 @@ def _read_env_file(path: Path) -> dict[str, str]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _expand(node: Node, variables: Mapping[str, str], secrets: bool) -> Any:
+def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) -> Any:
+    """Put variables in, and add the secrets among the values to `secrets`."""
     if isinstance(node.value, dict):
         return {key: _expand(child, variables, secrets) for key, child in node.entries()}
     if isinstance(node.value, list):
@@ -65,17 +76,22 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: bool) -> Any:
     if not isinstance(node.value, str):
         return node.value
 
+    used: dict[str, str] = {}
+
     def substitute(match: re.Match[str]) -> str:
         escaped, name = match.groups()
         if escaped:
             return match[0][1:]
         if name in variables:
-            return variables[name]
-        if secrets or node.steps[0] not in ("upstreams", "opa"):
+            return used.setdefault(name, variables[name])
+        if secrets is not None or node.steps[0] not in ("upstreams", "opa"):
             node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
-        return "http://unset" if node.steps[-1] == "url" else "unset"
+        return "http://unset" if str(node.steps[-1]).endswith("url") else "unset"
 
-    return _VARIABLE.sub(substitute, node.value)
+    value = _VARIABLE.sub(substitute, node.value)
+    if secrets is not None:
+        secrets |= secrets_in(node.steps, value, used)
+    return value
 
 
 def _check_addresses(root: Node) -> None:
@@ -92,18 +108,28 @@ def _check_addresses(root: Node) -> None:
         zone.report(f"There is no time zone `{zone.value}`.", suggest(zone.value, zones))
 
 
-def _check_upstreams(upstreams: Node) -> None:
+def _check_upstreams(upstreams: Node, ca_folder: Path | None) -> None:
     for name, upstream in upstreams.entries():
         if ("url" in upstream) == ("command" in upstream):
             upstream.report(f"The upstream `{name}` needs either `url` or `command`.", "Give one of the two.", key=True)
             continue
-        needed, misplaced = ("command", ["args", "env", "cwd"]) if "url" in upstream else ("url", ["headers"])
+        needed, misplaced = ("command", ["args", "env", "cwd"]) if "url" in upstream else ("url", _FOR_HTTP)
         for key in misplaced:
             if key in upstream:
                 upstream[key].report(f"`{key}` has no effect without `{needed}`.", "Remove it.", key=True)
-        for header, value in upstream["headers"].entries():
-            if value.sound and not _HEADER.fullmatch(f"{header}:{value.value}"):
-                value.report(f"The header `{header}` cannot be sent.", "Use printable ASCII on one line.", key=True)
+        for holder in [upstream, *(account for _, account in upstream["accounts"].entries())]:
+            _check_headers(holder["headers"])
+        if ca_folder and upstream["ca"].sound and upstream["ca"].value:
+            try:
+                ssl.create_default_context(cafile=_anchor(ca_folder, Path(upstream["ca"].value)))
+            except OSError as error:
+                upstream["ca"].report(f"No certificate can be read from this: {error.strerror}.", "Name a PEM file.")
+
+
+def _check_headers(headers: Node) -> None:
+    for header, value in headers.entries():
+        if value.sound and not _HEADER.fullmatch(f"{header}:{value.value}"):
+            value.report(f"The header `{header}` cannot be sent.", "Use printable ASCII on one line.", key=True)
 
 
 def _check_sites(root: Node, config_file: Path) -> None:
@@ -142,7 +168,10 @@ def _anchored(config: Config, folder: Path) -> Config:
         state_dir=_anchor(folder, config.state_dir),
         policies=_anchor(folder, config.policies),
         policy_tests=_anchor(folder, config.policy_tests),
-        upstreams={name: replace(one, cwd=_anchor(folder, one.cwd)) for name, one in config.upstreams.items()},
+        upstreams={
+            name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
+            for name, one in config.upstreams.items()
+        },
         sites={
             name: replace(site, root=site.root and _anchor(folder, site.root)) for name, site in config.sites.items()
         },

@@ -7,12 +7,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, field
 
+from callgate.config.intercept import Intercept
+from callgate.config.kinds import Name, WebAddress
+from callgate.config.oauth import IdentityProvider
+
 BackendName = Literal["files"]
-Name = Annotated[
-    str,
-    Meta(pattern="^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$", description="Use up to 64 letters, digits, `_` and `-`."),
-]
-WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/?#]+\S*$")]
 
 
 def _folder(default: str) -> Path:
@@ -20,11 +19,35 @@ def _folder(default: str) -> Path:
     return field(default_factory=lambda: Path(default))
 
 
+class AccountCredentials(Struct, frozen=True, forbid_unknown_fields=True):
+    """What one account's calls carry to an upstream."""
+
+    headers: Annotated[dict[str, str], Meta(description="Sent beside the upstream's own, or in their place.")]
+
+
+class ClientCredentials(Struct, frozen=True, forbid_unknown_fields=True):
+    """An OAuth client with which the proxy gets its own tokens for an upstream."""
+
+    token_url: Annotated[WebAddress, Meta(description="The provider's token endpoint.")]
+    client_id: Annotated[str, Meta(description="The client's id.")]
+    client_secret: Annotated[str, Meta(description="The client's secret.")]
+    scope: Annotated[str, Meta(description="The scopes to ask for, with spaces between them.")] = ""
+    parameters: Annotated[dict[str, str], Meta(description="More form fields, such as `resource` or `audience`.")] = {}
+    authentication: Annotated[
+        Literal["client_secret_basic", "client_secret_post"], Meta(description="How the secret is sent.")
+    ] = "client_secret_basic"
+
+
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
     """An MCP server behind the proxy. Give either `url` or `command`."""
 
     url: Annotated[WebAddress, Meta(description="The http:// or https:// address of a Streamable HTTP server.")] = ""
     headers: Annotated[dict[str, str], Meta(description="Sent with every request to `url`.")] = {}
+    accounts: Annotated[
+        dict[str, AccountCredentials], Meta(description="Credentials for `url`, by ACCOUNT or by SITE/ACCOUNT.")
+    ] = {}
+    oauth: ClientCredentials | None = None
+    ca: Annotated[Path | None, Meta(description="A PEM file of authorities to trust, beside the machine's.")] = None
     command: Annotated[str, Meta(description="The program of a stdio server. No shell is involved.")] = ""
     args: Annotated[list[str | int], Meta(description="The arguments of `command`.")] = []
     env: Annotated[
@@ -40,6 +63,7 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         str,
         Meta(pattern="^[A-Za-z0-9_.-]*$", description="Put before its tools' names: letters, digits, `_`, `.`, `-`."),
     ] = ""
+    pin: Annotated[bool, Meta(description="False trusts it to change its tools without an operator's look.")] = True
     local: Annotated[
         bool, Meta(description="False if `command` does not see this machine's files, as in a container.")
     ] = True
@@ -95,9 +119,12 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     )
     timezone: Annotated[str, Meta(description="Daily addresses change at 00:00 in this zone.")] = "Asia/Seoul"
     opa: OpaServer | None = None
+    oauth: IdentityProvider | None = None
+    intercept: Intercept | None = None
     limits: Limits = field(default_factory=Limits)
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
+    secrets: frozenset[str] = frozenset()  # not a setting: the values in the file that must never be shown
 
     @property
     def base_url(self) -> str:

@@ -37,7 +37,8 @@ class Exchange:
         self._receive, self._send, self._task = receive, send, asyncio.current_task()
         self.headers = [(b"cache-control", b"no-store")]  # of the response
         self.caller: Caller | None = None
-        self.has_body = self.streaming = self.ends_with_client = False
+        self.reply: Any = None  # the door's, for an error that comes once it has begun
+        self.complete = self.has_body = self.streaming = self.ends_with_client = False
         self.standing = False  # it waits for news, and would never finish by itself
         self.ended_by: RpcError | None = None
         self.listener: asyncio.Task[None] | None = None
@@ -68,6 +69,7 @@ class Exchange:
         if not self.streaming:
             self.streaming = True
             await self._send({"type": "http.response.start", "status": 200, "headers": self.headers + _STREAM})
+        self.complete = last
         await self._send({"type": "http.response.body", "body": events, "more_body": not last})
 
     def end(self, reason: RpcError) -> None:
@@ -133,5 +135,5 @@ class Watch:
             in_background(self._keep_alive(exchange))
 
     async def _keep_alive(self, exchange: Exchange) -> None:
-        if exchange in self._open:
+        if exchange in self._open and not exchange.complete:
             await exchange.stream(sse.KEEP_ALIVE)

@@ -2,55 +2,71 @@
 
 import asyncio
 
+from callgate.calls.call import PAUSE
 from callgate.calls.session import EventStream, Session
 from callgate.doors.exchange import Exchange
 from callgate.wire import eras, sse
 from callgate.wire.errors import CANCELLED, MalformedError, RpcError
-from callgate.wire.jsonrpc import Json, RequestId, failure, success
+from callgate.wire.jsonrpc import Json, RequestId
 from callgate.wire.jsontext import dump
+
+_STREAMED_REPLY_BYTES = 2**19  # clients limit the size of an event, but not of a JSON body
 
 
 class Reply:
-    """Plain JSON, unless something must be sent ahead of it."""
+    """Plain JSON, unless something must be sent ahead of it or the client should be able to resume it."""
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self.request_id: RequestId | None = None
         self.session: Session | None = None
         self._kept: EventStream | None = None
+        self.takes_streams = False
+        self._paused = False
 
     async def emit(self, message: Json) -> None:
-        await self._exchange.stream(self._event(message))
+        if message is not PAUSE:
+            await self._send(dump(message))
+        elif self.session and self.session.client.version == eras.LEGACY[-1] and not self._paused:
+            await self._exchange.stream(self._opening(self.session), last=True)
+            self._paused = True
 
-    async def succeed(self, result: Json, now: float) -> None:
-        await self._finish(success(self.request_id, result), 200, now)
+    async def finish(self, message: Json, status: int = 200) -> None:
+        data = dump(message)
+        resumable = self.session and self.session.resumable and status == 200 and len(data) < _STREAMED_REPLY_BYTES
+        if self._exchange.streaming or (resumable and self.takes_streams):
+            await self._send(data, last=True)
+        else:
+            await self._exchange.respond(status, data)
 
-    async def fail(self, error: RpcError, now: float) -> None:
-        await self._finish(failure(self.request_id, error), error.status, now)
+    async def finish_batch(self, answers: list[Json]) -> None:
+        if not answers:
+            await self._exchange.respond(202)
+        elif not self._exchange.streaming:
+            await self._exchange.respond(200, dump(answers))
+        else:
+            for answer in answers:
+                await self._send(dump(answer), last=answer is answers[-1])
 
-    async def _finish(self, message: Json, status: int, now: float) -> None:
-        if not self._exchange.streaming:
-            await self._exchange.respond(status, dump(message))
-            return
-        event = self._event(message)
-        if self.session and self._kept:
-            self.session.finish_stream(self._kept, now)
-        await self._exchange.stream(event, last=True)
-
-    def _event(self, message: Json) -> bytes:
+    async def _send(self, data: bytes, *, last: bool = False) -> None:
         if self.session is None:
-            return sse.frame(dump(message))
+            events = sse.frame(data)
+        else:
+            events = self._opening(self.session)
+            assert self._kept
+            events += self._kept.add(data)
+            if last:
+                self.session.finish_stream(self._kept)
+        if not self._paused:
+            await self._exchange.stream(events, last=last)
+
+    def _opening(self, session: Session) -> bytes:
+        """An id for the client to resume from. Clients of earlier versions choke on an event with no data."""
         if self._kept:
-            return self._kept.add(message)
-        self._kept = self.session.new_stream()
-        return priming_event(self.session, self._kept) + self._kept.add(message)
-
-
-def priming_event(session: Session, stream: EventStream) -> bytes:
-    """Gives the client an id to resume from. Clients of earlier versions choke on an event with no data."""
-    if session.client.version != eras.LEGACY[-1]:
-        return b""
-    return b"id: %b\nretry: 1000\ndata:\n\n" % stream.event_id(stream.delivered).encode()
+            return b""
+        self._kept = session.new_stream()
+        is_primed = session.client.version == eras.LEGACY[-1]
+        return b"id: %b\nretry: 200\ndata:\n\n" % self._kept.event_id(0).encode() if is_primed else b""
 
 
 async def follow_stream(session: Session, last_event_id: str | None, exchange: Exchange) -> None:

@@ -5,11 +5,16 @@ from collections.abc import Callable
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError, denied_by
 from callgate.gates.header_stripping import strip_headers
+from callgate.gates.redacting import note_redactions
 from callgate.gates.row_cap import cap_rows
 from callgate.policy.decision import Decision
 from callgate.policy.obligations import Obligation
 
-_GATES: dict[str, Callable[[Call, Obligation], None]] = {"strip_headers": strip_headers, "max_rows": cap_rows}
+_GATES: dict[str, Callable[[Call, Obligation], None]] = {
+    "strip_headers": strip_headers,
+    "max_rows": cap_rows,
+    "redact": note_redactions,
+}
 _WAITING_EFFECTS = {"approve": "a person's approval", "propose": "a person to apply it"}
 
 

@@ -22,6 +22,7 @@ class Housekeeping(Executor):
             "server/discover": handshake.discover,
             **dict.fromkeys(LISTS, lists.list_items),
             "subscriptions/listen": subscriptions.listen,
+            "tasks/list": signals.list_tasks,
             "ping": signals.acknowledge,
             "logging/setLevel": signals.set_log_level,
             "notifications/initialized": signals.acknowledge,

@@ -38,6 +38,9 @@ def _introduction(call: Call, router: Router) -> Json:
     }
     if any(object_at(one, "resources").get("subscribe") for one in offered):
         capabilities["resources"]["subscribe"] = True
+    for name in ("extensions", "experimental") if call.client.version == eras.MODERN else ("tasks", "experimental"):
+        if merged := {key: value for one in offered for key, value in object_at(one, name).items()}:
+            capabilities[name] = merged
     instructions = [
         target.instructions for target in router.targets if target.instructions and _is_usable(call, target)
     ]

@@ -1,9 +1,12 @@
 """The merged lists of an address, with only what this caller may use."""
 
 from callgate.calls.call import Call
-from callgate.calls.judging import input_for, is_shown, judge
-from callgate.upstreams.routing import Router, clash_text, gather_listings, warn_once
-from callgate.upstreams.target import Target
+from callgate.calls.judging import input_for, judge
+from callgate.policy.compiled import Plan, Policy
+from callgate.policy.decide import is_listed
+from callgate.policy.decision import PolicyInput
+from callgate.upstreams.routing import Router, clash_text, gather_listings
+from callgate.upstreams.target import warn_once
 from callgate.wire.errors import INVALID_PARAMS, RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import LISTS, RESOURCES, ItemKind
@@ -25,24 +28,35 @@ async def list_items(call: Call, router: Router) -> Json:
             result["nextCursor"] = str(position)
             break
         target, name, item = entries[position]
-        if not await _may_see(call, target, kind, name):
+        policy_input = input_for(call.caller, target.subject(kind.use_method, name), {})
+        if not await _may_see(call.caller.policy, kind, policy_input):
             continue
         exposed = target.exposed_name(kind, name)
-        if len(router.targets) > 1 and len(owners := router.last_owners(kind, exposed)) > 1:
+        if name in listings[target].withheld:
+            problems.append(target.changed_text(name))
+        elif len(router.targets) > 1 and len(owners := router.last_owners(kind, exposed)) > 1:
             problems.append(clash_text(kind, exposed, owners))
             warn_once(problems[-1])
         else:
-            shown.append(item if exposed == name else {**item, kind.name_field: exposed})
+            shown.append({**item, kind.name_field: exposed})
+            # A masked value may no longer fit the schema, and a client would then throw the whole result away.
+            if "outputSchema" in item and _may_be_redacted(call.caller.policy.plan_for(policy_input)):
+                del shown[-1]["outputSchema"]
     if problems:
         result["_meta"] = {PROBLEMS_KEY: list(dict.fromkeys(problems))}
     return result
 
 
-async def _may_see(call: Call, target: Target, kind: ItemKind, name: str) -> bool:
-    subject = target.subject(kind.use_method, name)
+async def _may_see(policy: Policy, kind: ItemKind, policy_input: PolicyInput) -> bool:
     if kind is RESOURCES:  # reading one takes no arguments, so nothing is left open
-        return (await judge(call.caller.policy, input_for(call.caller, subject, {}))).effect != "deny"
-    return is_shown(call.caller, subject)
+        return (await judge(policy, policy_input)).effect != "deny"
+    return is_listed(policy, policy_input)
+
+
+def _may_be_redacted(plan: Plan) -> bool:
+    return any(
+        one.kind == "redact" for rule in plan.rules if not rule.finding.shadow for one in rule.finding.obligations
+    )
 
 
 def _offset(cursor: object) -> int:

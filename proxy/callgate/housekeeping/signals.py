@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from callgate.calls.call import Call
+from callgate.calls.judging import is_shown
+from callgate.upstreams.catalog import read_pages
 from callgate.upstreams.channel import ChannelError
 from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router
@@ -39,6 +41,25 @@ async def tell_upstreams(call: Call, router: Router) -> Json:
     for link in _own_links(call, router):
         await link.send(notification(call.method, call.params))
     return {}
+
+
+async def list_tasks(call: Call, router: Router) -> Json:
+    """Only this account's, whatever else an upstream lists under credentials that others share."""
+    listed = []
+    for upstream in router.upstreams:
+        if "tasks" not in (upstream.capabilities or {}):
+            continue
+        with suppress(RpcError, ChannelError):
+            link = (await upstream.line(call)).link
+            async for entry in read_pages(link, call.method, "tasks"):
+                task = await router.tasks.find(call, entry.get("taskId"))
+                if (
+                    task
+                    and task.upstream == upstream.upstream
+                    and is_shown(call.caller, upstream.subject("tools/call", task.tool))
+                ):
+                    listed.append(entry)
+    return {"tasks": listed}
 
 
 def _own_links(call: Call, router: Router) -> Iterator[Link]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import chain
 
 from callgate.calls.call import Call, Emit
 from callgate.calls.judging import is_allowed
@@ -14,9 +15,9 @@ from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire import eras
 from callgate.wire.errors import INVALID_PARAMS, MalformedError, RpcError
 from callgate.wire.jsonrpc import Json, notification, object_at, text_param
-from callgate.wire.methods import LIST_CHANGES
+from callgate.wire.methods import LIST_CHANGES, TASK_NOTIFICATIONS
 
-MAX_RESOURCES = 1000
+MAX_ITEMS = 1000
 _ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _UPDATED = "notifications/resources/updated"
 _FLAGS = {f"{kinds[0].capability}ListChanged": method for method, kinds in LIST_CHANGES.items()}
@@ -38,8 +39,9 @@ class Subscriptions:
     async def listen(self, call: Call, router: Router) -> Json:
         asked = object_at(call.params, "notifications")
         flags = {flag: True for flag in _FLAGS if asked.get(flag) is True}
-        resources = await _permitted_resources(call, router, asked.get("resourceSubscriptions") or [])
-        methods = {_UPDATED, *(_FLAGS[flag] for flag in flags)}
+        resources = await _permitted_resources(call, router, _listed(asked, "resourceSubscriptions"))
+        tasks = await _own_tasks(call, router, _listed(asked, "taskIds"))
+        methods = {_UPDATED, *TASK_NOTIFICATIONS, *(_FLAGS[flag] for flag in flags)}
         backlog: asyncio.Queue[Json] = asyncio.Queue()
 
         async def offer(message: Json) -> None:
@@ -47,31 +49,47 @@ class Subscriptions:
                 backlog.put_nowait(message)
 
         inner = Call(call.caller, call.client, call.id, call.method, {}, offer)
-        feeds = [_Feed(inner, upstream, flags, resources.get(upstream, [])) for upstream in router.upstreams]
-        tasks = [asyncio.create_task(feed.run()) for feed in feeds if feed.wanted]
+        feeds = [
+            _Feed(inner, upstream, flags | _filter(resources.get(upstream, []), tasks.get(upstream.upstream, [])))
+            for upstream in router.upstreams
+        ]
+        workers = [asyncio.create_task(feed.run()) for feed in feeds if feed.wanted]
         self._listeners.add(offer)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
                     for feed in feeds:
                         await feed.tried.wait()
-            uris = [uri for of_upstream in resources.values() for uri in of_upstream]
-            message = notification(_ACKNOWLEDGED, {"notifications": flags | _resource_filter(uris)})
+            granted = flags | _filter(list(chain(*resources.values())), list(chain(*tasks.values())))
+            message = notification(_ACKNOWLEDGED, {"notifications": granted})
             while True:
                 params = eras.with_meta(object_at(message, "params"), {eras.SUBSCRIPTION_KEY: call.id})
                 await call.emit(notification(message["method"], params))
                 message = await backlog.get()
         finally:
             self._listeners.discard(offer)
-            for task in tasks:
-                task.cancel()
+            for worker in workers:
+                worker.cancel()
 
 
-async def _permitted_resources(call: Call, router: Router, uris: object) -> dict[UpstreamTarget, list[str]]:
-    if type(uris) is not list or len(uris) > MAX_RESOURCES:
-        raise MalformedError(f"`resourceSubscriptions` must list up to {MAX_RESOURCES} URIs.", INVALID_PARAMS)
+def _listed(asked: Json, key: str) -> list[str]:
+    names = asked.get(key) or []
+    if type(names) is not list or len(names) > MAX_ITEMS:
+        raise MalformedError(f"`{key}` must be a list of up to {MAX_ITEMS:,}.", INVALID_PARAMS)
+    return [text_param({"uri": name}, "uri") for name in names]
+
+
+async def _own_tasks(call: Call, router: Router, task_ids: list[str]) -> dict[str, list[str]]:
+    by_upstream: dict[str, list[str]] = {}
+    for task_id in task_ids:
+        if task := await router.tasks.find(call, task_id):
+            by_upstream.setdefault(task.upstream, []).append(task_id)
+    return by_upstream
+
+
+async def _permitted_resources(call: Call, router: Router, uris: list[str]) -> dict[UpstreamTarget, list[str]]:
     permitted: dict[UpstreamTarget, list[str]] = {}
-    for uri in [text_param({"uri": uri}, "uri") for uri in uris]:
+    for uri in uris:
         with suppress(RpcError, RefusalError):
             owner = await router.resource_owner(call, uri)
             if await is_allowed(call.caller, owner.subject("resources/read", uri), {}):
@@ -79,16 +97,16 @@ async def _permitted_resources(call: Call, router: Router, uris: object) -> dict
     return permitted
 
 
-def _resource_filter(uris: list[str]) -> Json:
-    return {"resourceSubscriptions": uris} if uris else {}
+def _filter(uris: list[str], task_ids: list[str]) -> Json:
+    return {key: names for key, names in [("resourceSubscriptions", uris), ("taskIds", task_ids)] if names}
 
 
 class _Feed:
     """One upstream's part in a subscription. It listens again whenever that upstream comes back."""
 
-    def __init__(self, call: Call, upstream: UpstreamTarget, flags: Json, uris: list[str]) -> None:
-        self._call, self._upstream, self._uris = call, upstream, uris
-        self.wanted = flags | _resource_filter(uris)
+    def __init__(self, call: Call, upstream: UpstreamTarget, wanted: Json) -> None:
+        self._call, self._upstream, self.wanted = call, upstream, wanted
+        self._uris: list[str] = wanted.get("resourceSubscriptions", [])
         self.tried = asyncio.Event()
         if not self.wanted:
             self.tried.set()
@@ -133,4 +151,4 @@ class _Feed:
         elif message["method"] != _UPDATED or str(object_at(message, "params").get("uri")).startswith(
             tuple(self._uris)
         ):
-            await self._upstream.relay.pass_on(self._call, self._upstream, link, message)
+            await self._upstream.relay.pass_on(self._call, link, message)

@@ -8,9 +8,11 @@ from contextlib import asynccontextmanager
 from callgate.calls.admission import Admission
 from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
+from callgate.calls.shaping import Shaper
 from callgate.config import Config
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.mcp import McpDoor
+from callgate.doors.rest import RestDoor
 from callgate.housekeeping import Housekeeping
 from callgate.housekeeping.subscriptions import Subscriptions
 from callgate.identity.directory import Identities
@@ -20,8 +22,10 @@ from callgate.state.activity import ActivityLog
 from callgate.state.store import StateError, Store
 from callgate.upstreams.background import finish_background
 from callgate.upstreams.builtin import BackendTarget, Storage
-from callgate.upstreams.relay import Relay
-from callgate.upstreams.routing import Router, warn_once
+from callgate.upstreams.routing import Router
+from callgate.upstreams.services import Services
+from callgate.upstreams.target import warn_once
+from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.jsontext import dump
 
@@ -31,17 +35,27 @@ _SWEEP_SECONDS = 20
 
 class Proxy:
     def __init__(
-        self, config: Config, store: Store, policy: LivePolicy, clock: Callable[[], float] = time.time
+        self,
+        config: Config,
+        store: Store,
+        policy: LivePolicy,
+        clock: Callable[[], float] = time.time,
+        identities: Identities | None = None,
     ) -> None:
         self._policy, self._clock = policy, clock
-        self._activity, self._identities, self._sessions = ActivityLog(store), Identities(store, config), Sessions()
+        self._activity, self._identities, self._sessions = (
+            ActivityLog(store),
+            identities or Identities(store, config),
+            Sessions(),
+        )
         admission = Admission(config, policy, self._identities, self._activity, clock)
         recorder = Recorder(self._activity, clock)
-        relay, storage = Relay(admission, recorder), Storage(self._identities)
+        self.shaper, tasks, storage = Shaper(config.secrets), TaskBook(store), Storage(self._identities)
+        services = Services(admission, recorder, self.shaper, store, tasks, config.limits.reply_bytes)
 
         in_use = {name for site in config.sites.values() for name in site.upstreams}
         self._upstreams = {
-            name: UpstreamTarget(name, settings, config.limits.reply_bytes, relay)
+            name: UpstreamTarget(name, settings, services)
             for name, settings in config.upstreams.items()
             if name in in_use
         }
@@ -50,19 +64,23 @@ class Proxy:
                 [
                     *(BackendTarget(name, site_id, site, storage) for name in dict.fromkeys(site.backends)),
                     *(self._upstreams[name] for name in dict.fromkeys(site.upstreams)),
-                ]
+                ],
+                tasks,
             )
             for site_id, site in config.sites.items()
         }
         self._subscriptions = Subscriptions(self._sessions)
-        pipeline = Pipeline(admission, recorder, self._routers, Housekeeping(self._routers, self._subscriptions))
+        pipeline = Pipeline(
+            admission, recorder, self.shaper, self._routers, Housekeeping(self._routers, self._subscriptions)
+        )
         self.watch = Watch(admission)
-        self._mcp = McpDoor(pipeline, self._sessions, self.watch, config.limits.request_bytes, clock)
+        self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
+        self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path.startswith("/mcp/"):
-            await self._mcp(scope, receive, send)
+        if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
+            await door(scope, receive, send)
             return
         if path == "/healthz":
             status, body = 200, {"status": "ok"}

@@ -18,17 +18,20 @@ _DRAIN_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
 
 
-class _MaskingFormatter(logging.Formatter):
+class MaskingFormatter(logging.Formatter):
+    mask: Callable[[str], str] = staticmethod(mask_keys)
+
     def format(self, record: logging.LogRecord) -> str:
-        return mask_keys(super().format(record))
+        return self.mask(super().format(record))
 
 
-def log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_MaskingFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+def log_to_stderr() -> MaskingFormatter:
+    handler, formatter = logging.StreamHandler(), MaskingFormatter("%(asctime)s %(levelname)s %(message)s", "%F %T")
+    handler.setFormatter(formatter)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("callgate").setLevel(logging.INFO)
     logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # its warnings are strangers' to cause, without limit
+    return formatter
 
 
 def bind(listen: str) -> socket.socket:

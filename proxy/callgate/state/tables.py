@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
 
-SCHEMA_VERSION = "0001"
+SCHEMA_VERSION = "0002"
 
 metadata = MetaData()
 
@@ -66,4 +66,28 @@ activity_heads = Table(
     Column("site", Text, primary_key=True),
     Column("seq", BigInteger, nullable=False),
     Column("hash", Text, nullable=False),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("credentials", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("tool", Text, primary_key=True),
+    Column("accepted", Text, nullable=False),
+    Column("changed", Text),
+    Column("since", Double, nullable=False),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("account", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("upstream", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("redactions", JSON, nullable=False),
+    Column("started_at", Double, nullable=False, index=True),
 )

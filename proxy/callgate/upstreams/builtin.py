@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from callgate.calls.call import Call
-from callgate.calls.refusal import RefusalError
+from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Site
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
@@ -61,7 +61,9 @@ class BackendTarget(Target):
             try:
                 facts["storage_bytes"] = await self._storage.after_write(call, written - replaced)
             except StateError:
-                raise RefusalError("STATE_UNAVAILABLE", "The quota cannot be checked. Try again shortly.") from None
+                raise state_unavailable() from None
+            except ToolError as error:
+                raise RefusalError(error.code, error.message, status="failed") from None
         return facts
 
     async def execute(self, call: Call, route: Route) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 from callgate.upstreams.background import in_background
@@ -10,7 +11,7 @@ from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.tool_schema import ToolSchema, compile_schema
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
 from callgate.wire.jsonrpc import Json
-from callgate.wire.methods import ItemKind
+from callgate.wire.methods import TOOLS, ItemKind
 
 MAX_ITEMS = 100_000
 MAX_PAGES = 10_000
@@ -23,6 +24,7 @@ class Listing:
     items: dict[str, Json]
     asked_at: float = 0
     change_count: int = 0
+    withheld: Collection[str] = ()  # tools that have changed since they were pinned
     _schemas: dict[str, ToolSchema] = field(default_factory=dict)
 
     def schema_of(self, tool: str) -> ToolSchema:
@@ -34,8 +36,8 @@ class Listing:
 class Catalog:
     """An upstream's lists, as one link sees them."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, review: Callable[[Link, Listing], Awaitable[Collection[str]]]) -> None:
+        self._link, self._review = link, review
         self._listings: dict[ItemKind, Listing] = {}
         self._fetches: dict[ItemKind, asyncio.Task[Listing]] = {}
 
@@ -47,32 +49,41 @@ class Catalog:
     async def fetch(self, kind: ItemKind) -> Listing:
         """Callers that ask at the same time share one answer. Raises ChannelError."""
         if kind not in self._fetches or self._fetches[kind].done():
-            self._fetches[kind] = in_background(self._read_pages(kind))
+            self._fetches[kind] = in_background(self._read(kind))
         return await asyncio.shield(self._fetches[kind])
 
-    async def _read_pages(self, kind: ItemKind) -> Listing:
+    async def _read(self, kind: ItemKind) -> Listing:
         listing = Listing({}, time.monotonic(), self._link.changes[kind])
-        params: Json = {}
-        for _ in range(MAX_PAGES):
-            page = await self._read_page(kind, params)
-            for item in page[kind.field] if type(page.get(kind.field)) is list else ():
-                if type(item) is dict and type(name := item.get(kind.name_field)) is str:
-                    listing.items.setdefault(name, item)
-            if page.get("nextCursor") is None:
-                self._listings[kind] = listing
-                return listing
-            if len(listing.items) > MAX_ITEMS or params == {"cursor": page["nextCursor"]}:
-                break
-            params = {"cursor": page["nextCursor"]}
-        raise ChannelError(f"has a list of {kind.field} with no end", may_have_run=False)
-
-    async def _read_page(self, kind: ItemKind, params: Json) -> Json:
         try:
-            return await self._link.request(kind.list_method, params, OWN_CLIENT) if self._link.offers(kind) else {}
+            if self._link.offers(kind):
+                async for item in read_pages(self._link, kind.list_method, kind.field):
+                    if type(name := item.get(kind.name_field)) is str:
+                        listing.items.setdefault(name, item)
         except RpcError as error:
-            if error.code == METHOD_NOT_FOUND:
-                return {}
-            raise ChannelError(f"answered {kind.list_method} with the error {error.code}", may_have_run=False) from None
+            if error.code != METHOD_NOT_FOUND:
+                reason = f"answered {kind.list_method} with the error {error.code}"
+                raise ChannelError(reason, may_have_run=False) from None
         except ChannelError as error:
             error.may_have_run = False
             raise
+        if kind is TOOLS:
+            listing.withheld = await self._review(self._link, listing)
+        self._listings[kind] = listing
+        return listing
+
+
+async def read_pages(link: Link, method: str, field_name: str) -> AsyncIterator[Json]:
+    params: Json = {}
+    count = 0
+    for _ in range(MAX_PAGES):
+        page = await link.request(method, params, OWN_CLIENT)
+        for item in page[field_name] if type(page.get(field_name)) is list else ():
+            count += 1
+            if type(item) is dict:
+                yield item
+        if page.get("nextCursor") is None:
+            return
+        if count > MAX_ITEMS or params == {"cursor": page["nextCursor"]}:
+            break
+        params = {"cursor": page["nextCursor"]}
+    raise ChannelError(f"has a list of {field_name} with no end")

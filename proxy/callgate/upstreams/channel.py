@@ -11,6 +11,8 @@ from callgate.wire.jsontext import parse_relayed
 class ChannelError(Exception):
     """The upstream's fault, or the network's. The message completes "The upstream `x` ...", and holds no secret."""
 
+    code = "UPSTREAM_UNAVAILABLE"
+
     def __init__(self, reason: str, *, may_have_run: bool = True) -> None:
         super().__init__(reason)
         self.may_have_run = may_have_run
@@ -20,12 +22,17 @@ class RejectedError(ChannelError):
     """The server is there, but turned the message away without a JSON-RPC answer."""
 
 
+class SilenceError(ChannelError):
+    code = "UPSTREAM_TIMEOUT"
+
+
 class SessionLostError(ChannelError):
     """The server has forgotten the session, and did not look at the message."""
 
 
 class Channel(Protocol):
     closed: bool
+    resumable: bool  # the server numbers its events, so that a reply that is cut off can be had again
     closing_cancels: bool  # a modern server takes an abandoned exchange as cancelled
 
     async def exchange(self, request: Json, headers: Mapping[str, str], on_message: Emit, *, patient: bool) -> Json:
@@ -55,4 +62,4 @@ def too_large(limit: int) -> ChannelError:
 
 
 def too_slow(seconds: float) -> ChannelError:
-    return ChannelError(f"was silent for {seconds:g} seconds (its `timeout`)")
+    return SilenceError(f"was silent for {seconds:g} seconds (its `timeout`)")

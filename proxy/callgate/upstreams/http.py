@@ -3,17 +3,13 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
-from urllib.parse import urljoin, urlsplit
 
-from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.client import Client
 from pyreqwest.exceptions import PyreqwestError, RequestTimeoutError
-from pyreqwest.http import Url
 from pyreqwest.request import StreamRequest
 from pyreqwest.response import Response
 
-from callgate.calls.call import Emit
-from callgate.config.settings import Upstream, is_loopback, origin_of
+from callgate.calls.call import PAUSE, Emit
 from callgate.upstreams.channel import (
     ChannelError,
     RejectedError,
@@ -22,70 +18,34 @@ from callgate.upstreams.channel import (
     too_large,
     too_slow,
 )
+from callgate.upstreams.endpoint import Endpoint
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
 from callgate.wire.sse import EventReader, EventTooLargeError
 
-_CONNECT_TIMEOUT = timedelta(seconds=10)
-# Servers commonly drop a connection after 5 idle seconds, and a call that met that could not be sent again.
-_IDLE_TIMEOUT = timedelta(seconds=4)
 _RESUMPTIONS = 3  # in a row, without a new event
 _RETRY_SECONDS = 1.0
 _LISTEN_WAIT_SECONDS = 0.25
-
-
-class Endpoint:
-    """An upstream's address and connection pools, shared by all its channels."""
-
-    def __init__(self, settings: Upstream, max_bytes: int) -> None:
-        self.url = Url(settings.url)
-        self.timeout, self.max_bytes = settings.timeout, max_bytes
-        self.client = _builder(settings).read_timeout(timedelta(seconds=settings.timeout)).build()
-        self.patient_client = _builder(settings).build()
-
-    def follow(self, response: Response) -> bool:
-        """Take up a redirect that stays at the origin, such as to a final slash. Credentials go nowhere else."""
-        target = urljoin(str(self.url), response.get_header("location") or "")
-        if target == str(self.url) or origin_of(target) != origin_of(str(self.url)):
-            return False
-        self.url = Url(target)
-        return True
-
-    async def close(self) -> None:
-        await self.client.close()
-        await self.patient_client.close()
-
-
-def _builder(settings: Upstream) -> ClientBuilder:
-    headers = {name.lower(): value for name, value in settings.headers.items()}
-    builder = (
-        ClientBuilder()
-        .user_agent("callgate")
-        .default_headers(
-            {**headers, "accept": "application/json, text/event-stream", "content-type": "application/json"}
-        )
-        .follow_redirects(False)
-        .connect_timeout(_CONNECT_TIMEOUT)
-        .pool_idle_timeout(_IDLE_TIMEOUT)
-    )
-    return builder.no_proxy() if is_loopback(urlsplit(settings.url).hostname or "") else builder
+_END_WAIT_SECONDS = 0.02
 
 
 class HttpChannel:
     closing_cancels = True
 
-    def __init__(self, endpoint: Endpoint, on_unrelated: Emit) -> None:
-        self.closed = False
+    def __init__(self, endpoint: Endpoint, account_headers: Mapping[str, str], on_unrelated: Emit) -> None:
+        self.closed = self.resumable = False
         self._endpoint, self._on_unrelated = endpoint, on_unrelated
+        self._credentials = dict(account_headers)
+        self._tokens = None if "authorization" in account_headers else endpoint.tokens
         self._session: dict[str, str] = {}
         self._listener: asyncio.Task[None] | None = None
 
     async def exchange(self, request: Json, headers: Mapping[str, str], on_message: Emit, *, patient: bool) -> Json:
         client = self._endpoint.patient_client if patient else self._endpoint.client
         try:
-            for _ in range(2):
-                async with self._request(client, "POST", headers, dump(request)) as response:
-                    if response.status in (307, 308) and self._endpoint.follow(response):
+            for may_repeat in (True, False):
+                async with await self._request(client, "POST", headers, dump(request)) as response:
+                    if response.status != 200 and may_repeat and self._takes_advice(response):
                         continue
                     if request["method"] == "initialize" and (session_id := response.get_header("mcp-session-id")):
                         self._session = {"mcp-session-id": session_id}
@@ -93,14 +53,15 @@ class HttpChannel:
                         return await self._read_json(response, request)
                     events = EventReader(self._endpoint.max_bytes)
                     reply = await self._read_events(response, events, request["id"], on_message)
-                return reply or await self._resume(client, headers, events, request["id"], on_message)
+                    break
         except PyreqwestError as error:
             raise self._failure(error) from None
-        raise RejectedError("redirects in a loop", may_have_run=False)
+        self.resumable = bool(events.last_id)
+        return reply or await self._resume(client, headers, events, request["id"], on_message)
 
     async def send(self, message: Json, headers: Mapping[str, str]) -> None:
         try:
-            async with self._request(self._endpoint.client, "POST", headers, dump(message)):
+            async with await self._request(self._endpoint.client, "POST", headers, dump(message)):
                 pass
         except PyreqwestError as error:
             raise self._failure(error) from None
@@ -117,12 +78,23 @@ class HttpChannel:
         if self._listener:
             self._listener.cancel()
         if self._session:
-            with suppress(PyreqwestError, TimeoutError):
-                async with asyncio.timeout(2), self._request(self._endpoint.client, "DELETE", {}):
+            with suppress(PyreqwestError, ChannelError, TimeoutError):
+                async with asyncio.timeout(2), await self._request(self._endpoint.client, "DELETE", {}):
                     pass
 
-    def _request(self, client: Client, method: str, headers: Mapping[str, str], body: bytes = b"") -> StreamRequest:
-        builder = client.request(method, self._endpoint.url).headers({**headers, **self._session})
+    def _takes_advice(self, response: Response) -> bool:
+        """A redirect and a stale token both say that the request did not run, and how to send it again."""
+        if response.status == 401 and self._tokens:
+            self._tokens.discard(self._credentials["authorization"])
+            return True
+        return response.status in (307, 308) and self._endpoint.follow(response.get_header("location"))
+
+    async def _request(
+        self, client: Client, method: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> StreamRequest:
+        if self._tokens:
+            self._credentials["authorization"] = await self._tokens.authorization()
+        builder = client.request(method, self._endpoint.url).headers({**headers, **self._session, **self._credentials})
         # With a buffer, events would be held back until it filled.
         return (builder.body_bytes(body) if body else builder).streamed_read_buffer_limit(0).build_streamed()
 
@@ -171,6 +143,7 @@ class HttpChannel:
                     if "method" in message:
                         await on_message(message)
                     elif request_id is not None and message.get("id") in (request_id, None):
+                        await _read_to_the_end(response)
                         return message
         except EventTooLargeError:
             raise too_large(self._endpoint.max_bytes) from None
@@ -185,16 +158,20 @@ class HttpChannel:
         """A legacy server may close a stream, and expect to be asked for the rest. The call is not sent again."""
         fruitless = 0
         while self._session and events.last_id and fruitless < _RESUMPTIONS:
+            await on_message(PAUSE)
             await asyncio.sleep(min(events.retry_seconds or 0.1, self._endpoint.timeout))
             last_id, events = events.last_id, events.resumed()
             try:
-                async with self._request(client, "GET", _resuming(headers, events)) as response:
+                async with await self._request(client, "GET", _resuming(headers, events)) as response:
                     if not _is_event_stream(response):
                         break
                     if reply := await self._read_events(response, events, request_id, on_message):
                         return reply
             except PyreqwestError:
                 break
+            except ChannelError as error:
+                error.may_have_run = True
+                raise
             fruitless = fruitless + 1 if events.last_id == last_id else 0
         raise ChannelError("closed the stream before it answered")
 
@@ -202,7 +179,9 @@ class HttpChannel:
         events = EventReader(self._endpoint.max_bytes)
         while not self.closed:
             with suppress(PyreqwestError, ChannelError):
-                async with self._request(self._endpoint.patient_client, "GET", _resuming(headers, events)) as response:
+                async with await self._request(
+                    self._endpoint.patient_client, "GET", _resuming(headers, events)
+                ) as response:
                     answered.set()
                     if 300 <= response.status < 500 and response.status != 409:
                         return
@@ -220,6 +199,13 @@ class HttpChannel:
         if isinstance(error, RequestTimeoutError):
             return too_slow(self._endpoint.timeout)
         return ChannelError("broke off the connection")
+
+
+async def _read_to_the_end(response: Response) -> None:
+    """Only then can the connection be used again."""
+    with suppress(PyreqwestError, TimeoutError):
+        async with asyncio.timeout(_END_WAIT_SECONDS):
+            await response.body_reader.read_chunk()
 
 
 def _is_event_stream(response: Response) -> bool:

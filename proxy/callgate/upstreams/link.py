@@ -8,13 +8,14 @@ from importlib.metadata import version
 from itertools import count
 
 from callgate.calls.call import Client, Emit, discard
+from callgate.calls.redaction import Redaction
 from callgate.calls.refusal import upstream_error
 from callgate.upstreams.background import in_background
 from callgate.upstreams.channel import Channel, ChannelError, RejectedError
 from callgate.wire import eras, jsonrpc
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
 from callgate.wire.jsonrpc import Json, object_at
-from callgate.wire.methods import LIST_CHANGES, ItemKind
+from callgate.wire.methods import LIST_CHANGES, WAITING_METHODS, ItemKind
 from callgate.wire.mirrors import routing_headers
 
 OWN_INFO = {"name": "callgate", "version": version("callgate")}
@@ -28,11 +29,14 @@ class Link:
     def __init__(self) -> None:
         self.number = next(_link_numbers)
         self.channel: Channel
+        self.version = ""
         self.modern = False
         self.capabilities: Json = {}
         self.instructions = ""
         self.listeners: list[Emit] = []  # told of the messages that belong to no request
         self.changes = dict.fromkeys((kind for kinds in LIST_CHANGES.values() for kind in kinds), 0)
+        # Not every message says which call it comes of, so what one call must hide is hidden in all of them.
+        self.redactions: frozenset[Redaction] = frozenset()
         self.busy = 0
         self.last_used = time.monotonic()
         self._headers: dict[str, str] = {}
@@ -85,9 +89,7 @@ class Link:
         self.busy += 1
         try:
             request = jsonrpc.request(request_id, method, params)
-            response = await self.channel.exchange(
-                request, headers, on_related, patient=method == "subscriptions/listen"
-            )
+            response = await self.channel.exchange(request, headers, on_related, patient=method in WAITING_METHODS)
         except (asyncio.CancelledError, ChannelError):
             if not (self.modern and self.channel.closing_cancels):
                 in_background(self.send(jsonrpc.notification("notifications/cancelled", {"requestId": request_id})))
@@ -141,7 +143,7 @@ class Link:
     def _adopt(self, greeting: Json | None, protocol_version: str = eras.MODERN) -> bool:
         if greeting is None:
             return False
-        self.modern = protocol_version == eras.MODERN
+        self.version, self.modern = protocol_version, protocol_version == eras.MODERN
         self.capabilities = object_at(greeting, "capabilities")
         self.instructions = greeting["instructions"] if type(greeting.get("instructions")) is str else ""
         self._headers = {"mcp-protocol-version": protocol_version}

@@ -2,18 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 
 from callgate.calls.call import Client, Emit
 from callgate.config import Upstream
+from callgate.state import pins
+from callgate.state.store import StateError
 from callgate.upstreams import processes
 from callgate.upstreams.background import in_background
-from callgate.upstreams.catalog import Catalog
+from callgate.upstreams.catalog import Catalog, Listing
 from callgate.upstreams.channel import Channel, ChannelError
-from callgate.upstreams.http import Endpoint, HttpChannel
+from callgate.upstreams.endpoint import Endpoint
+from callgate.upstreams.http import HttpChannel
 from callgate.upstreams.link import Link
+from callgate.upstreams.services import Services
 from callgate.upstreams.stdio import StdioChannel
 
 IDLE_SECONDS = 30 * 60
@@ -23,7 +27,7 @@ _RESTART_SECONDS = 0.5  # between attempts, while the upstream cannot be had
 
 Account = tuple[str, str]  # site and name
 Owner = tuple[Account, str]  # with a legacy client's session id
-_EVERYONE: Owner = (("", ""), "")
+_ANY_SITE = "*"  # of a link that holds no state, and serves everyone who has the same credentials
 
 
 @dataclass(eq=False)
@@ -44,9 +48,10 @@ class Line:
 
 
 class Pool:
-    def __init__(self, name: str, settings: Upstream, max_bytes: int) -> None:
-        self._name, self._settings, self._max_bytes = name, settings, max_bytes
-        self._endpoint = Endpoint(settings, max_bytes) if settings.url else None
+    def __init__(self, name: str, settings: Upstream, services: Services) -> None:
+        self._name, self._settings, self._services = name, settings, services
+        self._max_bytes = services.max_reply_bytes
+        self._endpoint = Endpoint(settings, self._max_bytes, services.shaper.add_token) if settings.url else None
         self._capacity = settings.max_sessions or (_DEFAULT_SESSIONS if settings.url else _DEFAULT_PROCESSES)
         self._lines: dict[Owner, Line] = {}
         self._speaks_modern: bool | None = None
@@ -90,14 +95,31 @@ class Pool:
     def _owner(self, account: Account, client: Client) -> Owner:
         if client.session and self._speaks_legacy:
             return account, client.session.id
-        return _EVERYONE if self._endpoint and self._speaks_modern else (account, "")
+        return (_ANY_SITE, self._credentials(account)) if self._endpoint and self._speaks_modern else account, ""
+
+    def _credentials(self, account: Account) -> str:
+        """The account's key under the upstream's `accounts`, if it has one."""
+        if not (known := self._settings.accounts):
+            return ""
+        return next((key for key in ("/".join(account), account[1]) if key in known), "")
+
+    async def _review(self, credentials: str, link: Link, listing: Listing) -> Collection[str]:
+        if not self._settings.pin:
+            return ()
+        store, view = self._services.store, pins.View(self._name, credentials, link.version)
+        try:
+            return await store.run(pins.review, store, view, listing.items, time.time())
+        except StateError:
+            raise ChannelError(
+                "has tools that cannot be compared with their pins just now", may_have_run=False
+            ) from None
 
     def _start(self, owner: Owner, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> Line:
         self.release(owner)
         if len(self._lines) >= self._capacity:
             self._make_room(owner[0])
         link = Link()
-        line = self._lines[owner] = Line(link, Catalog(link))
+        line = self._lines[owner] = Line(link, Catalog(link, partial(self._review, self._credentials(owner[0]))))
         line.opening = in_background(self._open(line, owner, client, on_open))
         if client.session and owner[1]:
             client.session.when_over[self._name] = partial(self.release, owner)
@@ -116,12 +138,12 @@ class Pool:
         link, modern_first = line.link, not owner[1] and self._speaks_modern is not False
         try:
             async with asyncio.timeout(min(_GREETING_SECONDS, self._settings.timeout)):
-                await self._greet(link, client, modern_first=modern_first)
+                await self._greet(link, owner[0], client, modern_first=modern_first)
                 if modern_first or link.modern:
                     self._speaks_modern = link.modern
                 if not modern_first or not link.modern:
                     self._speaks_legacy = not link.modern
-                if owner != _EVERYONE:
+                if owner[0][0] != _ANY_SITE:
                     await on_open(link)
         except (ChannelError, TimeoutError) as error:
             line.failed_at = time.monotonic()
@@ -129,8 +151,8 @@ class Pool:
             raise ChannelError(str(error) or "did not finish the MCP handshake in time", may_have_run=False) from None
         line.ready = True
 
-    async def _greet(self, link: Link, client: Client, *, modern_first: bool) -> None:
-        await link.connect(self._make_channel)
+    async def _greet(self, link: Link, account: Account, client: Client, *, modern_first: bool) -> None:
+        await link.connect(partial(self._make_channel, account))
         try:
             await link.greet(client, modern_first=modern_first)
         except ChannelError:
@@ -138,11 +160,11 @@ class Pool:
                 raise
             # Some legacy servers exit on a method that they do not know.
             await link.channel.close()
-            await self._greet(link, client, modern_first=False)
+            await self._greet(link, account, client, modern_first=False)
 
-    async def _make_channel(self, on_unrelated: Emit) -> Channel:
+    async def _make_channel(self, account: Account, on_unrelated: Emit) -> Channel:
         if self._endpoint:
-            return HttpChannel(self._endpoint, on_unrelated)
+            return HttpChannel(self._endpoint, self._endpoint.account_headers(self._credentials(account)), on_unrelated)
         process = await processes.start(self._settings, self._max_bytes)
         return StdioChannel(self._name, process, self._settings.timeout, self._max_bytes, on_unrelated)
 

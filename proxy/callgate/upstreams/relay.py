@@ -1,66 +1,95 @@
-"""What an upstream sends besides results. Each message is judged before the client sees it."""
+"""What an upstream sends besides results. Each message is judged and shaped before the client sees it."""
 
 from contextlib import suppress
 
-from callgate.calls.admission import Admission
-from callgate.calls.call import Call, Emit
-from callgate.calls.judging import input_for, judge
-from callgate.calls.recording import Recorder
+from callgate.calls.call import PAUSE, Call, Emit
+from callgate.calls.judging import input_for, judge, judge_item
 from callgate.calls.refusal import RefusalError, without_forged_receipt
 from callgate.calls.session import Session
 from callgate.gates import pass_gates
 from callgate.upstreams.link import Link, unanswerable
+from callgate.upstreams.services import Services
 from callgate.upstreams.target import Target
 from callgate.wire import eras, jsonrpc
 from callgate.wire.errors import RpcError
 from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.methods import TASK_NOTIFICATIONS
 
 _MAX_UNANSWERED = 1000
 
 
 class Relay:
-    def __init__(self, admission: Admission, recorder: Recorder) -> None:
-        self._admission, self._recorder = admission, recorder
+    def __init__(self, target: Target, services: Services) -> None:
+        self._target, self._services = target, services
 
-    async def pass_on(self, call: Call, target: Target, link: Link, message: Json) -> None:
+    async def pass_on(self, call: Call, link: Link, message: Json) -> None:
         method, params, session = message["method"], object_at(message, "params"), call.client.session
-        without_forged_receipt(params)
-        if "id" in message:
-            await self._ask_client(call, target, link, message)
+        if message is PAUSE:
+            if session:
+                await call.emit(PAUSE)
+        elif "id" in message:
+            await self._ask_client(call, link, message)
         elif method == "notifications/cancelled":
-            if session and (asked_id := _own_id(link, params.get("requestId"))) in session.asked:
-                del session.asked[asked_id]
-                await call.emit(jsonrpc.notification(method, {**params, "requestId": asked_id}))
+            if session and session.asked.pop(asked_id := _own_id(link, params.get("requestId")), None):
+                await call.emit(jsonrpc.notification(method, {"requestId": asked_id}))
         elif method != "notifications/message" or _wants_log(call, params.get("level")):
             with suppress(RefusalError, RpcError):
-                await self.check(call, target, method, params)
+                params = await self.cleared(call, link, method, params)
                 await call.emit(
                     {"jsonrpc": "2.0", "method": method, **({"params": params} if "params" in message else {})}
                 )
 
-    async def check(self, call: Call, target: Target, method: str, params: Json) -> None:
-        """Judge a message of the upstream's, by the policy and the caller's rights of this moment."""
-        caller = await self._admission.readmit(call.caller)
-        inner = Call(caller, call.client, None, method, params, call.emit)
+    async def cleared(self, call: Call, link: Link, method: str, params: Json) -> Json:
+        """The params as the client may see them, by the policy and its rights of this moment. Raises if it may not."""
+        caller = await self._services.admission.readmit(call.caller)
+        inner = Call(caller, call.client, None, method, params, call.emit, redactions=call.redactions | link.redactions)
+        arguments, decide = {}, judge
         if method == "notifications/resources/updated":
-            inner.subject = target.subject("resources/read", jsonrpc.text_param(params, "uri"))
-            params = {}
+            inner.subject = self._target.subject("resources/read", jsonrpc.text_param(params, "uri"))
+        elif method in TASK_NOTIFICATIONS:
+            task = await self._services.tasks.find(inner, params.get("taskId"))
+            if task is None or task.upstream != self._target.upstream:
+                raise RefusalError("UNKNOWN_TASK", "The task is not this account's.")
+            inner.subject, decide = self._target.subject("tools/call", task.tool), judge_item
+            await self.check_requests_within(inner, link, params)
         else:
-            inner.subject = target.subject(method, direction="server")
-        inner.policy_input = input_for(caller, inner.subject, params)
-        inner.decision = await judge(caller.policy, inner.policy_input)
+            inner.subject, arguments = self._target.subject(method, direction="server"), params
+        inner.policy_input = input_for(caller, inner.subject, arguments)
+        inner.decision = await decide(caller.policy, inner.policy_input)
         pass_gates(inner, inner.decision)
+        return self._services.shaper.shape(without_forged_receipt(params), inner.redactions)
 
-    async def _ask_client(self, call: Call, target: Target, link: Link, request: Json) -> None:
-        session, method, params = call.client.session, request["method"], object_at(request, "params")
+    async def check_requests_within(self, call: Call, link: Link, result: Json) -> None:
+        """A modern server puts what it asks of the client inside a result."""
+        for asked in object_at(result, "inputRequests").values():
+            if type(asked) is not dict:
+                raise RefusalError(
+                    "UPSTREAM_UNAVAILABLE", "The upstream asked for input in an unknown form.", status="failed"
+                )
+            try:
+                params = await self.cleared(call, link, str(asked.get("method")), object_at(asked, "params"))
+            except RefusalError as refusal:
+                refusal.text = refusal.text.replace("Nothing was run.", "The call stopped where it needed that.")
+                raise
+            if "params" in asked:
+                asked["params"] = params
+
+    def listener_for(self, session: Session, link: Link) -> Emit:
+        async def to_session(message: Json) -> None:
+            await self.pass_on(Call(session.caller, session.client, None, "", {}, session.push), link, message)
+
+        return to_session
+
+    async def _ask_client(self, call: Call, link: Link, request: Json) -> None:
+        session, method = call.client.session, request["method"]
         if session is None or method == "ping" or len(session.asked) >= _MAX_UNANSWERED:
             await link.send(unanswerable(request))
             return
         try:
-            await self.check(call, target, method, params)
+            params = await self.cleared(call, link, method, object_at(request, "params"))
         except RefusalError as refusal:
-            refused = Call(call.caller, call.client, None, method, {}, call.emit, target.subject(method))
-            await self._recorder.after_error(refused, refusal)
+            refused = Call(call.caller, call.client, None, method, {}, call.emit, self._target.subject(method))
+            await self._services.recorder.after_error(refused, refusal)
             await link.send(jsonrpc.failure(request["id"], refusal.as_error()))
         except RpcError as error:
             await link.send(jsonrpc.failure(request["id"], error))
@@ -68,12 +97,6 @@ class Relay:
             asked_id = _own_id(link, request["id"])
             session.asked[asked_id] = lambda outcome: link.send({"jsonrpc": "2.0", "id": request["id"], **outcome})
             await call.emit(jsonrpc.request(asked_id, method, params))
-
-    def listener_for(self, session: Session, target: Target, link: Link) -> Emit:
-        async def to_session(message: Json) -> None:
-            await self.pass_on(Call(session.caller, session.client, None, "", {}, session.push), target, link, message)
-
-        return to_session
 
 
 def _own_id(link: Link, upstream_id: object) -> str:

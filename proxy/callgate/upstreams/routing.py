@@ -1,10 +1,8 @@
 """Finds the target of a call among those at a site's address."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 from callgate.calls.call import Call
@@ -13,13 +11,13 @@ from callgate.policy.globs import compile_regexes
 from callgate.upstreams.background import in_background
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.target import Route, Target
+from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire import errors
+from callgate.wire.eras import TASKS_EXTENSION
 from callgate.wire.errors import MalformedError, RpcError, quoted
-from callgate.wire.jsonrpc import object_at, refuse_look_alikes, text_param
-from callgate.wire.methods import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ItemKind
-
-log = logging.getLogger("callgate")
+from callgate.wire.jsonrpc import Json, object_at, refuse_look_alikes, text_param
+from callgate.wire.methods import PROMPTS, RESOURCES, TASK_METHODS, TASK_READS, TEMPLATES, TOOLS, ItemKind
 
 TRUSTED_SECONDS = 30  # a schema serves this long, unless the upstream announces a change
 _RECENT_SECONDS = 0.2  # a flood of unknown names must not become a flood of lists
@@ -60,30 +58,27 @@ def clash_text(kind: ItemKind, name: str, owners: Iterable[Target]) -> str:
     )
 
 
-@cache
-def warn_once(text: str) -> None:
-    log.warning("%s", text)
-
-
 class Router:
     """The targets at one site's address."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
-        self.targets = targets
+    def __init__(self, targets: Sequence[Target], tasks: TaskBook) -> None:
+        self.targets, self.tasks = targets, tasks
         self.upstreams = [target for target in targets if isinstance(target, UpstreamTarget)]
 
     async def route(self, call: Call) -> Route:
         """Raises RpcError or RefusalError."""
         method, params = call.method, call.params
         if method == "tools/call":
-            target, name, listing = await self._find(call, TOOLS, params["name"])
+            target, name, listing = await self._find(call, TOOLS, text_param(params, "name"))
             return Route(target, target.subject(method, name), call.arguments, listing.schema_of(name))
         if method == "prompts/get":
-            target, name, _ = await self._find(call, PROMPTS, params["name"])
+            target, name, _ = await self._find(call, PROMPTS, text_param(params, "name"))
             return Route(target, target.subject(method, name), call.arguments)
         if method in ("resources/read", "resources/subscribe", "resources/unsubscribe"):
-            target = await self.resource_owner(call, params["uri"])
-            return Route(target, target.subject("resources/read", params["uri"]), {})
+            target = await self.resource_owner(call, uri := text_param(params, "uri"))
+            return Route(target, target.subject("resources/read", uri), {})
+        if method in TASK_METHODS:
+            return await self._route_task(call)
         if method == "completion/complete":
             return await self._route_completion(call)
         if len(self.upstreams) != 1:
@@ -132,7 +127,7 @@ class Router:
         owners = self.last_owners(kind, exposed)
         if len(owners) == 1:
             listing = await owners[0].listing(call, kind, TRUSTED_SECONDS)
-            if (name := owners[0].own_name(kind, exposed) or "") in listing.items:
+            if (name := owners[0].own_name(kind, exposed) or "") in listing.items and name not in listing.withheld:
                 return owners[0], name, listing
 
         names = {target: own for target in self.targets if (own := target.own_name(kind, exposed))}
@@ -142,9 +137,22 @@ class Router:
         if len(owners) > 1:
             raise RefusalError("NAME_CLASH", clash_text(kind, exposed, owners))
         if offering:
-            return offering[0], names[offering[0]], listings[offering[0]]
+            target = offering[0]
+            if names[target] in listings[target].withheld:
+                raise RefusalError("TOOL_CHANGED", f"{target.changed_text(names[target])} Nothing was run.")
+            return target, names[target], listings[target]
         message = " ".join([f"There is no {kind.noun} {quoted(exposed)}.", *troubles.values()])
-        raise RpcError(errors.INVALID_PARAMS, message)
+        raise RefusalError("UNKNOWN_TOOL", message) if kind is TOOLS else RpcError(errors.INVALID_PARAMS, message)
+
+    async def _route_task(self, call: Call) -> Route:
+        if not any(target.capabilities is None or _has_tasks(target.capabilities) for target in self.upstreams):
+            raise RpcError(errors.METHOD_NOT_FOUND, "No upstream at this address has tasks.")
+        task = await self.tasks.find(call, task_id := text_param(call.params, "taskId"))
+        for target in self.upstreams:
+            if task and target.upstream == task.upstream:
+                subject = target.subject("tools/call", task.tool)
+                return Route(target, subject, {}, follows_item=True, only_looks=call.method in TASK_READS)
+        raise RpcError(errors.INVALID_PARAMS, f"There is no task {quoted(task_id)}.")
 
     async def _route_completion(self, call: Call) -> Route:
         reference = object_at(call.params, "ref")
@@ -156,6 +164,10 @@ class Router:
             target = await self.resource_owner(call, uri := text_param(reference, "uri"))
             return Route(target, target.subject("resources/read", uri), {}, follows_item=True)
         raise MalformedError("`params.ref.type` must be `ref/prompt` or `ref/resource`.", errors.INVALID_PARAMS)
+
+
+def _has_tasks(capabilities: Json) -> bool:
+    return "tasks" in capabilities or TASKS_EXTENSION in object_at(capabilities, "extensions")
 
 
 def _fits_a_template(target: Target, uri: str) -> bool:

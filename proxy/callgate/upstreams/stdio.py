@@ -24,7 +24,7 @@ Inbox = asyncio.Queue[Json | ChannelError]
 
 
 class StdioChannel:
-    closing_cancels = False
+    closing_cancels = resumable = False
 
     def __init__(self, name: str, process: Process, timeout: float, max_bytes: int, on_unrelated: Emit) -> None:
         assert process.stdin

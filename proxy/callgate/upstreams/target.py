@@ -1,16 +1,27 @@
 """Where a call can go."""
 
+import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from callgate.calls.call import Call
 from callgate.policy.facts import REMOTE_PATHS
 from callgate.policy.inputs import Subject
+from callgate.state.masking import defuse
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.tool_schema import ToolSchema
+from callgate.wire.errors import quoted
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import PROMPTS, TOOLS, ItemKind
+
+log = logging.getLogger("callgate")
+
+
+@lru_cache(maxsize=10_000)
+def warn_once(text: str) -> None:
+    log.warning("%s", defuse(text, 1000))
 
 
 class Executor(ABC):
@@ -34,7 +45,7 @@ class Target(Executor):
 
     def __init__(self) -> None:
         self.last_listed: dict[ItemKind, Listing] = {}  # by anyone: a hint for routing, not a right
-        self.capabilities: Json | None = None  # until it has been heard from
+        self.capabilities: Json | None = None  # until it has been heard from; then those of both eras
         self.instructions = ""
         self.trouble = ""  # why it could not be had, the last time that it was asked
 
@@ -47,6 +58,12 @@ class Target(Executor):
 
     def subject(self, method: str, name: str = "", direction: str = "client") -> Subject:
         return Subject(method, name, self.upstream, self.backend, direction, self.paths)
+
+    def changed_text(self, tool: str) -> str:
+        return (
+            f"The tool {quoted(tool)} of {self} has changed since it was pinned, so it is withheld. "
+            "An operator can review that with `callgate pins diff`."
+        )
 
     def exposed_name(self, kind: ItemKind, name: str) -> str:
         return self.prefix + name if kind in (TOOLS, PROMPTS) else name
@@ -64,3 +81,4 @@ class Route:
     arguments: Json  # as the policy is to see them
     schema: ToolSchema | None = None
     follows_item: bool = False  # it concerns the subject without using it, as a completion does
+    only_looks: bool = False  # so it changes nothing, even if the subject would

@@ -14,32 +14,38 @@ from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.local_paths import LocalPaths
 from callgate.upstreams.pool import Account, Line, Pool
 from callgate.upstreams.relay import Relay
-from callgate.upstreams.target import Route, Target
+from callgate.upstreams.services import Services
+from callgate.upstreams.target import Route, Target, warn_once
 from callgate.wire import mirrors
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
-from callgate.wire.jsonrpc import Json, notification, object_at
+from callgate.wire.jsonrpc import Json, notification
 from callgate.wire.methods import LEGACY_ONLY, PROMPTS, TOOLS, ItemKind
 
 log = logging.getLogger("callgate")
 
-_SURVEYOR: Account = ("", "survey")
+_SURVEYOR: Account = ("", "")
 
 
 class UpstreamTarget(Target):
-    def __init__(self, name: str, settings: Upstream, max_bytes: int, relay: Relay) -> None:
+    def __init__(self, name: str, settings: Upstream, services: Services) -> None:
         super().__init__()
-        self.upstream, self.prefix, self.relay = name, settings.prefix, relay
-        self.pool = Pool(name, settings, max_bytes)
+        self.upstream, self.prefix = name, settings.prefix
+        self.relay, self.pool = Relay(self, services), Pool(name, settings, services)
+        self._settings, self._tasks = settings, services.tasks
         if settings.command and settings.local:
             self.paths = PathView(resolve_links=LocalPaths(settings))
 
     async def survey(self) -> None:
         """Learn what it offers before any client asks, so that a wrong setting shows at the start."""
+        if self._settings.accounts and not (self._settings.headers or self._settings.oauth):
+            return  # only its accounts have credentials
         try:
             line = self._heard_from(await self.pool.line(_SURVEYOR, OWN_CLIENT, _no_preparation))
             for kind in (TOOLS, PROMPTS):
                 self.last_listed[kind] = await line.catalog.fetch(kind)
             log.info("The upstream `%s` has %d tools.", self.upstream, len(self.last_listed[TOOLS].items))
+            for tool in self.last_listed[TOOLS].withheld:
+                warn_once(self.changed_text(tool))
         except ChannelError as error:
             self.unavailable(error)
         finally:
@@ -67,6 +73,8 @@ class UpstreamTarget(Target):
             raise self.unavailable(error) from None
         self.last_listed[kind] = listing
         self._recovered()
+        for tool in listing.withheld:
+            warn_once(self.changed_text(tool))
         return listing
 
     async def execute(self, call: Call, route: Route) -> Json:
@@ -78,9 +86,8 @@ class UpstreamTarget(Target):
                 result = await self._send(call, params, headers)  # it has said that it did not run the first
         except ChannelError as error:
             raise self.unavailable(error) from None
-        for asked in object_at(result, "inputRequests").values():
-            method = asked.get("method") if type(asked) is dict else None
-            await self.relay.check(call, self, str(method), object_at(asked, "params"))
+        if call.method == "tools/call" and ("taskId" in result or "task" in result):
+            await self._tasks.note_result(call, self.upstream, route.subject.name, result)
         return without_forged_receipt(result)
 
     def unavailable(self, error: ChannelError) -> RefusalError:
@@ -89,7 +96,7 @@ class UpstreamTarget(Target):
             log.warning("%s", text)
         self.trouble = text
         advice = "The call may have run: check before repeating it." if error.may_have_run else "Nothing was run."
-        return RefusalError("UPSTREAM_UNAVAILABLE", f"{text} {advice}", status="failed")
+        return RefusalError(error.code, f"{text} {advice}", status="failed")
 
     def _addressed(self, call: Call, route: Route) -> tuple[Json, dict[str, str]]:
         """The params under the item's own name, and the headers that repeat them."""
@@ -113,21 +120,26 @@ class UpstreamTarget(Target):
         if call.id is None:
             await link.send(notification(call.method, params))
             return {}
-        return await link.request(
-            call.method, params, call.client, partial(self.relay.pass_on, call, self, link), headers
-        )
+        if call.redactions and not (link.modern and link.channel.closing_cancels):
+            link.redactions |= call.redactions
+        result = await link.request(call.method, params, call.client, partial(self.relay.pass_on, call, link), headers)
+        if "inputRequests" in result:
+            await self.relay.check_requests_within(call, link, result)
+        return result
 
     async def _prepare(self, call: Call, link: Link) -> None:
         client = call.client
         if client.session and not link.modern:
-            link.listeners.append(self.relay.listener_for(client.session, self, link))
+            link.listeners.append(self.relay.listener_for(client.session, link))
+            client.session.resumable |= link.channel.resumable
             if client.log_level and "logging" in link.capabilities:
                 with suppress(RpcError):
                     await link.request("logging/setLevel", {"level": client.log_level}, client)
         await link.listen()
 
     def _heard_from(self, line: Line) -> Line:
-        self.capabilities, self.instructions = line.link.capabilities, line.link.instructions
+        self.capabilities = {**(self.capabilities or {}), **line.link.capabilities}
+        self.instructions = line.link.instructions
         return line
 
     def _recovered(self) -> None:

@@ -23,6 +23,7 @@ CLIENT_INFO_KEY = _RESERVED + "clientInfo"
 LOG_LEVEL_KEY = _RESERVED + "logLevel"
 SERVER_INFO_KEY = _RESERVED + "serverInfo"
 SUBSCRIPTION_KEY = _RESERVED + "subscriptionId"
+TASKS_EXTENSION = _RESERVED + "tasks"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 _ENVELOPE = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)

@@ -72,10 +72,8 @@ def _read_request(message_id: RequestId | None, method: Any, params: Any) -> Req
         raise MalformedError("`params` and its `_meta` must be objects.", INVALID_PARAMS)
     if not params.keys() <= _JUDGED_PARAMS:
         refuse_look_alikes(params)
-    if name_param := NAME_PARAMS.get(method):
-        text_param(params, name_param)
-        if params.get("arguments") is not None and type(params["arguments"]) is not dict:
-            raise MalformedError("`params.arguments` must be an object.", INVALID_PARAMS)
+    if method in NAME_PARAMS and params.get("arguments") is not None and type(params["arguments"]) is not dict:
+        raise MalformedError("`params.arguments` must be an object.", INVALID_PARAMS)
     return Request(message_id, method, params)
 
 

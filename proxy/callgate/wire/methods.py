@@ -37,7 +37,21 @@ NAME_PARAMS = {
     "resources/unsubscribe": "uri",
 }
 MODERN_ONLY = frozenset({"server/discover", "subscriptions/listen"})
-LEGACY_ONLY = frozenset({"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"})
+LEGACY_ONLY = frozenset(
+    {
+        "initialize",
+        "ping",
+        "logging/setLevel",
+        "resources/subscribe",
+        "resources/unsubscribe",
+        "tasks/list",
+        "tasks/result",
+    }
+)
+TASK_READS = frozenset({"tasks/get", "tasks/result"})
+TASK_METHODS = TASK_READS | {"tasks/update", "tasks/cancel"}
+TASK_NOTIFICATIONS = frozenset({"notifications/tasks", "notifications/tasks/status"})
+WAITING_METHODS = frozenset({"subscriptions/listen", "tasks/result"})  # their silence is no fault
 KNOWN_METHODS = frozenset(
     {
         *LISTS,
@@ -45,6 +59,8 @@ KNOWN_METHODS = frozenset(
         *NAME_PARAMS,
         *MODERN_ONLY,
         *LEGACY_ONLY,
+        *TASK_METHODS,
+        *TASK_NOTIFICATIONS,
         "completion/complete",
         "sampling/createMessage",
         "elicitation/create",

@@ -56,7 +56,7 @@ def check_routing_headers(headers: Mapping[str, str], method: str, params: Json,
     if (required or "mcp-method" in headers) and headers.get("mcp-method") != method:
         raise mismatch("Mcp-Method")
     name = params.get(_NAMED_BY.get(method, ""))
-    if name is not None and (required or "mcp-name" in headers) and decode(headers.get("mcp-name")) != name:
+    if type(name) is str and (required or "mcp-name" in headers) and decode(headers.get("mcp-name")) != name:
         raise mismatch("Mcp-Name")
 
 

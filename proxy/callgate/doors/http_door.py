@@ -1,0 +1,70 @@
+"""What the HTTP doors share: admission before the body is read, the watch, and an answer to every failure."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from typing import Any
+
+from callgate.calls.call import Call, Caller, Visit, discard
+from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.doors.visits import answer_preflight, let_browser_read
+from callgate.pipeline import Pipeline
+from callgate.upstreams.link import OWN_CLIENT
+from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError
+from callgate.wire.jsontext import parse_strictly
+
+log = logging.getLogger("callgate")
+
+
+class HttpDoor(ABC):
+    def __init__(self, pipeline: Pipeline, watch: Watch, max_request_bytes: int) -> None:
+        self._pipeline, self._watch, self._max_request_bytes = pipeline, watch, max_request_bytes
+
+    @abstractmethod
+    def read_visit(self, scope: Scope) -> Visit: ...
+
+    @abstractmethod
+    async def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> None:
+        """Answer an admitted caller. May raise RpcError."""
+
+    @abstractmethod
+    async def answer_error(self, error: RpcError, exchange: Exchange) -> None: ...
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit, exchange, admission = self.read_visit(scope), Exchange(receive, send), self._pipeline.admission
+        if (origin := visit.headers.get("origin")) and admission.allows_origin(origin):
+            let_browser_read(exchange, origin)
+            if scope["method"] == "OPTIONS":
+                await answer_preflight(exchange, visit)
+                return
+        self._watch.add(exchange)
+        try:
+            try:
+                caller = exchange.caller = await admission.admit(visit)
+                await self.serve(scope, caller, exchange)
+                return
+            except RpcError as refusal:
+                error = refusal
+            except asyncio.CancelledError:
+                error = exchange.take_ending()
+            except Exception:
+                log.exception("A request failed inside the proxy.")
+                error = RpcError(INTERNAL_ERROR, "The proxy failed. Its log says why.", status=500)
+            if error.status == 401:
+                exchange.headers.append((b"www-authenticate", b'Bearer realm="callgate"'))
+            await self.answer_error(error, exchange)
+        except asyncio.CancelledError:
+            exchange.take_ending()
+        finally:
+            self._watch.remove(exchange)
+
+    async def read_json(self, caller: Caller, exchange: Exchange) -> Any:
+        """Raises MalformedError."""
+        headers = caller.visit.headers
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise MalformedError("The Content-Type must be application/json.", status=415)
+        return parse_strictly(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
+
+    async def record_unreadable(self, caller: Caller, error: RpcError) -> None:
+        """For a request that fails before it becomes a call."""
+        await self._pipeline.recorder.after_error(Call(caller, OWN_CLIENT, None, "", {}, discard), error)

@@ -1,0 +1,108 @@
+"""Tools as plain HTTP: POST /api/SITE/tools/NAME, with the same keys and rules as MCP."""
+
+from http import HTTPStatus
+
+from callgate.calls.call import Call, Caller, Client, Visit, discard
+from callgate.calls.refusal import RefusalError
+from callgate.doors.exchange import Exchange, Scope, Watch
+from callgate.doors.http_door import HttpDoor
+from callgate.doors.openapi import openapi_document
+from callgate.doors.visits import read_visit
+from callgate.pipeline import Pipeline
+from callgate.upstreams.link import OWN_INFO
+from callgate.wire import eras, errors
+from callgate.wire.errors import MalformedError, RpcError
+from callgate.wire.jsonrpc import Json
+from callgate.wire.jsontext import dump
+
+_CLIENT = Client(eras.MODERN, {}, OWN_INFO)
+
+# Any other denial is 403, and any other failure of a backend 422.
+_STATUS_BY_CODE = {
+    "INVALID_ARGUMENTS": HTTPStatus.BAD_REQUEST,
+    "UNKNOWN_TOOL": HTTPStatus.NOT_FOUND,
+    "NOT_FOUND": HTTPStatus.NOT_FOUND,
+    "ALREADY_EXISTS": HTTPStatus.CONFLICT,
+    "NAME_CLASH": HTTPStatus.CONFLICT,
+    "TOOL_CHANGED": HTTPStatus.CONFLICT,
+    "TOOL_SCHEMA_INVALID": HTTPStatus.BAD_GATEWAY,
+    "UPSTREAM_UNAVAILABLE": HTTPStatus.BAD_GATEWAY,
+    "UPSTREAM_TIMEOUT": HTTPStatus.GATEWAY_TIMEOUT,
+    "LOG_UNAVAILABLE": HTTPStatus.SERVICE_UNAVAILABLE,
+    "STATE_UNAVAILABLE": HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+class RestDoor(HttpDoor):
+    def __init__(self, pipeline: Pipeline, watch: Watch, max_request_bytes: int, base_url: str) -> None:
+        super().__init__(pipeline, watch, max_request_bytes)
+        self._base_url = base_url
+
+    def read_visit(self, scope: Scope) -> Visit:
+        return read_visit(scope, scope["path"].split("/")[2])
+
+    async def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> None:
+        try:
+            status, body = await self._answer(scope, caller, exchange)
+        except RefusalError as refusal:
+            otherwise = (
+                HTTPStatus.FORBIDDEN if refusal.receipt["status"] == "denied" else HTTPStatus.UNPROCESSABLE_ENTITY
+            )
+            raise refusal.as_error(_STATUS_BY_CODE.get(refusal.code, otherwise)) from None
+        await exchange.respond(status, dump(body))
+
+    async def answer_error(self, error: RpcError, exchange: Exchange) -> None:
+        # An error that would travel with 200 in JSON-RPC is the upstream's own.
+        is_upstreams, status = error.status == HTTPStatus.OK, HTTPStatus(error.status)
+        if is_upstreams:
+            status = HTTPStatus.BAD_REQUEST if error.code == errors.INVALID_PARAMS else HTTPStatus.BAD_GATEWAY
+            details = {"code": "UPSTREAM_ERROR", "upstream_error": error.as_json()}
+        else:
+            details = {"code": status.name, **(error.data or {})}
+        await exchange.respond(status, dump({"error": {"message": error.message, **details}}))
+
+    async def _answer(self, scope: Scope, caller: Caller, exchange: Exchange) -> tuple[int, Json]:
+        match scope["path"].split("/", 4)[3:]:
+            case ["tools", name] if name:
+                _require("POST", scope, exchange)
+                return await self._call_tool(name, caller, exchange)
+            case ["tools"] | ["tools", ""]:
+                _require("GET", scope, exchange)
+                return HTTPStatus.OK, {"tools": await self._list_tools(caller, exchange)}
+            case ["openapi.json"]:
+                _require("GET", scope, exchange)
+                tools = await self._list_tools(caller, exchange)
+                return HTTPStatus.OK, openapi_document(self._base_url, caller.visit.site, tools)
+        raise MalformedError("There is nothing here. See /api/SITE/openapi.json.", status=404)
+
+    async def _call_tool(self, name: str, caller: Caller, exchange: Exchange) -> tuple[int, Json]:
+        headers = caller.visit.headers
+        try:
+            is_empty = headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
+            arguments = {} if is_empty else await self.read_json(caller, exchange)
+            if type(arguments) is not dict:
+                raise MalformedError("The body is a JSON object of the tool's arguments.")
+        except RpcError as error:
+            await self.record_unreadable(caller, error)
+            raise
+        exchange.has_body = exchange.ends_with_client = True
+        call = Call(caller, _CLIENT, 1, "tools/call", {"name": name, "arguments": arguments}, discard)
+        result = eras.legacy_result(await self._pipeline.run(call))
+        return HTTPStatus.UNPROCESSABLE_ENTITY if result.get("isError") else HTTPStatus.OK, result
+
+    async def _list_tools(self, caller: Caller, exchange: Exchange) -> list[Json]:
+        exchange.has_body = True
+        tools: list[Json] = []
+        page: Json = {"nextCursor": None}
+        while "nextCursor" in page:
+            page = await self._pipeline.run(
+                Call(caller, _CLIENT, 1, "tools/list", {"cursor": page["nextCursor"]}, discard)
+            )
+            tools += page["tools"]
+        return tools
+
+
+def _require(http_method: str, scope: Scope, exchange: Exchange) -> None:
+    if scope["method"] != http_method:
+        exchange.headers.append((b"allow", http_method.encode()))
+        raise MalformedError(f"Use {http_method} here.", status=405)

@@ -1,0 +1,98 @@
+"""Each upstream tool's definition as it was first seen or last accepted, and any other that has been seen since.
+
+A server words its tools a little differently for each protocol version, and may for each set of credentials, so each
+such view has its own pin. A new view must agree with the others on what the tool is, or it could slip a change in.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, and_, delete, insert, select, update
+
+from callgate.state.store import Store
+from callgate.state.tables import pins
+
+_SAME_IN_EVERY_VERSION = ("description", "inputSchema")
+_canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+
+class View(NamedTuple):
+    upstream: str
+    credentials: str  # the key under the upstream's `accounts`, or empty
+    version: str
+
+
+class Pin(NamedTuple):
+    upstream: str
+    credentials: str
+    version: str
+    tool: str
+    accepted: str
+    changed: str | None
+    since: float
+
+
+def read_pins(connection: Connection, *conditions: ColumnElement[bool]) -> list[Pin]:
+    query = (
+        select(*pins.c[Pin._fields]).where(*conditions).order_by(*pins.c["upstream", "tool", "credentials", "version"])
+    )
+    return [Pin(*row) for row in connection.execute(query)]
+
+
+def review(store: Store, view: View, tools: Mapping[str, Any], now: float) -> set[str]:
+    """Pin what is new, and note what has changed. Returns the tools to withhold."""
+    seen = {name: _canonical(tool).decode() for name, tool in tools.items()}
+    of_upstream = and_(pins.c.upstream == view.upstream, pins.c.credentials == view.credentials)
+    with store.read() as connection:
+        known = read_pins(connection, of_upstream, pins.c.version == view.version)
+    as_last_seen = {pin.tool: pin.changed or pin.accepted for pin in known}
+    if not seen.items() <= as_last_seen.items():
+        with store.write() as connection:
+            _bring_up_to_date(connection, view, seen, read_pins(connection, of_upstream), now)
+            known = read_pins(connection, of_upstream, pins.c.version == view.version)
+    return {pin.tool for pin in known if pin.changed and pin.tool in seen}
+
+
+def accept(connection: Connection, changed: list[Pin], now: float) -> None:
+    for pin in changed:
+        # Views that have not seen the change yet are pinned afresh, against the accepted one.
+        behind = [
+            other for other in read_pins(connection, _same_tool(pin)) if not _agree(other.accepted, pin.changed or "")
+        ]
+        for other in behind:
+            if other.changed is None:
+                connection.execute(delete(pins).where(_this(other)))
+        connection.execute(update(pins).where(_this(pin)).values(accepted=pin.changed, changed=None, since=now))
+
+
+def _bring_up_to_date(
+    connection: Connection, view: View, seen: Mapping[str, str], known: list[Pin], now: float
+) -> None:
+    in_any_view = {pin.tool: pin for pin in known}
+    in_this_view = {pin.tool: pin for pin in known if pin.version == view.version}
+    new = []
+    for tool, definition in seen.items():
+        if pin := in_this_view.get(tool):
+            if (changed := None if definition == pin.accepted else definition) != pin.changed:
+                connection.execute(update(pins).where(_this(pin)).values(changed=changed, since=now))
+        elif (other := in_any_view.get(tool)) and not _agree(other.accepted, definition):
+            new.append(Pin(*view, tool, other.accepted, definition, now))
+        else:
+            new.append(Pin(*view, tool, definition, None, now))
+    if new:
+        connection.execute(insert(pins), [pin._asdict() for pin in new])
+
+
+def _agree(first: str, second: str) -> bool:
+    one, other = json.loads(first), json.loads(second)
+    return all(one.get(field) == other.get(field) for field in _SAME_IN_EVERY_VERSION)
+
+
+def _same_tool(pin: Pin) -> ColumnElement[bool]:
+    return and_(pins.c.upstream == pin.upstream, pins.c.credentials == pin.credentials, pins.c.tool == pin.tool)
+
+
+def _this(pin: Pin) -> ColumnElement[bool]:
+    return and_(_same_tool(pin), pins.c.version == pin.version)

@@ -1,0 +1,1 @@
+"""Times Callgate beside other proxies. docs/performance.md gives the method."""

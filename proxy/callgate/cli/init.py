@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 from pathlib import Path
 
 import click
@@ -25,7 +27,7 @@ def init(folder: Path) -> None:
     for verb, paths in [("Wrote", created), ("Kept", kept)]:
         if paths:
             click.echo(f"{verb} {', '.join(map(str, paths))}.")
-    click.echo("Next: " + ("" if folder == Path() else f"cd {folder} && ") + "callgate serve")
+    click.echo("Next: " + ("" if folder == Path() else f"cd {shlex.quote(str(folder))} && ") + "callgate serve")
 
 
 def _copy_starter(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -35,7 +37,7 @@ def _copy_starter(folder: Path) -> tuple[list[Path], list[Path]]:
     source = package / "starter" if (package / "starter" / _STARTER[0]).exists() else package.parents[1]  # a checkout
     folder.mkdir(parents=True, exist_ok=True)
     # An existing policy folder gains no file: that could bring back a right that someone removed.
-    kept = [folder / name for name in _STARTER if (folder / name).exists()]
+    kept = [folder / name for name in _STARTER if os.path.lexists(folder / name)]
     created = [folder / name for name in _STARTER if folder / name not in kept]
     for target in created:
         (shutil.copytree if (source / target.name).is_dir() else shutil.copyfile)(source / target.name, target)
@@ -46,7 +48,7 @@ def _write_schemas(folder: Path) -> list[Path]:
     from callgate.workbench.schemas import SCHEMAS, schema_text
 
     (folder / "schemas").mkdir(exist_ok=True)
-    missing = [name for name in SCHEMAS if not (folder / f"schemas/{name}.json").exists()]
+    missing = [name for name in SCHEMAS if not os.path.lexists(folder / f"schemas/{name}.json")]
     for name in missing:
         (folder / f"schemas/{name}.json").write_text(schema_text(name))
     return [folder / "schemas"] if missing else []

@@ -34,6 +34,13 @@ class Document:
         self.problems.append(Problem(self.locate(steps, key=key), message, suggestion))
         self.faulty.update(steps[:length] for length in range(len(steps) + 1))
 
+    def distrust(self, steps: Steps, value: Any) -> None:
+        """Nothing inside a value of the wrong type has been checked, so none of it is sound."""
+        self.faulty.add(steps)
+        if isinstance(value, dict | list):
+            for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+                self.distrust((*steps, step), child)
+
 
 @dataclass(frozen=True, slots=True)
 class Node:

@@ -75,6 +75,8 @@ class SchemaChecker:
             document.report((*steps, key), f"`{key}` cannot be a name here.", advice, key=True)
         else:
             document.report(steps, *_wording(subject, kind, details, error, schema))
+            if kind in ("type", "enum"):
+                document.distrust(steps, error.instance)
 
 
 def _steps_in(value: Any, path: list[str | int]) -> Steps:
@@ -101,12 +103,16 @@ def _wording(subject: str, kind: str, details: dict[str, Any], error: Any, schem
             wanted = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
             if "string" in wanted and isinstance(error.instance, int | float):
                 advice = "Put it in quotes."
+            elif "array" in wanted and isinstance(error.instance, dict):
+                advice = "Start each entry with `- `."
             words = " or ".join(_TYPE_WORDS[name] for name in wanted)
             return f"{subject} must be {words}, not {shown}.", advice or f"Write {words} here."
         case "enum":
             return f"{subject} cannot be {shown}.", suggest(str(error.instance), map(str, details["options"]))
         case "minItems" | "minLength" | "minProperties":
             return f"{subject} is empty.", "Fill it in, or remove it."
+        case "maxProperties":
+            return f"{subject} has too many fields.", "Give each an entry of its own."
         case "pattern":
             return f"{subject} cannot be {shown}.", advice
         case _:

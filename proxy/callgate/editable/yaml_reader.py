@@ -19,6 +19,7 @@ _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[1-9][0-9]*(?=[eE]))([eE][-+]?[0-9]+)?")
 _OTHER_NUMBER = re.compile(r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|0x[0-9a-f_]+|0o[0-7_]+|0b[01_]+|\.inf|\.nan)")
+_PASTED = re.compile(r"^[\u2018-\u201e].*[\u2018-\u201e]$|^[\s\u200b\ufeff]|[\s\u200b\ufeff]$")
 
 
 class _UnreadableError(Exception):
@@ -32,7 +33,7 @@ def read_yaml_file(path: Path) -> Document:
             return read_yaml(str(path), file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         document = Document(str(path))
-        document.report((), f"The file cannot be read: {error.strerror}.")
+        document.report((), f"The file cannot be read: {error.strerror}.", "Check the path.")
         return document
 
 
@@ -54,15 +55,24 @@ def _parse(document: Document, content: bytes) -> Any:
         return _Builder(document, content).build()
     except yaml.MarkedYAMLError as error:
         line, column = _position(error.problem_mark)
-        has_tab = b"\t" in b"".join(content.splitlines()[line - 1 : line])
-        advice = "Check the indentation, and quote text that holds `: ` or ` #`, or starts with `*`, `@` or `{`."
         message = f"This is not valid YAML: {error.problem} {error.context or ''}".rstrip() + "."
-        raise _UnreadableError(
-            (line, column), message, "Indent with spaces, not tabs." if has_tab else advice
-        ) from None
+        raise _UnreadableError((line, column), message, _syntax_advice(content, line)) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise _UnreadableError((line, 1), f"This is not text: {error.reason}.", "Save the file as UTF-8.") from None
+
+
+def _syntax_advice(content: bytes, line: int) -> str:
+    lines = content.splitlines()
+    if b"\t" in (faulty := b"".join(lines[line - 1 : line])):
+        return "Indent with spaces, not tabs."
+    if faulty.startswith(b"```"):
+        return "Remove the Markdown fence."
+    # The parser trips over one of these only on a later line.
+    for number, text in enumerate(lines[:line], 1):
+        if re.search(rb"(^ *-?|:)\xc2\xa0", text):
+            return f"Line {number} has a no-break space. Type a plain one."
+    return "Check the indentation, and quote text that holds `: ` or ` #`, or starts with `*`, `@` or `{`."
 
 
 def _position(mark: Any) -> Position:
@@ -75,8 +85,8 @@ class _Builder:
     def __init__(self, document: Document, content: bytes) -> None:
         self._document = document
         self._events = yaml.parse(content, Loader=yaml.CSafeLoader)
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # each with its count of values, and its depth
+        self._values = self._deepest = 0
 
     def build(self) -> Any:
         value = None
@@ -92,14 +102,12 @@ class _Builder:
 
     def _value(self, event: Any, steps: Steps) -> Any:
         position = self._document.value_positions[steps] = _position(event.start_mark)
-        if len(steps) > MAX_DEPTH:
-            raise _UnreadableError(position, f"Values nest more than {MAX_DEPTH} deep.", "Flatten them.")
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor or "", position)
+            return self._alias(event.anchor or "", position, len(steps))
         if event.tag is not None:
             raise _UnreadableError(position, f"YAML tags (`{event.tag}`) are not read.", "Quote the value.")
-        before = self._values
-        self._values += 1
+        before, deepest_outside, self._deepest = self._values, self._deepest, 0
+        self._count(1, len(steps), position)
         if isinstance(event, yaml.ScalarEvent):
             value = event.value if event.style else self._plain(event.value, steps)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -109,16 +117,25 @@ class _Builder:
         else:
             value = self._map(steps)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._values - before, self._deepest - len(steps)
+        self._deepest = max(self._deepest, deepest_outside)
         return value
 
-    def _alias(self, anchor: str, position: Position) -> Any:
+    def _count(self, values: int, depth: int, position: Position) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _UnreadableError(position, f"Values nest more than {MAX_DEPTH} deep.", "Flatten them.")
+        if self._values > MAX_VALUES:
+            raise _UnreadableError(
+                position, f"With aliases expanded, there are over {MAX_VALUES:,} values.", "Use fewer."
+            )
+
+    def _alias(self, anchor: str, position: Position, depth: int) -> Any:
         if anchor not in self._anchors:
             raise _UnreadableError(position, f"`*{anchor}` is an alias of nothing.", f'For a glob, write "*{anchor}".')
-        value, size = self._anchors[anchor]
-        self._values += size
-        if self._values > MAX_VALUES:
-            raise _UnreadableError(position, f"Aliases expand to over {MAX_VALUES:,} values.", "Use fewer.")
+        value, size, own_depth = self._anchors[anchor]
+        self._count(size, depth + own_depth, position)
         return value
 
     def _map(self, steps: Steps) -> dict[str, Any]:
@@ -135,8 +152,14 @@ class _Builder:
                 message = f"The key `{key}` is repeated: it is on line {lines[key]} too."
                 self._document.report(child, message, "Merge the two, or remove one.", key=True)
             lines[key] = position[0]
-        if isinstance(entries.get("<<"), dict):
-            return {**entries.pop("<<"), **entries}
+        if "<<" not in entries:
+            return entries
+        merged = entries.pop("<<")
+        for other in merged if isinstance(merged, list) else [merged]:
+            if isinstance(other, dict):
+                entries = {**other, **entries}
+            else:
+                self._document.report((*steps, "<<"), "`<<` merges only maps.", "Give it an alias of one.", key=True)
         return entries
 
     def _plain(self, text: str, steps: Steps) -> Any:
@@ -153,4 +176,7 @@ class _Builder:
         elif _OTHER_NUMBER.fullmatch(lower):
             advice = f'Write a plain decimal number, or "{text}" for the text.'
             self._document.report(steps, f"YAML readers disagree on what `{text}` is.", advice)
+        elif not text.isascii() and _PASTED.search(text):
+            message = f"{text!r} is wrapped in curly quotes or an invisible character, which YAML keeps as text."
+            self._document.report(steps, message, 'Type it again, with straight quotes (").')
         return text

@@ -16,6 +16,7 @@ from callgate.wire.methods import KNOWN_METHODS
 
 _ADMISSION_RULES = ("baseline.host", "baseline.origin", "baseline.key")
 _PLANS_KEPT = 20_000
+_LONGEST_NAME_KEPT = 1024  # callers choose URIs and methods, and must not fill the memory with them
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,11 +54,15 @@ class Policy:
         self.rego = rego
         self._rules = SelectorIndex((rule.selector, rule) for rule in self.rules)
         self._packages = SelectorIndex((package_selector(package), package) for package in rego.packages)
-        self.plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
+        self._kept_plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
 
     def rule_ids(self) -> set[str]:
         in_rego = (rule_id for package in self.rego.packages for rule_id in package.rule_ids)
         return {DEFAULT_RULE, *(rule.id for rule in self.rules), *in_rego}
+
+    def plan(self, method: str, name: str, upstream: str, backend: str) -> Plan:
+        find = self._kept_plan if len(method) + len(name) <= _LONGEST_NAME_KEPT else self._make_plan
+        return find(method, name, upstream, backend)
 
     def plan_for(self, policy_input: PolicyInput) -> Plan:
         return self.plan(
@@ -77,13 +82,13 @@ class Policy:
             ("tool", "feature"): declaration.feature,
             ("tool", "access"): declaration.access,
         }
-        paths = {("arguments", *one.steps) for one in declaration.arguments or () if one.kind == "path"}
+        bases = {("arguments", *one.steps): one.base for one in declaration.arguments or () if one.kind == "path"}
 
         def settle(condition: Condition) -> Condition | bool:
             if condition.steps in fixed and (verdict := condition.matcher(fixed[condition.steps])) is not None:
                 return verdict
-            if condition.steps in paths:
-                return replace(condition, matcher=condition.matcher_for_paths())
+            if condition.steps in bases:
+                return replace(condition, matcher=condition.matcher_for_paths(bases[condition.steps]))
             if condition.reads_argument_facts and declaration.arguments is None:
                 # Not even `optional` or `present` can speak of what nobody has declared.
                 return replace(condition, steps=(), matcher=lambda _: None)
@@ -94,12 +99,14 @@ class Policy:
             [rule for rule in rules if rule.finding.effect == effect and not rule.finding.shadow]
             for effect in ("allow", "deny")
         )
+        # A resource's facts come from its URI, so only those of a template are open.
+        is_open = _turns_on_params if method == "resources/read" and "{" not in name else _turns_on_arguments
         return Plan(
             declaration,
             rules,
             tuple(self._packages.select(method, name)),
-            tuple(filter(None, (rule.assuming(_turns_on_arguments, applies=True) for rule in allows))),
-            tuple(filter(None, (rule.assuming(_turns_on_arguments, applies=False) for rule in denies))),
+            tuple(filter(None, (rule.assuming(is_open, applies=True) for rule in allows))),
+            tuple(filter(None, (rule.assuming(is_open, applies=False) for rule in denies))),
             tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=False) for rule in denies))),
         )
 
@@ -111,6 +118,10 @@ def package_selector(package: RegoPackage) -> Selector:
 
 def _turns_on_arguments(condition: Condition) -> bool:
     return condition.steps[:1] in (("arguments",), ("facts",))
+
+
+def _turns_on_params(condition: Condition) -> bool:
+    return condition.steps[:1] == ("arguments",)
 
 
 def _turns_on_live_facts(condition: Condition) -> bool:

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-from callgate.editable.document import Node
+from callgate.editable.document import Document, Node
 from callgate.editable.problems import suggest
 from callgate.editable.schema import Schema, one_or_more
 from callgate.policy.decision import PolicyInput
 from callgate.policy.input_schema import ARGUMENT_FACTS, INPUT_SCHEMA, UnknownPathError, schema_at
-from callgate.policy.matchers import MISSING, UNKNOWABLE, Matcher, Setting, compile_matcher
+from callgate.policy.matchers import MISSING, NO_MEMBERS, UNKNOWABLE, Matcher, Setting, compile_matcher
 
 Steps = tuple[str, ...]
 
@@ -27,7 +27,7 @@ class Condition:
     path: str
     steps: Steps
     matcher: Matcher
-    matcher_for_paths: Callable[[], Matcher]  # for when a declaration says that this argument is a path
+    matcher_for_paths: Callable[[str], Matcher]  # for when a declaration says that this is a path, with this base
 
     @property
     def reads_argument_facts(self) -> bool:
@@ -47,7 +47,10 @@ def evaluate(conditions: Conditions, policy_input: PolicyInput) -> bool | str:
     for clause in conditions:
         clause_outcome: bool | str = True
         for condition in clause:
-            verdict = condition.matcher(look_up(policy_input, condition.steps))
+            try:
+                verdict = condition.matcher(look_up(policy_input, condition.steps))
+            except Exception:  # a failing deny must deny, and a failing shadow rule must change nothing
+                verdict = None
             if verdict is False:
                 break
             if verdict is None and clause_outcome is True:
@@ -66,7 +69,7 @@ def look_up(value: Any, steps: Steps) -> Any:
             value = value.get(step, MISSING)
         elif type(value) is list:
             found = (look_up(member, steps[index:]) for member in value)
-            return [one for each in found for one in (each if type(each) is list else [each])]
+            return [one for each in found for one in (each if type(each) is list else [each])] or NO_MEMBERS
         else:
             return MISSING if value is MISSING else UNKNOWABLE
     return value
@@ -82,6 +85,7 @@ def simplify(conditions: Conditions, settle: Callable[[Condition], Condition | b
     return ALWAYS if () in clauses else tuple(clauses)
 
 
+@lru_cache(maxsize=4096)
 def split_path(path: str) -> Steps:
     """`claims."a.b".c` has three steps. Raises UnknownPathError."""
     steps = tuple(step.strip('"') for step in re.findall(_STEP, path))
@@ -102,19 +106,24 @@ def compile_conditions(
     clauses = []
     for clause in node.members():
         conditions = []
-        for path, matcher in clause.entries():
+        for path, matcher in sorted(clause.entries(), key=lambda entry: entry[0]):  # the order must not matter
             try:
                 steps = _checked_steps(path, argument_names)
-                is_path = steps[0] == "facts" and steps[-1] in ("paths", "path")
-                setting = Setting(lists, restricting, schema_at(steps, root), is_path and "invalid" not in steps)
+                is_path = steps[0] == "facts" and steps[-1] in ("paths", "path") and steps[1] != "invalid"
+                setting = Setting(lists, restricting, schema_at(steps, root), is_path, is_path and steps[-1] == "paths")
             except UnknownPathError as error:
                 matcher.report(error.message, error.suggestion, key=True)
                 continue
             if matcher.sound:
-                for_paths = partial(compile_matcher, matcher, replace(setting, is_path=True))
+                for_paths = partial(_compile_for_paths, matcher.value, setting)
                 conditions.append(Condition(path, steps, compile_matcher(matcher, setting), for_paths))
         clauses.append(tuple(conditions))
     return tuple(clauses)
+
+
+def _compile_for_paths(matcher: Any, setting: Setting, base: str) -> Matcher:
+    """This runs after the load, so an operand that is no path cannot be reported: it makes the verdict unknown."""
+    return compile_matcher(Document("", matcher).root, replace(setting, is_path=True, base=base))
 
 
 def _checked_steps(path: str, argument_names: Collection[str] | None) -> Steps:
@@ -122,5 +131,7 @@ def _checked_steps(path: str, argument_names: Collection[str] | None) -> Steps:
     if steps[:2] == ("http", "headers"):
         return tuple(step.lower() for step in steps)
     if argument_names is not None and steps[0] == "arguments" and steps[1:] and steps[1] not in argument_names:
-        raise UnknownPathError(f"These tools have no argument `{steps[1]}`.", suggest(steps[1], argument_names))
+        raise UnknownPathError(
+            f"These tools have no argument `{steps[1]}`.", suggest(steps[1], argument_names) or "Remove it."
+        )
     return steps

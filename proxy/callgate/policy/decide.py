@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import DEFAULT_RULE, Decision, Finding, PolicyInput
+from callgate.policy.globs import escape_glob
 from callgate.policy.obligations import Obligations
 from callgate.policy.rules import Rule
 from callgate.policy.selectors import ITEM_KINDS
@@ -100,7 +101,7 @@ def _how_to_allow(policy_input: PolicyInput, doubts: list[Finding]) -> str:
     if doubts:
         return f"{message} The rule `{doubts[0].rule}` might, but {_why_unknown(doubts[0].unknown, policy_input)}"
     kind = "upstream" if policy_input["upstream"] else "backend"
-    selector = f"{ITEM_KINDS.get(method, 'methods')}: [{json.dumps(name or method)}]"
+    selector = f"{ITEM_KINDS.get(method, 'methods')}: [{json.dumps(escape_glob(name or method), ensure_ascii=False)}]"
     target = policy_input[kind]
     when = f", when: {{{kind}: {target}}}" if target else ""
     rule = f"{{id: {target or 'protocol'}.use, {selector}{when}, effect: allow}}"

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 from callgate.editable.document import Node
 from callgate.editable.problems import suggest
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
-from callgate.policy.builtin_tools import builtin_arguments
+from callgate.policy.builtin_tools import builtin_arguments, check_tool_names
 from callgate.policy.conditions import split_path
 from callgate.policy.facts import ARGUMENT_KINDS, Argument
-from callgate.policy.globs import expand_braces
+from callgate.policy.globs import check_globs, expand_braces
 from callgate.policy.input_schema import UnknownPathError
 from callgate.policy.paths import RefusedValueError, normalise_path
 from callgate.policy.selectors import Selector, SelectorIndex
@@ -64,36 +63,30 @@ class Entry:
 def compile_entry(node: Node) -> Entry | None:
     if isinstance(node.value, dict) and ("upstream" in node) == ("backend" in node):
         node.report("A declaration needs either `upstream` or `backend`.", "Name the one that has these tools.")
-    if not node.sound:
-        return None
+    check_globs(node["match"])
+    tools = builtin_arguments(node["backend"].value)
+    known = check_tool_names(node["match"], tools) if tools and node["match"].sound else set()
     stated = {key: node[key].value for key in ("feature", "access") if key in node}
     if "arguments" in node:
         stated["arguments"] = bool(node["arguments"].value)
     for name, argument in node["arguments"].entries():
-        stated[f"arguments.{name}"] = _compile_argument(name, argument, node["backend"].value)
-    try:
-        globs = [one for glob in node["match"].members() for one in expand_braces(glob.value)]
-    except ValueError as error:
-        node["match"].report(f"This is not a valid glob: {error}.", "List the names.")
-    tools = builtin_arguments(node["backend"].value)
-    for glob in node["match"].members():
-        if tools and glob.value.isidentifier() and glob.value not in tools:
-            glob.report(f"The backend has no tool `{glob.value}`.", suggest(glob.value, tools))
-    return (
-        Entry(node, (node["upstream"].value or "", node["backend"].value or ""), globs, stated) if node.sound else None
-    )
+        if argument.sound:
+            stated[f"arguments.{name}"] = _compile_argument(name, argument, node["backend"].value, known)
+    if not node.sound:
+        return None
+    globs = [one for glob in node["match"].members() for one in expand_braces(glob.value)]
+    return Entry(node, (node["upstream"].value or "", node["backend"].value or ""), globs, stated)
 
 
-def _compile_argument(name: str, node: Node, backend: str | None) -> Argument | None:
+def _compile_argument(name: str, node: Node, backend: str | None, known: set[str]) -> Argument | None:
     kind = node["kind"].value or node.value
     for key in ("base", "local"):
         if key in node and (kind != "path" or backend):
             node[key].report(f"`{key}` is only for a path that goes to an upstream.", "Remove it.", key=True)
-    known = {argument for arguments in builtin_arguments(backend).values() for argument in arguments}
     try:
         steps = split_path(name)
         if known and steps[0] not in known:
-            raise UnknownPathError(f"The backend's tools have no argument `{steps[0]}`.", suggest(steps[0], known))
+            raise UnknownPathError(f"These tools have no argument `{steps[0]}`.", suggest(steps[0], known))
         base = normalise_path(node["base"].value) if "base" in node else ""
     except UnknownPathError as error:
         node.report(error.message, error.suggestion, key=True)
@@ -136,10 +129,15 @@ def _names_where_entries_meet(entries: Sequence[Entry]) -> Iterator[str]:
     """If two globs share any name, they share one of these."""
     globs = sorted({glob for entry in entries for glob in entry.globs})
     yield from (glob.replace("*", "x") for glob in globs)
-    for first, second in combinations([glob.split("*") for glob in globs if "*" in glob], 2):
-        (short_start, start), (short_end, end) = (sorted([first[at], second[at]], key=len) for at in (0, -1))
-        if start.startswith(short_start) and end.endswith(short_end):
-            yield start + "".join(first[1:-1] + second[1:-1]) + end
+    by_start: dict[str, list[list[str]]] = defaultdict(list)
+    # In this order, a start comes before those that extend it.
+    for parts in sorted(glob.split("*") for glob in globs if "*" in glob):
+        start = parts[0]
+        for other in (other for length in range(len(start) + 1) for other in by_start.get(start[:length], ())):
+            short_end, end = sorted([parts[-1], other[-1]], key=len)
+            if end.endswith(short_end):
+                yield start + "".join(parts[1:-1] + other[1:-1]) + end
+        by_start[start].append(parts)
 
 
 def _report_disagreements(name: str, entries: Sequence[Entry]) -> None:

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from callgate.policy.conditions import Steps, look_up
 from callgate.policy.header_arguments import header_names
-from callgate.policy.matchers import MISSING
+from callgate.policy.matchers import MISSING, is_missing
 from callgate.policy.paths import RefusedValueError, extension_of, site_path, upstream_path
-from callgate.policy.urls import split_url
+from callgate.policy.urls import refuse_invisibles, split_url
 
 Facts = dict[str, Any]
 
@@ -98,7 +98,7 @@ def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view
     given_kinds, absent_kinds = set(), set()
     for argument in declared:
         value = look_up(arguments, argument.steps)
-        if value is MISSING or value is None:
+        if value is MISSING or value is None or (type(value) is list and (not value or is_missing(value))):
             absent_kinds.add(argument.kind)
             continue
         given_kinds.add(argument.kind)
@@ -118,10 +118,11 @@ def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view
 
 def resource_facts(uri: str, view: PathView) -> Facts:
     """A `file:` resource yields the facts of a path, and a web resource those of a URL."""
-    scheme = uri.partition(":")[0].strip().lower()
+    scheme = uri.partition(":")[0].lower()
     if scheme in ("http", "https"):
         return argument_facts([Argument("uri", ("uri",), "url")], {"uri": uri}, view)
     try:
+        refuse_invisibles(uri)
         # Servers map their own schemes to files too, so no URI may climb.
         if ".." in re.split(r"[/\\:]", unquote(uri)):
             raise RefusedValueError("holds `..`")

@@ -6,12 +6,14 @@ from functools import lru_cache
 
 import re2
 
+from callgate.editable.document import Node
+
 TextTest = Callable[[str], bool]
 
 _MAX_ALTERNATIVES = 1000
 _MAX_PROGRAM_BYTES = 64 * 2**20
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
-_TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|/\*\*$|\*\*|\[[!^]?[^\]]+\]|\\.|.", re.DOTALL)
+_TOKEN = re.compile(r"(?:^|(?<=/))\*\*/|/\*\*\Z|\*\*|\[[!^]?[^\]]+\]|\\.|.", re.DOTALL)
 _IN_PATHS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _IN_SELECTORS = {**_IN_PATHS, "*": ".*", "?": "."}
 
@@ -20,12 +22,41 @@ def is_literal(glob: str) -> bool:
     return not any(character in glob for character in "*?[{\\")
 
 
+def literal_start(glob: str) -> str:
+    """All that the glob matches starts with this."""
+    return re.split(r"/?[*?\[{\\]", glob, maxsplit=1)[0]
+
+
+def escape_glob(text: str) -> str:
+    return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", text)
+
+
+def check_is_one(node: Node) -> None:
+    """`tools: a, b` is one name to YAML, and would match nothing."""
+    if isinstance(node.value, str) and "," in re.sub(r"\{.*\}", "", node.value):
+        advice = f'Write [{node.value}] for several, or ["{node.value}"] for one.'
+        node.report("This is one value with a comma in it, not a list.", advice)
+
+
+def check_globs(node: Node) -> None:
+    """Reports what is wrong with a selector."""
+    check_is_one(node)
+    for glob in node.members():
+        try:
+            if glob.sound and not is_literal(glob.value):
+                compile_globs([glob.value], selector=True)
+        except ValueError as error:
+            glob.report(f"This is not a valid glob: {error}.", "Check its brackets and braces.")
+
+
 def expand_braces(glob: str) -> list[str]:
     """`*.{pem,key}` is two globs. Raises ValueError if there would be too many."""
     pending, expanded = [glob], []
     while pending:
         current = pending.pop()
         if braces := _BRACES.search(current):
+            if ", " in braces[1]:
+                raise ValueError("a space follows a comma in its braces")
             pending += [current[: braces.start()] + choice + current[braces.end() :] for choice in braces[1].split(",")]
         else:
             expanded.append(current)
@@ -38,11 +69,18 @@ def compile_globs(globs: Iterable[str], *, selector: bool = False, ignore_case: 
     """Whether any glob matches. In a selector, `*` crosses `/`. Raises ValueError."""
     wildcards = _IN_SELECTORS if selector else _IN_PATHS
     patterns = [
-        "".join(wildcards.get(token) or _translate(token) for token in _TOKEN.findall(single))
+        "".join(wildcards.get(token) or _translate(token) for token in _tokens(single))
         for glob in globs
         for single in expand_braces(glob)
     ]
     return compile_regexes(patterns, whole=True, ignore_case=ignore_case)
+
+
+def _tokens(glob: str) -> list[str]:
+    tokens = _TOKEN.findall(re.sub(r"(?<![^/])(\*\*/)+(?=\*\*(/|\Z))", "", glob))
+    if "[" in tokens or tokens.count("{") > tokens.count("}"):
+        raise ValueError("a `[` or `{` is not closed; put a backslash before one that is meant as it is")
+    return tokens
 
 
 def _translate(token: str) -> str:
@@ -54,7 +92,7 @@ def _translate(token: str) -> str:
 
 
 def _escape(character: str) -> str:
-    return character if character.isalnum() else f"\\x{{{ord(character):x}}}"
+    return character if character.isalnum() or character in "_/" else f"\\x{{{ord(character):x}}}"
 
 
 def compile_regexes(patterns: Iterable[str], *, whole: bool, ignore_case: bool = False) -> TextTest:
@@ -71,8 +109,10 @@ def _compile(patterns: tuple[str, ...], whole: bool, ignore_case: bool) -> TextT
     options.never_capture, options.max_mem = True, _MAX_PROGRAM_BYTES
     try:
         # Each pattern is compiled alone first, so that one cannot close another's bracket.
-        regex = re2.compile("|".join(f"(?:{re2.compile(one, options).pattern})" for one in patterns), options)
+        regex, *others = [re2.compile(one, options) for one in patterns]
+        if others:
+            regex = re2.compile("|".join(f"(?:{one})" for one in patterns), options)
     except re2.error as error:
-        raise ValueError(error.args[0].decode()) from None
+        raise ValueError(error.args[0].decode(errors="replace")) from None
     find = regex.fullmatch if whole else regex.search
     return lambda text: find(text.encode()) is not None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from callgate.policy.conditions import Steps
+from callgate.policy.globs import TextTest, compile_globs
 from callgate.policy.matchers import MISSING
 from callgate.policy.paths import RefusedValueError
 
@@ -15,6 +16,11 @@ _LINE_BREAK = re.compile(r"[\r\n\0]")
 def canonical_header(name: str) -> str:
     """Many servers read `_` in a header's name as `-`."""
     return name.lower().replace("_", "-")
+
+
+def stripped_by(globs: str | list[str]) -> TextTest:
+    """Whether this setting of `strip_headers` removes a header, by its canonical name. Raises ValueError."""
+    return compile_globs(map(canonical_header, globs if isinstance(globs, list) else [globs]))
 
 
 def header_names(headers: Any) -> list[str]:
@@ -39,8 +45,14 @@ def _as_pair(entry: Any) -> tuple[Any, Any] | None:
         case str():
             name, _, value = entry.partition(":")
             return name, value
-        case [name, value] | {"name": name, "value": value} | {"key": name, "value": value}:
+        case [name, value]:
             return name, value
+        case dict():
+            parts = {key.lower(): part for key, part in entry.items()}
+            if "value" in parts and (naming := parts.keys() & {"name", "key"}):
+                if len(entry) > 2:
+                    raise RefusedValueError("holds a header with more than a name and a value")
+                return parts[naming.pop()], parts["value"]
     return None
 
 

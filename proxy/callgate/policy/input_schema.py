@@ -44,7 +44,9 @@ ARGUMENT_FACTS: dict[str, Schema] = {
     "bytes": _number("The total size of the `text` and `base64` arguments, decoded."),
     "sizes": described("The size of each of them.", {"type": "array", "items": {"type": "integer"}}),
     "rows": _number("How many rows the `rows` arguments hold."),
-    "urls": described("Every `url` argument, in parts.", {"type": "array", "items": _URL}),
+    "urls": described(
+        "Every `url` argument, as its `scheme`, `host`, `port` and `path`.", {"type": "array", "items": _URL}
+    ),
     "headers": described("The names in the `headers` arguments.", {"type": "array", "items": _LOWER_CASE}),
 }
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from callgate.config.settings import OpaServer
 from callgate.editable.problems import LoadError, Problem
-from callgate.policy.load import find_files, load_policy, read_files
+from callgate.policy.load import PolicyLoader, find_files, read_files
 
 log = logging.getLogger("callgate")
 
@@ -19,46 +20,50 @@ _DRAIN_SECONDS = 30
 class LivePolicy:
     def __init__(self, folder: Path, opa: OpaServer | None) -> None:
         """Raises LoadError."""
-        self._folder, self._opa = folder, opa
-        self._loaded = self._fingerprint()
-        self.current = load_policy(read_files(folder), opa)
+        self._folder, self._opa, self._loader = folder, opa, PolicyLoader(opa)
+        self._seen = self._loaded = self._fingerprint()
+        self._tried_at = 0.0
+        self.current = self._loader.load(read_files(folder))
         self.problems: list[Problem] = []
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
-        loop = asyncio.get_running_loop()
-        seen, tried_at = self._loaded, loop.time()
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            before, seen = seen, await asyncio.to_thread(self._fingerprint)
-            retry = self._opa and self.problems and loop.time() > tried_at + _RETRY_SECONDS
-            # An editor empties a file before it fills it, so only a folder that has come to rest is read.
-            if seen == before and (seen != self._loaded or retry):
-                serving = self.current
-                await self._reload(seen)
-                if self.current.version != serving.version:
+            try:
+                if await self.poll(time.monotonic()):
                     await on_change()
-                tried_at = loop.time()
+            except Exception:  # or no later edit would go live
+                log.exception("Following a policy edit failed. Version %s serves.", self.current.version)
+
+    async def poll(self, now: float) -> bool:
+        """Look at the folder once. True if another version is now live."""
+        serving = self.current
+        before, self._seen = self._seen, await asyncio.to_thread(self._fingerprint)
+        retry = self._opa and self.problems and now > self._tried_at + _RETRY_SECONDS
+        # An editor empties a file before it fills it, so only a folder that has come to rest is read.
+        if self._seen == before and (self._seen != self._loaded or retry):
+            self._loaded, self._tried_at = self._seen, now
+            await self._reload(self._seen)
+        return self.current.version != serving.version
 
     async def _reload(self, fingerprint: object) -> None:
         try:
             files = await asyncio.to_thread(read_files, self._folder)
             if fingerprint != await asyncio.to_thread(self._fingerprint):
+                self._loaded = None
                 return
-            policy = await asyncio.to_thread(load_policy, files, self._opa)
+            policy = await asyncio.to_thread(self._loader.load, files)
         except LoadError as error:
             if error.problems != self.problems:
                 log.error(
                     "The edited policy does not load, so version %s still serves.\n%s", self.current.version, error
                 )
             self.problems = error.problems
-        except Exception:
-            log.exception("Loading the edited policy failed, so version %s still serves.", self.current.version)
         else:
             retired, self.current, self.problems = self.current, policy, []
             log.info("Policy version %s is live.", policy.version)
             loop = asyncio.get_running_loop()
             loop.call_later(_DRAIN_SECONDS, loop.run_in_executor, None, retired.rego.close)
-        self._loaded = fingerprint
 
     def _fingerprint(self) -> object:
         try:

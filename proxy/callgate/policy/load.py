@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,11 +19,12 @@ from callgate.policy.decision import DEFAULT_RULE
 from callgate.policy.declarations import DECLARATION_SCHEMA, Declarations, compile_entry
 from callgate.policy.matchers import MATCHER_SCHEMA, SCALAR
 from callgate.policy.rego import RegoPolicy, load_rego
+from callgate.policy.rego.findings import ERROR_RULE
 from callgate.policy.rules import RULE_SCHEMA, Rule, compile_rule
 
 _ORIGIN = described(
     "Write an origin like https://app.example.com, with no path and no wildcard.",
-    {"type": "string", "pattern": r"^[A-Za-z][A-Za-z0-9+.-]*://[^/*\s?#]+/?$"},
+    {"type": "string", "pattern": r"^[A-Za-z][A-Za-z0-9+.-]*://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]+)?/?$"},
 )
 POLICY_SCHEMA: Schema = {
     "$schema": DIALECT,
@@ -51,7 +54,12 @@ def find_files(folder: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
+    visited = set()
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # links may lead in a circle
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(
             name for name in folders if not name.startswith(_LITTER) and name not in (".git", ".github")
         )
@@ -66,10 +74,14 @@ def read_files(*places: Path) -> dict[str, bytes]:
     try:
         for place in places:
             for path in [place] if place.is_file() else find_files(place):
+                if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+                    raise OSError(0, "It is not a regular file", str(path))
                 with path.open("rb") as file:
                     contents[str(path)] = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        problem = Problem(Location(error.filename), f"This cannot be read: {error.strerror}.", "Check the path.")
+        problem = Problem(
+            Location(error.filename or str(place)), f"This cannot be read: {error.strerror}.", "Check the path."
+        )
         raise LoadError([problem]) from None
     return contents
 
@@ -80,28 +92,59 @@ def rego_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def load_policy(files: Mapping[str, bytes], opa: OpaServer | None = None, *, offline: bool = False) -> Policy:
     """Raises LoadError. Offline, the OPA server is not contacted."""
-    in_rego = rego_files(files)
-    documents = [_read(path, content) for path, content in files.items() if path not in in_rego]
-    roots = [document.root for document in documents]
-    lists = _collect_lists(roots)
-    rule_nodes = [node for root in roots for node in root["rules"].members()]
-    rules = list(filter(None, (compile_rule(node, lists) for node in rule_nodes)))
-    _check_ids(rule_nodes)
-    entries = (compile_entry(node) for root in roots for node in root["tools"].members())
-    declarations = Declarations(filter(None, entries))
+    return PolicyLoader(opa, offline=offline).load(files)
 
-    problems = [problem for document in documents for problem in document.problems]
-    try:
-        # A policy that will be refused anyway is not sent to the server.
-        server = None if offline or problems else opa
-        rego = load_rego(in_rego, lists, server, for_server=opa is not None)
-    except LoadError as error:
-        raise LoadError(problems + error.problems) from None
-    if problems := problems + _selector_problems(rego):
-        rego.close()
-        raise LoadError(problems)
-    origins = frozenset(origin_of(origin.value) for root in roots for origin in root["origins"].members())
-    return Policy(_version(files.values()), _baseline(), rules, declarations, origins, lists, rego)
+
+class PolicyLoader:
+    """Remembers the files and rules of its last good load, so that an edit costs little more than what it changes."""
+
+    def __init__(self, opa: OpaServer | None = None, *, offline: bool = False) -> None:
+        self._opa, self._offline = opa, offline
+        self._documents: dict[tuple[str, bytes], Document] = {}
+        self._rules: dict[str, Rule] = {}
+
+    def load(self, files: Mapping[str, bytes]) -> Policy:
+        """Raises LoadError."""
+        in_rego = rego_files(files)
+        parsed = {file: self._documents.get(file) or _read(*file) for file in files.items() if file[0] not in in_rego}
+        # Later checks report on copies: a clash with another file is no fault of the one that is remembered.
+        documents = [replace(one, problems=one.problems.copy(), faulty=one.faulty.copy()) for one in parsed.values()]
+        roots = [document.root for document in documents]
+        lists, origins = _collect_lists(roots), _collect_origins(roots)
+        rule_nodes = [node for root in roots for node in root["rules"].members()]
+        rules = dict(self._compile_rules(rule_nodes, lists))
+        _check_ids(rule_nodes)
+        entries = (compile_entry(node) for root in roots for node in root["tools"].members())
+        declarations = Declarations(filter(None, entries))
+        rego = self._load_rego(in_rego, lists, [problem for document in documents for problem in document.problems])
+        self._documents, self._rules = parsed, rules
+        return Policy(_version(files.values()), _baseline(), list(rules.values()), declarations, origins, lists, rego)
+
+    def _compile_rules(self, nodes: Sequence[Node], lists: Mapping[str, list[Any]]) -> Iterator[tuple[str, Rule]]:
+        """Each with a key that holds all that its meaning depends on."""
+        lists_version = _version([repr(lists).encode()])
+        for node in nodes:
+            key = repr(node.value)
+            key += lists_version if "'list'" in key else ""
+            if rule := self._rules.get(key):
+                yield key, rule if rule.location == (at := node["id"].location) else replace(rule, location=at)
+            elif rule := compile_rule(node, lists):
+                yield key, rule
+
+    def _load_rego(
+        self, files: Mapping[str, bytes], lists: Mapping[str, list[Any]], problems: list[Problem]
+    ) -> RegoPolicy:
+        """Raises LoadError, with these problems and its own."""
+        try:
+            # A policy that will be refused anyway is not sent to the server.
+            server = None if self._offline or problems else self._opa
+            rego = load_rego(files, lists, server, for_server=self._opa is not None)
+        except LoadError as error:
+            raise LoadError(problems + error.problems) from None
+        if problems := problems + _selector_problems(rego):
+            rego.close()
+            raise LoadError(problems)
+        return rego
 
 
 def _read(path: str, content: bytes) -> Document:
@@ -128,10 +171,20 @@ def _collect_lists(roots: Sequence[Node]) -> dict[str, list[Any]]:
     return {name: node.value if node.sound else [] for name, node in nodes.items()}
 
 
+def _collect_origins(roots: Sequence[Node]) -> frozenset[str]:
+    origins = set()
+    for node in (node for root in roots for node in root["origins"].members() if node.sound):
+        try:
+            origins.add(origin_of(node.value))
+        except ValueError:
+            node.report(f"`{node.value}` is not an origin.", _ORIGIN["description"])
+    return frozenset(origins)
+
+
 def _check_ids(rule_nodes: Sequence[Node]) -> None:
     seen: dict[str, Node] = {}
     for node in (rule["id"] for rule in rule_nodes if isinstance(rule["id"].value, str)):
-        if node.value == DEFAULT_RULE or node.value.startswith("baseline."):
+        if node.value in (DEFAULT_RULE, ERROR_RULE) or node.value.startswith("baseline."):
             node.report(f"The id `{node.value}` is reserved.", "Choose another: the baseline cannot be overridden.")
         elif (first := seen.setdefault(node.value, node)) is not node:
             node.report(f"The id `{node.value}` is also at {first.location}.", "Give each rule its own.")

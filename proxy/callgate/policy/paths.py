@@ -50,6 +50,12 @@ def upstream_path(path: object, base: str) -> str:
         raise RefusedValueError("is relative; give an absolute path")
     if _SCHEME_OR_DRIVE.match(normal):
         raise RefusedValueError("is a URL or starts with a drive; give a plain path")
+    return anchored(normal, base)
+
+
+def anchored(normal: str, base: str) -> str:
+    if not base or normal.startswith("/"):
+        return normal
     return base if normal == "." else f"{base.rstrip('/')}/{normal}"
 
 
@@ -59,7 +65,7 @@ def extension_of(path: str) -> str:
 
 
 def fold_case(text: str) -> str:
-    return normalize("NFC", text.casefold())
+    return text.lower() if text.isascii() else normalize("NFC", normalize("NFD", text).casefold())
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from callgate.editable.document import Node
 from callgate.editable.problems import Location
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
-from callgate.policy.builtin_tools import builtin_arguments
+from callgate.policy.builtin_tools import builtin_arguments, check_tool_names
 from callgate.policy.conditions import (
     ALWAYS,
     CONDITIONS_SCHEMA,
@@ -23,7 +23,7 @@ from callgate.policy.conditions import (
     split_path,
 )
 from callgate.policy.decision import EFFECTS, Finding, PolicyInput
-from callgate.policy.globs import compile_regexes, is_literal
+from callgate.policy.globs import check_globs, compile_regexes, is_literal
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
 from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
 from callgate.policy.selectors import SELECTOR_KEYS, Selector
@@ -42,11 +42,11 @@ RULE_SCHEMA: Schema = fields(
     when=described("Input paths and matchers that must all hold. A list of such maps means or.", CONDITIONS_SCHEMA),
     unless=described("As `when`. The rule does not apply if this is known to hold.", CONDITIONS_SCHEMA),
     effect=described("Only `allow` grants, and `deny` beats everything.", {"enum": list(EFFECTS)}),
-    mode=described("A shadow rule is recorded, and changes nothing.", {"enum": ["enforce", "shadow"]}),
+    mode=described("A `shadow` rule is recorded, and changes nothing.", {"enum": ["enforce", "shadow"]}),
     message=described("What a refused caller is told.", TEXT),
     detail=described("An input path whose value is added to the message.", TEXT),
     approvers=described(
-        "Who may decide. Paths start at the approver's `principal`.",
+        "Who may decide: `when`, whose paths start at the approver's `principal`, and `not_requester`.",
         fields(when=CONDITIONS_SCHEMA, not_requester={"type": "boolean"}),
     ),
     **OBLIGATION_SCHEMAS,
@@ -100,12 +100,14 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
     """Reports every fault that it can find on the node, and then gives None."""
     effect = node["effect"].value
     restricting = effect != "allow"
-    names = _builtin_argument_names(node)
+    for key in (*SELECTOR_KEYS, "strip_headers"):
+        if key in node:
+            check_globs(node[key])
+    names = _check_builtin_tools(node)
     when = compile_conditions(node["when"], lists, restricting=restricting, argument_names=names)
     unless = compile_conditions(node["unless"], lists, restricting=not restricting, argument_names=names)
-    compile_conditions(
-        node["approvers"]["when"], lists, restricting=False, root=INPUT_SCHEMA["properties"]["principal"]
-    )
+    approver = INPUT_SCHEMA["properties"]["principal"]
+    compile_conditions(node["approvers"]["when"], lists, restricting=False, root=approver)
     detail = _compile_detail(node["detail"])
     _check_methods(node["methods"])
     _check_patterns(node["redact"])
@@ -128,14 +130,16 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
     return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail)
 
 
-def _builtin_argument_names(node: Node) -> set[str] | None:
+def _check_builtin_tools(node: Node) -> set[str] | None:
     """The arguments that the rule can meet, if it is for built-in tools alone."""
-    names: set[str] = set()
+    tools: dict[str, list[str]] = {}
     for clause in node["when"].members():
-        if not (tools := builtin_arguments(clause["backend"].value)):
+        if not (of_backend := builtin_arguments(clause["backend"].value)):
             return None
-        names.update(*tools.values())
-    return names or None
+        tools |= of_backend
+    if tools and "tools" in node and node["tools"].sound:
+        return check_tool_names(node["tools"], tools)
+    return set().union(*tools.values()) or None
 
 
 def _compile_detail(node: Node) -> Steps:

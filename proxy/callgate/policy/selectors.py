@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
-from callgate.policy.globs import TextTest, compile_globs, is_literal
+from callgate.policy.globs import TextTest, compile_globs, is_literal, literal_start
+from callgate.policy.paths import fold_case
 from callgate.policy.urls import normalise_uri
 
 ITEM_KINDS = {"tools/call": "tools", "resources/read": "resources", "prompts/get": "prompts"}
 SELECTOR_KEYS = (*ITEM_KINDS.values(), "methods")
+
+_FOLDED = "resources, in any case"
 
 Entry = TypeVar("Entry")
 
@@ -19,31 +22,40 @@ class Selector:
     def __init__(self, globs: Mapping[str, Sequence[str]], *, restricting: bool = False) -> None:
         self.globs = globs or {kind: ["*"] for kind in ITEM_KINDS.values()}
         self.names: list[tuple[str, str]] = []
-        self.patterns: dict[str, TextTest] = {}
+        self.patterns: list[tuple[str, str, TextTest]] = []  # the kind, the literal start, and the test
         for kind, of_kind in self.globs.items():
-            spelt = [normalise_uri(glob) if kind == "resources" else glob for glob in of_kind]
-            ignore_case = restricting and kind == "resources"
-            self.names += [(kind, glob) for glob in spelt if is_literal(glob) and not ignore_case]
-            if patterns := [glob for glob in spelt if not is_literal(glob) or ignore_case]:
-                self.patterns[kind] = compile_globs(patterns, selector=True, ignore_case=ignore_case)
+            if kind == "resources":
+                of_kind = [normalise_uri(glob) for glob in of_kind]
+                if restricting:
+                    kind, of_kind = _FOLDED, [fold_case(glob) for glob in of_kind]
+            for glob in of_kind:
+                if is_literal(glob):
+                    self.names.append((kind, glob))
+                else:
+                    self.patterns.append((kind, literal_start(glob), compile_globs([glob], selector=True)))
 
 
 class SelectorIndex(Generic[Entry]):
     def __init__(self, entries: Iterable[tuple[Selector, Entry]]) -> None:
         self._entries: list[Entry] = []
         self._by_name: dict[tuple[str, str], list[int]] = defaultdict(list)
-        self._by_pattern: dict[str, list[tuple[TextTest, int]]] = defaultdict(list)
+        self._by_start: dict[tuple[str, str], list[tuple[TextTest, int]]] = defaultdict(list)
         for position, (selector, entry) in enumerate(entries):
             self._entries.append(entry)
             for key in selector.names:
                 self._by_name[key].append(position)
-            for kind, test in selector.patterns.items():
-                self._by_pattern[kind].append((test, position))
+            for kind, start, test in selector.patterns:
+                self._by_start[kind, start].append((test, position))
+        self._start_lengths = {len(start) for _, start in self._by_start}
 
     def select(self, method: str, name: str) -> list[Entry]:
         """In the order in which the entries were given."""
+        texts = [("methods", method), (ITEM_KINDS.get(method, ""), name)]
+        if method == "resources/read":
+            texts.append((_FOLDED, fold_case(name)))
         positions: set[int] = set()
-        for kind, text in [("methods", method), (ITEM_KINDS.get(method, ""), name)]:
+        for kind, text in texts:
             positions.update(self._by_name.get((kind, text), ()))
-            positions.update(position for test, position in self._by_pattern.get(kind, ()) if test(text))
+            for start in {text[:length] for length in self._start_lengths}:
+                positions.update(position for test, position in self._by_start.get((kind, start), ()) if test(text))
         return [self._entries[position] for position in sorted(positions)]

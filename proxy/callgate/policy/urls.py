@@ -4,6 +4,7 @@ import ipaddress
 import re
 import socket
 from typing import TypedDict
+from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
 
 import idna
@@ -16,8 +17,9 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ss
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _ENDS_IN_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
-_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
-_UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+_ESCAPES = re.compile(r"(%[0-9A-Fa-f]{2})+")
+_RESERVED = re.compile(r"[][:/?#@!$&'()*+,;=%{}\\\x00-\x1f\x7f]")
+_AUTHORITY = re.compile(r"(\[[0-9A-Fa-f.]*:[^][]*\]|[^][:]*)(:[0-9]*)?")
 
 
 class Url(TypedDict):
@@ -32,8 +34,9 @@ def split_url(url: object, *, needs_host: bool = True) -> Url:
         raise RefusedValueError("is not text")
     if len(url) > MAX_URL_CHARS:
         raise RefusedValueError(f"is over {MAX_URL_CHARS:,} characters long")
-    if "\\" in url or _CONTROL.search(url) or url != url.strip():
-        raise RefusedValueError("holds a backslash, a control character or outer white space")
+    if "\\" in url:
+        raise RefusedValueError("holds a backslash")
+    refuse_invisibles(url)
     try:
         parts = urlsplit(url)
         port = parts.port
@@ -43,6 +46,8 @@ def split_url(url: object, *, needs_host: bool = True) -> Url:
         raise RefusedValueError("is not a complete URL; start it like https://example.com/")
     if "@" in parts.netloc:
         raise RefusedValueError("holds user info (`@`) before the host")
+    if not _AUTHORITY.fullmatch(parts.netloc):
+        raise RefusedValueError("has a host that is not valid")
     path = unquote(parts.path)
     if "\\" in path or "\0" in path or ".." in re.split("[/;]", path):
         raise RefusedValueError("holds `..`, a backslash or a NUL in its path")
@@ -54,13 +59,22 @@ def split_url(url: object, *, needs_host: bool = True) -> Url:
     }
 
 
+def refuse_invisibles(uri: str) -> None:
+    """Many parsers drop them, so that a tab inside `file:` would hide the scheme from us alone."""
+    if _CONTROL.search(uri) or uri != uri.strip():
+        raise RefusedValueError("holds a control character or outer white space")
+
+
 def _normalise_host(host: str) -> str:
     try:
         if ":" in host:
             address = ipaddress.IPv6Address(host.partition("%")[0])
             return str(address.ipv4_mapped or address)
         if not host.isascii():
-            host = idna.encode(host, uts46=True).decode()
+            # The two IDNA standards send a name with a sharp s to different hosts.
+            if (encoded := idna.encode(host, uts46=True)) != host.encode("idna"):
+                raise ValueError(host)
+            host = encoded.decode()
         host = host.removesuffix(".")
         if not _HOST_NAME.fullmatch(host):
             raise ValueError(host)
@@ -71,13 +85,13 @@ def _normalise_host(host: str) -> str:
 
 
 def normalise_uri(uri: str) -> str:
-    """A resource's URI in the one spelling that selectors match (RFC 3986, 6.2.2)."""
+    """A resource's URI in the one spelling that selectors match: in NFC, and with no escape that it does not need."""
 
-    def plain(escape: re.Match[str]) -> str:
-        character = unquote(escape[0])
-        return character if _UNRESERVED.fullmatch(character) else escape[0].upper()
+    def plain(escapes: re.Match[str]) -> str:
+        return _RESERVED.sub(lambda reserved: f"%{ord(reserved[0]):02X}", unquote(escapes[0]))
 
-    scheme, colon, rest = _ESCAPE.sub(plain, uri).partition(":")
-    if scheme.lower() == "file":
-        return "file://" + re.sub(r"/(\.?/)+", "/", "/" + re.sub(r"(?i)^//localhost(?=/)", "", rest))
-    return scheme.lower() + colon + rest if colon else scheme
+    scheme, colon, rest = uri.partition(":")
+    if scheme.lower() == "file" and colon:
+        path = normalize("NFC", unquote(re.sub(r"(?i)^//localhost(?=/)", "", rest)))
+        return "file://" + re.sub(r"/(\.?/)+|/\.\Z", "/", f"/{path}")
+    return normalize("NFC", _ESCAPES.sub(plain, scheme.lower() + colon + rest if colon else uri))

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from callgate.editable.document import Node
@@ -14,6 +14,7 @@ from callgate.policy.builtin_tools import BACKENDS, builtin_arguments
 from callgate.policy.decision import EFFECTS
 from callgate.policy.input_schema import INPUT_SCHEMA, LIVE_FACTS
 from callgate.policy.inputs import Subject
+from callgate.policy.obligations import OBLIGATION_SCHEMAS
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
 MAX_FILLER = 2**25
@@ -37,13 +38,24 @@ _TEST = fields(
     direction=_INPUT["direction"],
     upstream=described("The upstream that the call goes to.", TEXT),
     backend=described("The backend that the call goes to. A built-in tool's name implies it.", TEXT),
-    arguments=described("{$text: N}, {$base64: N} and {$rows: N} stand for values of that size.", {"type": "object"}),
+    arguments=described(
+        "`{$text: N}`, `{$base64: N}` and `{$rows: N}` stand for values of that size.", {"type": "object"}
+    ),
     facts=described("What a backend would look up. The default is an empty site.", fields(**LIVE_FACTS)),
-    http=fields(**{key: value for key, value in _INPUT["http"]["properties"].items() if key != "origin_allowed"}),
+    http=described(
+        "The request's `origin`, `client_ip`, `headers` and `host_allowed`.",
+        fields(**{key: value for key, value in _INPUT["http"]["properties"].items() if key != "origin_allowed"}),
+    ),
     site=_INPUT["site"],
     now=_NOW,
-    expect=described("One of allow, deny, approve and propose.", {"enum": list(EFFECTS)}),
+    expect=described("One of `allow`, `deny`, `approve` and `propose`.", {"enum": list(EFFECTS)}),
     rule=described("A rule that must have that effect. An expected deny is not met by `default` without it.", TEXT),
+    obligations=described(
+        "Obligations that must apply, written as in a rule. `false` says that none of that kind does.",
+        fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in OBLIGATION_SCHEMAS.items()}),
+    ),
+    strips=described("Header names that the call's `strip_headers` must remove.", one_or_more(TEXT)),
+    keeps=described("Header names that it must leave.", one_or_more(TEXT)),
 )
 TESTS_SCHEMA: Schema = {
     "$schema": DIALECT,
@@ -70,10 +82,12 @@ class Case:
     principal: dict[str, Any]
     http: dict[str, Any]
     subject: Subject
-    arguments: dict[str, Any]
+    arguments: dict[str, Any]  # see `filled`
     live_facts: dict[str, Any]
     expect: str
     rule: str | None
+    obligations: dict[str, Any]
+    stripped: dict[str, bool]  # by header name
 
 
 def read_cases(path: str, content: bytes) -> tuple[list[Case], list[Problem]]:
@@ -85,7 +99,13 @@ def read_cases(path: str, content: bytes) -> tuple[list[Case], list[Problem]]:
 
 def _cases(test: Node, root: Node) -> Iterator[Case]:
     now = _time(test["now"] if "now" in test else root["now"])
-    subject, arguments = _subject(test), _filled(test["arguments"]) or {}
+    subject = _subject(test)
+    if _filler_size(test["arguments"]) > MAX_FILLER:
+        test["arguments"].report(f"The sizes here add up to over {MAX_FILLER:,}.", "Make them smaller.", key=True)
+    stripped = {name.value: True for name in test["strips"].members()}
+    for name in test["keeps"].members():
+        if stripped.setdefault(name.value, False):
+            name.report(f"`{name.value}` is under `strips` too.", "Remove one of the two.")
     principals, names = root["principals"], list(test["as"].members())
     for name in names:
         if name.value not in principals:
@@ -101,19 +121,23 @@ def _cases(test: Node, root: Node) -> Iterator[Case]:
                 _principal(who, principals[who], now),
                 test["http"].value or {},
                 subject,
-                arguments,
+                test["arguments"].value or {},
                 test["facts"].value or {},
                 test["expect"].value,
                 test["rule"].value,
+                test["obligations"].value or {},
+                stripped,
             )
 
 
 def _time(node: Node) -> float:
+    if not node.sound:
+        return 0
     try:
         moment = datetime.fromisoformat(node.value or DEFAULT_NOW)
         if moment.tzinfo:
-            return moment.timestamp()
-    except (TypeError, ValueError):
+            return moment.astimezone(UTC).timestamp()
+    except (TypeError, ValueError, OverflowError):
         pass
     node.report(f"`{node.value}` is not a time with a zone.", "Write it like 2027-03-01T09:00:00+09:00.")
     return 0
@@ -151,13 +175,28 @@ def _check_builtin_call(test: Node, tools: dict[str, list[str]]) -> None:
             node.report(f"`{name}` has no argument `{argument}`.", suggest(argument, tools[name]), key=True)
 
 
-def _filled(node: Node) -> Any:
+def _filler_size(node: Node) -> int:
     if isinstance(node.value, list):
-        return [_filled(member) for member in node.members()]
-    if not isinstance(node.value, dict):
-        return node.value
-    if len(node.value) == 1 and (filler := next(iter(node.value))) in _FILLERS:
-        if type(size := node.value[filler]) is int and 0 <= size <= MAX_FILLER:
-            return _FILLERS[filler](size)
-        node[filler].report(f"`{filler}` takes a size.", f"Write a whole number up to {MAX_FILLER}.")
-    return {key: _filled(child) for key, child in node.entries()}
+        return sum(map(_filler_size, node.members()))
+    size = 0
+    for key, child in node.entries():
+        if key not in _FILLERS or isinstance(child.value, dict):  # MongoDB has a `$text` too
+            size += _filler_size(child)
+        elif (
+            len(node.value) == 1 and node.steps[2:] != ("arguments",) and type(child.value) is int and child.value >= 0
+        ):
+            size += child.value
+        else:
+            child.report(f"`{key}` stands alone in place of a value, with a size.", f"Write it like {{{key}: 100}}.")
+    return size
+
+
+def filled(value: Any) -> Any:
+    """Arguments with their fillers written out. This is done for one test at a time, as they can be large."""
+    if isinstance(value, list):
+        return [filled(member) for member in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and (filler := next(iter(value))) in _FILLERS and type(value[filler]) is int:
+        return _FILLERS[filler](value[filler])
+    return {key: filled(child) for key, child in value.items()}

@@ -19,8 +19,27 @@ def warnings(policy_files: Mapping[str, bytes], config: Config) -> list[Problem]
                 for name in (holder[key]["in"] if "in" in holder[key] else holder[key]).members():
                     if isinstance(name.value, str) and name.value and name.value not in names:
                         message = f"The config has no {key} `{name.value}`, so this matches nothing."
-                        found.append(Problem(name.location, message, suggest(name.value, names)))
+                        found.append(Problem(name.location, message, suggest(name.value, names) or "Check it."))
+            found += _misplaced_paths(holder)
     return sorted(found)
+
+
+def _misplaced_paths(clause: Node) -> Iterator[Problem]:
+    """An upstream's paths are absolute and a backend's are not, so one written the other way is never met."""
+    for operand in _path_operands(clause["facts.paths"]):
+        if clause["upstream"].value and not operand.value.startswith(("/", "**", "{")):
+            message = f"An upstream's paths are absolute, so none is `{operand.value}`."
+            yield Problem(operand.location, message, "Start it with `/`, or a glob with `**/`.")
+        elif clause["backend"].value and operand.value.startswith("/"):
+            message = f"A backend's paths start at the site's root, so none is `{operand.value}`."
+            yield Problem(operand.location, message, "Remove the first `/`.")
+
+
+def _path_operands(matcher: Node) -> Iterator[Node]:
+    for name, operand in matcher.entries():
+        if name in ("any", "all", "not", "in", "glob", "under", "overlaps"):
+            yield from (member for member in operand.members() if isinstance(member.value, str))
+            yield from _path_operands(operand)
 
 
 def _holders_of_names(root: Node) -> Iterator[Node]:

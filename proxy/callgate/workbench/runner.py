@@ -1,6 +1,7 @@
 """Runs policy tests through the same `build_input` and `decide` that serve calls."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from callgate.editable.problems import LoadError, Location, Problem, suggest
@@ -8,12 +9,14 @@ from callgate.policy.builtin_tools import builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.policy.decide import decide
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
+from callgate.policy.header_arguments import canonical_header, stripped_by
 from callgate.policy.inputs import build_input, caller_input, is_origin_allowed
 from callgate.policy.load import rego_files
 from callgate.policy.rego import run_rego_tests
-from callgate.workbench.cases import Case, read_cases
+from callgate.policy.rego.findings import ERROR_RULE
+from callgate.workbench.cases import Case, filled, read_cases
 
-_ACCIDENTS = (DEFAULT_RULE, "rego.error")  # a typo earns these denials too
+_ACCIDENTS = (DEFAULT_RULE, ERROR_RULE)  # a typo earns these denials too
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +70,7 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     properties = builtin_schemas(case.subject.backend).get(case.subject.name, {}).get("properties", {})
     defaults = {name: one["default"] for name, one in properties.items() if one.get("default") is not None}
     caller = caller_input(case.site, case.principal, http, case.now)
-    policy_input = build_input(policy, caller, case.subject, {**defaults, **case.arguments})
+    policy_input = build_input(policy, caller, case.subject, {**defaults, **filled(case.arguments)})
     facts = policy_input["facts"]
     if case.subject.backend:
         facts |= {"file_bytes": 0, "storage_bytes": facts.get("bytes", 0)}
@@ -78,7 +81,7 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
 def _failure(policy: Policy, case: Case, own_origins: Collection[str]) -> str:
     decision = decide(policy, input_of(policy, case, own_origins))
     if _meets(decision, case):
-        return ""
+        return "\n".join(_unmet_obligations(decision, case))
     expected = f"{case.expect} by `{case.rule}`" if case.rule else case.expect
     lines = [f"Expected {expected}, but got {decision.effect} by `{decision.rule}`{_where(policy, decision.rule)}."]
     if case.rule and case.rule not in (known := policy.rule_ids()):
@@ -93,6 +96,21 @@ def _meets(decision: Decision, case: Case) -> bool:
         return False
     agreeing = {one.rule for one in decision.findings if one.effect == case.expect and not one.shadow} | {decision.rule}
     return case.rule in agreeing if case.rule else not agreeing.issubset(_ACCIDENTS)
+
+
+def _unmet_obligations(decision: Decision, case: Case) -> Iterator[str]:
+    for kind, expected in case.obligations.items():
+        settings = [one.setting for one in decision.obligations if one.kind == kind]
+        if kind == "max_rows":
+            settings = sorted(settings)[:1]
+        if bool(settings) if expected is False else expected not in settings:
+            got = " and ".join(json.dumps(setting, default=str) for setting in settings) or "none"
+            yield f"Expected `{kind}`: {json.dumps(expected)}, but got {got}."
+    for name, expected in case.stripped.items():
+        tests = (stripped_by(one.setting) for one in decision.obligations if one.kind == "strip_headers")
+        if any(test(canonical_header(name)) for test in tests) != expected:
+            wanted, got = ("stripped", "kept") if expected else ("kept", "stripped")
+            yield f"Expected the header `{name}` to be {wanted}, but it is {got}."
 
 
 def _where(policy: Policy, rule_id: str) -> str:

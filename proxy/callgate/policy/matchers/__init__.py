@@ -1,0 +1,160 @@
+"""The matchers of the YAML language. Each says True, False, or None for unknown.
+
+To add one, write its compiler and give it a row in MATCHERS: the schema and the load-time checks follow from there.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.problems import suggest
+from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
+from callgate.policy.globs import check_is_one
+from callgate.policy.matchers.scalars import comparison, compile_in
+from callgate.policy.matchers.setting import MISSING, NO_MEMBERS, UNKNOWABLE, Matcher, Setting, Verdict, is_missing
+from callgate.policy.matchers.texts import compile_cidr, compile_glob, containment, regex
+from callgate.policy.matchers.times import DURING_SCHEMA, compile_during
+
+__all__ = [
+    "MATCHERS", "MATCHER_SCHEMA", "MISSING", "NO_MEMBERS", "SCALAR", "UNKNOWABLE", "Matcher", "Setting",
+    "compile_matcher", "is_missing",
+]  # fmt: skip
+
+
+def compile_matcher(node: Node, setting: Setting) -> Matcher:
+    """The node has passed MATCHER_SCHEMA. What else is wrong with it is reported on it."""
+    if not isinstance(node.value, dict):
+        return _compile_one("in", node, setting)
+    setting = replace(setting, ignore_case=node.value.get("ignore_case", setting.ignore_case))
+    for name in ("in", "glob", "under", "overlaps"):
+        check_is_one(node[name])
+    parts = [_compile_one(name, operand, setting) for name, operand in node.entries() if name in MATCHERS]
+    if not parts:
+        node.report("There is no matcher here.", suggest("", MATCHERS))
+    matcher = parts[0] if len(parts) == 1 else lambda value: _every(part(value) for part in parts)
+    if node.value.get("optional"):
+        return lambda value: False if is_missing(value) else matcher(value)
+    return matcher
+
+
+def _compile_one(name: str, operand: Node, setting: Setting) -> Matcher:
+    kind, actual = MATCHERS[name], setting.schema.get("type")
+    if actual and kind.applies_to and actual not in kind.applies_to:
+        advice = "Put it inside `any` or `all`." if actual == "array" else "Choose a matcher for that type."
+        operand.report(f"This can never match: the value is of type {actual}.", advice)
+    try:
+        return kind.compile(operand, setting)
+    except ValueError as error:
+        operand.report(f"This is not valid for `{name}`: {error}.", kind.schema["description"])
+        return lambda _: None
+
+
+def _every(verdicts: Iterable[Verdict]) -> Verdict:
+    outcome: Verdict = True
+    for verdict in verdicts:
+        if verdict is False:
+            return False
+        if verdict is None:
+            outcome = None
+    return outcome
+
+
+def _compile_present(node: Node, _: Setting) -> Matcher:
+    wanted: bool = node.value
+
+    def match(value: Any) -> Verdict:
+        if value is MISSING or value is None or value is NO_MEMBERS or is_missing(value):
+            return not wanted
+        return None if value is UNKNOWABLE or _has_holes(value) else wanted
+
+    return match
+
+
+def _has_holes(value: Any) -> bool:
+    """A path crossed a list, and some members do not have it."""
+    return type(value) is list and any(member is MISSING or member is UNKNOWABLE or member is None for member in value)
+
+
+def _compile_length(node: Node, setting: Setting) -> Matcher:
+    inner = compile_matcher(node, replace(setting, schema={"type": "integer"}, is_path=False))
+    return lambda value: inner(len(value)) if isinstance(value, str | list | dict) and not is_missing(value) else None
+
+
+def _member_matcher(node: Node, setting: Setting) -> Matcher:
+    return compile_matcher(node, replace(setting, schema=setting.schema.get("items", {})))
+
+
+def _compile_any(node: Node, setting: Setting) -> Matcher:
+    inner = _member_matcher(node, setting)
+
+    def match(value: Any) -> Verdict:
+        if type(value) is not list:
+            return None
+        verdicts = set(map(inner, value))
+        return True if True in verdicts else None if None in verdicts else False
+
+    return match
+
+
+def _compile_all(node: Node, setting: Setting) -> Matcher:
+    inner = _member_matcher(node, setting)
+    # Over nothing it is unknown, so that it neither grants nor satisfies `unless`.
+    return lambda value: _every(map(inner, value)) if type(value) is list and value else None
+
+
+def _compile_not(node: Node, setting: Setting) -> Matcher:
+    inner = compile_matcher(node, replace(setting, restricting=not setting.restricting))
+    return lambda value: None if (verdict := inner(value)) is None else not verdict
+
+
+@dataclass(frozen=True)
+class MatcherKind:
+    compile: Callable[[Node, Setting], Matcher]
+    applies_to: tuple[str, ...]  # JSON types; none means all
+    schema: Schema
+
+
+def _or_named_list(schema: Schema) -> Schema:
+    return {"if": {"type": "object"}, "then": fields(["list"], list=TEXT), "else": schema}
+
+
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}
+_TEXTS = _or_named_list(one_or_more(TEXT))
+_NUMBER: Schema = {"type": "number"}
+_NESTED: Schema = {"$ref": "#/$defs/matcher"}
+_ON_TEXT, _ON_NUMBER, _ON_LIST = ("string",), ("integer",), ("array",)
+
+MATCHERS = {
+    name: MatcherKind(compiler, applies_to, described(description, schema))
+    for name, compiler, applies_to, schema, description in [
+        ("in", compile_in, ("string", "integer", "boolean"), _or_named_list(one_or_more(SCALAR)), "One of these."),
+        ("glob", compile_glob, _ON_TEXT, _TEXTS, "A glob: `*` stops at `/`, and `**` does not."),
+        ("matches", regex(whole=True), _ON_TEXT, _TEXTS, "An RE2 pattern for the whole value."),
+        ("contains", regex(whole=False), _ON_TEXT, _TEXTS, "An RE2 pattern for any part of the value."),
+        ("gt", comparison(operator.gt), _ON_NUMBER, _NUMBER, "More than this number."),
+        ("gte", comparison(operator.ge), _ON_NUMBER, _NUMBER, "This number or more."),
+        ("lt", comparison(operator.lt), _ON_NUMBER, _NUMBER, "Less than this number."),
+        ("lte", comparison(operator.le), _ON_NUMBER, _NUMBER, "This number or less."),
+        ("under", containment(or_ancestor=False), _ON_TEXT, _TEXTS, "This folder, or a path inside it."),
+        ("overlaps", containment(or_ancestor=True), _ON_TEXT, _TEXTS, "As `under`, or a folder that holds this one."),
+        ("cidr", compile_cidr, _ON_TEXT, _TEXTS, "An IP address in a network such as 10.0.0.0/8."),
+        ("during", compile_during, _ON_TEXT, DURING_SCHEMA, "A time within these `days` and `hours` in this `zone`."),
+        ("present", _compile_present, (), {"type": "boolean"}, "Whether there is a value other than null."),
+        ("length", _compile_length, ("string", "array", "object"), _NESTED, "The length matches this."),
+        ("any", _compile_any, _ON_LIST, _NESTED, "Some member matches this."),
+        ("all", _compile_all, _ON_LIST, _NESTED, "There are members, and all match this."),
+        ("not", _compile_not, (), _NESTED, "The value does not match this."),
+    ]
+}
+
+MATCHER_SCHEMA: Schema = {
+    "if": {"type": "object"},
+    "then": fields(
+        **{name: kind.schema for name, kind in MATCHERS.items()},
+        ignore_case=described("Compare text without regard to case.", {"type": "boolean"}),
+        optional=described("A missing value makes this false, not unknown.", {"type": "boolean"}),
+    ),
+    "else": described("Write one value, or a matcher such as {in: [a, b]} or {present: false}.", SCALAR),
+}

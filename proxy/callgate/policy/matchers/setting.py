@@ -1,0 +1,64 @@
+"""What every matcher shares: its verdicts, the values that are none, and where in a rule it stands."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.problems import suggest
+from callgate.editable.schema import Schema
+from callgate.policy.paths import anchored, fold_case, normalise_path
+
+Verdict = bool | None
+Matcher = Callable[[Any], Verdict]
+
+MISSING = object()  # nothing stands at the path: `optional` and `present` can speak of it
+UNKNOWABLE = object()  # there is no telling what stands there
+NO_MEMBERS: list[Any] = []  # what a path yields that crosses an empty list; known by its identity
+
+
+def is_missing(value: Any) -> bool:
+    """Also true of a path that crosses a list in which no member has it."""
+    return value is MISSING or (type(value) is list and bool(value) and all(member is MISSING for member in value))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a matcher stands."""
+
+    lists: Mapping[str, list[Any]]
+    restricting: bool  # a match makes the policy stricter. `not` and `unless` turn this round
+    schema: Schema  # of the value, or {} if it may be anything
+    is_path: bool = False
+    is_normalised: bool = False  # the value is one of `facts.paths`
+    base: str = ""  # where a relative path starts
+    ignore_case: bool = False
+
+    @property
+    def folds_case(self) -> bool:
+        return self.ignore_case or (self.is_path and self.restricting)
+
+    @property
+    def spell(self) -> Callable[[str], str]:
+        """How text is written before it is compared."""
+        return fold_case if self.folds_case else str
+
+    def path(self, text: object) -> str:
+        """Raises RefusedValueError."""
+        return anchored(normalise_path(text), self.base)
+
+
+def operands_of(node: Node, setting: Setting) -> list[Any]:
+    if not isinstance(node.value, dict):
+        return [member.value for member in node.members()]
+    name = node["list"]
+    if name.value not in setting.lists:
+        name.report(f"There is no list `{name.value}`.", suggest(name.value, setting.lists) or "Add it to `lists`.")
+    return setting.lists.get(name.value, [])
+
+
+def texts_of(node: Node, setting: Setting) -> list[str]:
+    operands = operands_of(node, setting)
+    if not all(isinstance(operand, str) for operand in operands):
+        raise ValueError("the list holds something other than text")
+    return operands

@@ -1,0 +1,4 @@
+rules:
+  id: lone
+  when: {arguments.amount: {gt: many}}
+  effect: deny

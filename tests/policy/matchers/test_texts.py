@@ -1,0 +1,99 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.policy import ALLOW_ALL, judge, policy_of, ruling, verdict
+
+PATH = "{upstream: up, match: '*', arguments: {path: {kind: path, base: /srv}}}"
+URL = "{upstream: up, match: '*', arguments: {url: url}}"
+
+
+@pytest.mark.parametrize(
+    ("matcher", "value", "expected"),
+    [
+        ("{glob: ['*.md', '*.txt']}", "a.txt", True),
+        ("{glob: '*.md'}", "a/b.md", False),
+        ("{glob: '*.md'}", "A.MD", False),
+        ("{glob: '*.md', ignore_case: true}", "A.MD", True),
+        ("{matches: 'a+'}", "aaa", True),
+        ("{matches: 'a+'}", "aaab", False),
+        ("{matches: 'a|b'}", "ab", False),
+        ("{matches: 'a+'}", "a\n", False),
+        ("{matches: '\\d'}", "\u0663", False),
+        ("{matches: '(a+)+b'}", "a" * 5000, False),
+        ("{contains: 'drop.+table'}", "x drop\ntable y", True),
+        ("{contains: drop}", "DROP", False),
+        ("{contains: drop, ignore_case: true}", "DROP", True),
+        ("{contains: drop}", "\ud800 drop", None),
+        ("{under: /srv/site}", "/srv/site", True),
+        ("{under: /srv/site/}", "/srv//site/./a", True),
+        ("{under: /srv/site}", "/srv/site-other", False),
+        ("{under: /srv/site}", "/srv", False),
+        ("{under: /srv/site}", "/srv/site/a/../../b", None),
+        ("{under: /srv/site}", "site/a", None),
+        ("{overlaps: /srv/site}", "/srv", True),
+        ("{overlaps: /srv/site}", "/", True),
+        ("{overlaps: /srv/site}", "/srv/site/a", True),
+        ("{overlaps: /srv/site}", "/srv/si", False),
+        ("{cidr: 10.0.0.0/8}", "10.255.255.255", True),
+        ("{cidr: 10.0.0.0/8}", "11.0.0.0", False),
+        ("{cidr: 10.0.0.0/8}", "::ffff:10.0.0.1", True),
+        ("{cidr: [10.0.0.0/8, 'fc00::/7']}", "fd00::1", True),
+        ("{cidr: 10.0.0.0/8}", "010.0.0.1", None),
+        ("{cidr: 10.0.0.0/8}", "example.com", None),
+        ("{cidr: 10.0.0.0/8}", 167772161, None),
+    ],
+    ids=lambda value: ascii(value)[:40],
+)
+def test_text_matchers(matcher, value, expected):
+    assert verdict(matcher, value) is expected
+
+
+_components = st.lists(st.sampled_from(["a", "ab", "b", "a.b"]), max_size=3)
+
+
+@given(_components, _components)
+def test_containment_is_by_component(folder, path):
+    inside, around = path[: len(folder)] == folder, folder[: len(path)] == path
+    assert verdict({"under": "/" + "/".join(folder)}, "/" + "/./".join(path)) is inside
+    assert verdict({"overlaps": "/" + "/".join(folder)}, "/" + "//".join(path)) is (inside or around)
+
+
+@pytest.mark.parametrize("place", ["facts.paths: {all: %s}", "arguments.path: %s"])
+@pytest.mark.parametrize(
+    "matcher", ["{glob: '/srv/café/*'}", "{under: /srv/café}", "{in: /srv/café/a}", "{matches: '/srv/café/.*'}"]
+)
+@pytest.mark.parametrize(
+    ("rules", "exact", "other_case"),
+    [
+        (["{id: r, when: {IS}, effect: allow}"], "allow", "deny"),
+        (["{id: r, when: {IS}, effect: deny}", ALLOW_ALL], "deny", "deny"),
+        (["{id: r, when: {IS}, effect: approve}", ALLOW_ALL], "approve", "approve"),
+        (["{id: r, unless: {IS}, effect: deny}", ALLOW_ALL], "allow", "deny"),
+        (["{id: r, unless: {IS}, effect: allow}"], "deny", "deny"),
+        (["{id: r, when: {IS_NOT}, effect: allow}"], "deny", "deny"),
+        (["{id: r, when: {IS_NOT}, effect: deny}", ALLOW_ALL], "allow", "deny"),
+    ],
+)
+def test_letter_case_never_helps_the_caller_and_composition_never_matters(place, matcher, rules, exact, other_case):
+    rules = [rule.replace("IS_NOT", place % f"{{not: {matcher}}}").replace("IS", place % matcher) for rule in rules]
+    policy = policy_of(*rules, tools=PATH)
+    paths = ["/srv/café/a", "/srv/cafe\u0301/a", "café/a", "/srv/CAFE\u0301/a"]
+    assert [judge(policy, "t", {"path": path}).effect for path in paths] == [exact, exact, exact, other_case]
+
+
+@pytest.mark.parametrize(
+    "glob", ["/srv/cafe\u0301/**", "/srv//café/", "/srv/./café/*", "café/*", "./café/", "{café,x}/*"]
+)
+@pytest.mark.parametrize("path", ["café/a", "/srv/café/a"])
+def test_a_path_glob_is_spelt_as_paths_are(glob, path):
+    policy = policy_of(f"{{id: r, when: {{arguments.path: {{glob: '{glob}'}}}}, effect: allow}}", tools=PATH)
+    assert ruling(policy, "t", {"path": path}) == "allow by r"
+    assert ruling(policy, "t", {"path": "/other/café/a"}) == "deny by default"
+
+
+@pytest.mark.parametrize("matcher", ["{glob: '*.Example.com'}", "{matches: '.*[.]Example[.]com'}"])
+def test_a_pattern_for_hosts_may_have_capitals(matcher):
+    policy = policy_of(f"{{id: r, when: {{facts.urls.host: {{any: {matcher}}}}}, effect: deny}}", ALLOW_ALL, tools=URL)
+    assert ruling(policy, "t", {"url": "https://WWW.example.com/"}) == "deny by r"
+    assert ruling(policy, "t", {"url": "https://www.example.org/"}) == "allow by use"

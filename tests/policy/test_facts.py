@@ -1,0 +1,96 @@
+import base64
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from callgate.policy.facts import PathView
+from tests.support.policy import ALLOW_ALL, input_of, policy_of, ruling
+
+
+def declaring(arguments, *rules):
+    return policy_of(ALLOW_ALL, *rules, tools=f"{{upstream: up, match: tool, arguments: {arguments}}}")
+
+
+def facts_of(declared, arguments, **options):
+    return input_of(declaring(declared), "tool", arguments, **options)["facts"]
+
+
+def test_every_declared_path_is_a_fact():
+    arguments = {"one": "/a.TXT", "many": ["/b", "/c"], "files": [{"path": "/d.png"}], "other": "/e"}
+    facts = facts_of("{one: path, many: path, files.path: path, unused: path}", arguments)
+    assert sorted(facts["paths"]) == ["/a.TXT", "/b", "/c", "/d.png"]
+    assert facts["by_argument"]["files.path"] == {"paths": ["/d.png"], "extensions": ["png"]}
+
+
+@pytest.mark.parametrize("arguments", [{}, {"p": None}, {"p": []}, {"files": []}, {"files": [{}]}])
+@pytest.mark.parametrize(("kind", "fact"), [("path", "paths"), ("url", "urls.host")])
+def test_a_call_that_names_no_place_cannot_be_judged_harmless(arguments, kind, fact):
+    policy = declaring(
+        f"{{p: {kind}, files.p: {kind}}}", f"{{id: r, when: {{facts.{fact}: {{any: x}}}}, effect: deny}}"
+    )
+    assert ruling(policy, "tool", arguments) == "deny by r"
+
+
+def test_a_tool_that_is_declared_to_take_nothing_has_no_paths():
+    assert ruling(declaring("{}", "{id: r, when: {facts.paths: {any: /x}}, effect: deny}")) == "allow by use"
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "rule"),
+    [
+        ("path", ["/fine", "/a/../b"], "path"),
+        ("path", ["/fine", None], "path"),
+        ("path", "relative", "path"),
+        ("path", {"path": "/a"}, "path"),
+        ("url", ["https://example.com", "https://a@example.com"], "url"),
+        ("base64", "AAA", "content"),
+        ("base64", "AA==AAAA", "content"),
+        ("base64", "data:image/png;base64,AAAA", "content"),
+        ("base64", "éééé", "content"),
+        ("text", 5, "content"),
+        ("rows", "[1, 2]", "content"),
+        ("headers", "Host: a", "content"),
+    ],
+)
+def test_the_baseline_refuses_what_is_not_of_its_kind(kind, value, rule):
+    assert ruling(declaring(f"{{x: {kind}}}"), "tool", {"x": value}) == f"deny by baseline.{rule}"
+
+
+@given(st.binary(max_size=200), st.text(max_size=20))
+def test_sizes_are_of_the_decoded_bytes(content, text):
+    facts = facts_of("{a: base64, b: text}", {"a": base64.encodebytes(content).decode(), "b": text})
+    assert facts["sizes"] == [len(content), len(text.encode())]
+    assert facts["bytes"] == len(content) + len(text.encode())
+
+
+def test_rows_add_up():
+    arguments = {"row": {"a": 1, "b": 2}, "batches": [{"rows": [[1], [2]]}, {"rows": [[3]]}]}
+    assert facts_of("{row: rows, batches.rows: rows}", arguments)["rows"] == 4
+
+
+@pytest.mark.parametrize(("local", "paths"), [("true", ["/a", "/real"]), ("false", ["/a"])])
+def test_a_local_path_is_also_judged_by_where_its_links_lead(local, paths):
+    view = PathView(resolve_links=lambda _path, _base: ["/real"])
+    assert facts_of(f"{{p: {{kind: path, local: {local}}}}}", {"p": "/a"}, paths=view)["paths"] == paths
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"),
+    [
+        ("file:///srv/a.txt", "allow by use"),
+        ("notes://today", "allow by use"),
+        ("file:///srv/%2Eenv", "deny by secrets"),
+        ("FILE://localhost/srv/.ENV", "deny by secrets"),
+        ("file:///srv/%2e%2e/a", "deny by baseline.path"),
+        ("file://elsewhere/a", "deny by baseline.path"),
+        ("file:///srv/.env#x", "deny by baseline.path"),
+        ("fi\tle:///srv/.env", "deny by baseline.path"),
+        ("\x01file:///srv/.env", "deny by baseline.path"),
+        ("notes://a/../b", "deny by baseline.path"),
+        ("https://a@example.com/", "deny by baseline.url"),
+    ],
+)
+def test_resources_yield_the_same_facts(uri, expected):
+    policy = policy_of(ALLOW_ALL, "{id: secrets, when: {facts.paths: {any: {glob: '**/.env'}}}, effect: deny}")
+    assert ruling(policy, uri, method="resources/read") == expected

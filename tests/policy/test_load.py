@@ -1,0 +1,131 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+
+from callgate.editable.problems import LoadError
+from callgate.policy import load
+from callgate.policy.inputs import is_origin_allowed
+from callgate.policy.load import PolicyLoader, load_policy, read_files
+from tests.support.malformed import damaged
+from tests.support.policy import files_of, judge, policy_of, problems_of, ruling
+from tests.support.programs import REPOSITORY
+
+BAD_POLICIES = sorted(Path(__file__).with_name("bad_policies").glob("*.yaml"))
+BILLING = (REPOSITORY / "tests/support/billing/policy.yaml").read_text()
+EVERY_FIELD = """
+origins: ["https://a.example"]
+lists: {names: [a, b]}
+tools: [{upstream: up, match: [tool, "t*"], access: read, arguments: {p: {kind: path, base: /srv}, u.x: url}}]
+rules:
+  - id: a
+    tools: [tool]
+    methods: [ping]
+    when: [{now: {during: {days: [mon], hours: 09:00-10:00, zone: UTC}}, arguments.p: {under: [/a], matches: a}}]
+    unless: {facts.paths: {any: {not: {glob: {list: names}}}, length: {gt: 1}}, http.client_ip: {cidr: 10.0.0.0/8}}
+    effect: approve
+    approvers: {when: {role: admin}}
+    detail: name
+  - {id: b, when: {backend: files}, tools: read_file, redact: [{regex: a}], strip_headers: [a]}
+"""
+
+
+@pytest.mark.parametrize("path", BAD_POLICIES, ids=lambda path: path.stem)
+def test_the_wording_of_errors(path):
+    assert problems_of(path.read_text()) == path.with_suffix(".errors").read_text().splitlines()
+
+
+def test_the_faults_of_all_files_come_at_once():
+    problems = problems_of("rulez: []", "rules: [", "rules: [{id: a}]", rego="package callgate.x\ndeny contains")
+    assert [problem.partition(":")[0] for problem in problems] == ["a.yaml", "b.yaml", "c.yaml", "rules.rego"]
+
+
+@settings(max_examples=600)
+@given(damaged(BILLING) | damaged(EVERY_FIELD))
+def test_a_damaged_file_loads_and_decides_or_is_explained(content):
+    try:
+        policy, problems = load_policy({"a.yaml": content}), []
+    except LoadError as error:
+        policy, problems = None, error.problems
+    assert problems or judge(policy, "tool", {"p": "a"}).rule
+    assert all(problem.location.file == "a.yaml" and problem.suggestion for problem in problems)
+
+
+def test_every_field_loads():
+    assert {"a", "b"} < load_policy(files_of(EVERY_FIELD)).rule_ids()
+
+
+def test_the_billing_example():
+    policy = load_policy(files_of(BILLING))
+    refund = {"upstream": "billing", "principal": {"account": "support"}}
+    assert ruling(policy, "refund", {"amount": 500}, **refund) == "allow by billing.use"
+    assert ruling(policy, "refund", {"amount": 501}, **refund) == "approve by billing.large-refund"
+    exempt = judge(policy, "refund", {"amount": 501}, upstream="billing", principal={"account": "finance"})
+    assert (exempt.effect, [one.kind for one in exempt.obligations]) == ("allow", ["limit"])
+    paths = {"paths": ["/srv/a.txt", "/srv/b.PEM"]}
+    assert ruling(policy, "read_multiple_files", paths, upstream="project") == "deny by project.no-secrets"
+
+
+@pytest.mark.parametrize(
+    ("origin", "allowed"),
+    [
+        (None, True),
+        ("http://own", True),
+        ("https://app.example.com", True),
+        ("http://app.example.com", False),
+        ("https://app.example.com.evil.example", False),
+        ("null", False),
+        ("", False),
+    ],
+)
+def test_origins(origin, allowed):
+    policy = policy_of(more="origins: ['https://App.example.com:443/']")
+    assert is_origin_allowed(policy, ["http://own"], origin) is allowed
+
+
+def test_the_version_names_the_content_alone():
+    version = load_policy({"a.yaml": b"rules:\n", "b.yaml": b"lists:\n"}).version
+    assert load_policy({"x/y.yaml": b"lists:\r\n", "x/z.yml": b"rules:\r\n"}).version == version
+    assert load_policy({"a.yaml": b"rules:\n"}).version != version
+
+
+def test_every_policy_file_is_read_once(tmp_path):
+    (tmp_path / "deep/.hidden").mkdir(parents=True)
+    wanted = ["a.yaml", "b.YML", "deep/.hidden/c.rego"]
+    for name in [*wanted, "README.md", "a.yaml~", ".#a.yaml", "._a.yaml"]:
+        (tmp_path / name).touch()
+    for name in ("up", "round"):
+        (tmp_path / "deep" / name).symlink_to(tmp_path)
+    assert list(read_files(tmp_path)) == [str(tmp_path / name) for name in wanted]
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("gone")])
+def test_a_file_that_cannot_be_read_is_not_skipped(tmp_path, make):
+    make(tmp_path / "deny.yaml")
+    with pytest.raises(LoadError, match=r"deny\.yaml:1:1: This cannot be read"):
+        read_files(tmp_path)
+
+
+def test_an_edit_compiles_only_the_rules_that_it_changes(monkeypatch):
+    loader, compiled, compile_rule = PolicyLoader(), [], load.compile_rule
+    rules = "rules: [{id: same, effect: allow}, {id: listed, when: {name: {in: {list: closed}}}, effect: deny}, %s]"
+    loader.load(files_of(rules % "{id: edited, max_rows: 1}", "lists: {closed: [a]}"))
+    monkeypatch.setattr(
+        load, "compile_rule", lambda node, lists: compiled.append(node.value["id"]) or compile_rule(node, lists)
+    )
+
+    policy = loader.load(files_of("\n" + rules % "{id: edited, max_rows: 2}", "lists: {closed: [a]}"))
+    assert compiled == ["edited"]
+    assert {rule.location.line for rule in policy.rules if rule.location.file == "a.yaml"} == {2}
+
+    policy = loader.load(files_of("\n" + rules % "{id: edited, max_rows: 2}", "lists: {closed: [tool]}"))
+    assert (compiled, ruling(policy)) == (["edited", "listed"], "deny by listed")
+
+
+def test_a_clash_between_files_ends_when_either_is_mended():
+    loader, rule = PolicyLoader(), "rules: [{id: use, effect: allow}]"
+    loader.load(files_of("", rule))
+    with pytest.raises(LoadError, match=r"b\.yaml:1:14: The id `use` is also at a\.yaml"):
+        loader.load(files_of(rule, rule))
+    assert ruling(loader.load(files_of("", rule))) == "allow by use"

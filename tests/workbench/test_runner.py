@@ -1,0 +1,69 @@
+import pytest
+
+from callgate.policy.load import load_policy
+from callgate.workbench.runner import run_tests
+from tests.support.policy import policy_of
+from tests.support.programs import REPOSITORY
+
+POLICY = policy_of(
+    "{id: use, tools: [get, put, list_files], effect: allow}",
+    "{id: night, when: {now: {during: {hours: 00:00-06:00, zone: UTC}}}, effect: deny}",
+    "{id: put.a, tools: put, effect: deny}",
+    "{id: put.b, tools: put, effect: deny}",
+    "{id: trial, mode: shadow, effect: deny}",
+    "{id: flat, tools: list_files, when: {arguments.recursive: true}, effect: deny}",
+    "{id: cap.a, max_rows: 10, strip_headers: 'x-*', limit: {calls: 1, per: 1h}}",
+    "{id: cap.b, max_rows: 5}",
+)
+
+
+def run(text):
+    return run_tests(POLICY, {}, {"t.yaml": text.encode()}, ["http://own"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "failure"),
+    [
+        ("call: get, expect: allow", ""),
+        ("call: get, expect: deny", "Expected deny, but got allow by `use` (a.yaml:1:14)."),
+        ("call: put, expect: deny", ""),
+        ("call: put, expect: deny, rule: put.b", ""),
+        ("call: put, expect: deny, rule: use", "Expected deny by `use`, but got deny by `put.a`"),
+        ("call: put, expect: deny, rule: trial", "Expected deny by `trial`"),
+        ("call: put, expect: deny, rule: nihgt", "There is no rule `nihgt`. Did you mean `night`?"),
+        ("call: ptu, expect: deny", "If this is what you mean, add `rule: default`."),
+        ("call: ptu, expect: deny, rule: default", ""),
+        ("call: get, now: 2027-03-01T09:00+09:00, expect: deny, rule: night", ""),
+        ("call: get, http: {origin: 'http://own'}, expect: allow", ""),
+        ("call: get, expect: allow, obligations: {max_rows: 5, limit: {calls: 1, per: 1h}, label: false}", ""),
+        ("call: get, expect: allow, obligations: {max_rows: 10}", "Expected `max_rows`: 10, but got 5."),
+        ("call: get, expect: allow, obligations: {max_rows: 0}", "Expected `max_rows`: 0, but got 5."),
+        ("call: get, expect: allow, obligations: {limit: false}", "Expected `limit`: false, but got {"),
+        ("call: get, expect: allow, obligations: {idempotency: required}", "but got none."),
+        ("call: get, expect: allow, strips: X_A, keeps: [Accept]", ""),
+        ("call: get, expect: allow, strips: [X-A, Host]", "`Host` to be stripped, but it is kept."),
+        ("call: get, expect: allow, keeps: X-A", "`X-A` to be kept, but it is stripped."),
+    ],
+)
+def test_what_passes_and_what_a_failure_says(fields, failure):
+    (outcome,) = run(f"tests: [{{name: t, upstream: up, {fields}}}]")
+    assert failure in outcome.failure if failure else not outcome.failure
+
+
+def test_a_test_runs_for_each_principal_at_the_time_of_its_file():
+    outcomes = run(
+        "now: 2027-03-01T12:00Z\nprincipals: {a: {}, b: {key: {expires_at: 2027-03-01T12:00Z}}}\n"
+        "tests: [{name: t, as: [a, b], call: get, upstream: up, expect: allow}]"
+    )
+    assert [(one.name, "baseline.key" in one.failure) for one in outcomes] == [("t (as a)", False), ("t (as b)", True)]
+
+
+def test_the_defaults_of_a_built_in_tool_count_as_given():
+    assert [one.failure for one in run("tests: [{name: t, call: list_files, expect: allow}]")] == [""]
+
+
+def test_the_billing_example():
+    policy, tests = (
+        {name: (REPOSITORY / "tests/support/billing" / name).read_bytes()} for name in ("policy.yaml", "tests.yaml")
+    )
+    assert [outcome.failure for outcome in run_tests(load_policy(policy), policy, tests, [])] == [""]

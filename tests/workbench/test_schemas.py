@@ -1,0 +1,42 @@
+import json
+
+import jsonschema
+import pytest
+import yaml
+
+from callgate.policy.load import load_policy, read_files
+from callgate.workbench.cases import read_cases
+from callgate.workbench.runner import input_of
+from callgate.workbench.schemas import SCHEMAS, schema_text
+from tests.support.programs import REPOSITORY
+
+
+def validator(name):
+    schema = json.loads((REPOSITORY / f"schemas/{name}.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_the_committed_schema_is_current(name):
+    committed = (REPOSITORY / f"schemas/{name}.json").read_text()
+    assert committed == schema_text(name), f"Run: callgate schema {name} > schemas/{name}.json"
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"), [("config", "config.yaml"), ("policy", "policies/*.yaml"), ("tests", "policy-tests/*.yaml")]
+)
+def test_another_validator_accepts_the_starter_files_and_refuses_a_typo(name, pattern):
+    documents = [yaml.safe_load(path.read_text()) for path in REPOSITORY.glob(pattern)]
+    assert documents
+    for document in documents:
+        validator(name).validate(document)
+        assert not validator(name).is_valid({**document, "rulez": []})
+
+
+def test_real_inputs_fit_the_published_schema():
+    policy, check = load_policy(read_files(REPOSITORY / "policies")), validator("input")
+    cases = [case for path in REPOSITORY.glob("policy-tests/*.yaml") for case in read_cases("", path.read_bytes())[0]]
+    cases += read_cases("", b"tests: [{name: t, read: 'https://example.com/a', upstream: up, expect: deny}]")[0]
+    for case in cases:
+        check.validate(input_of(policy, case, []))

@@ -2,25 +2,44 @@
 
 from collections.abc import Callable
 
-from callgate.calls.call import Caller, Visit
+from callgate.calls.call import Call, Caller, Visit
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
 from callgate.identity.directory import Identities
+from callgate.identity.oauth_scopes import names_to_ask_for
+from callgate.identity.oauth_tokens import ProviderDownError, TokenError, Tokens
 from callgate.identity.principal import Principal, rfc3339
 from callgate.policy.decide import admit
 from callgate.policy.decision import Decision
 from callgate.policy.inputs import caller_input, is_origin_allowed
 from callgate.policy.live import LivePolicy
 from callgate.state.activity import ActivityLog, Entry
+from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX
 from callgate.state.store import StateError
+from callgate.wire.errors import REFUSED, RpcError
 
 _FORBIDDEN = {"baseline.host": "HOST_NOT_ALLOWED", "baseline.origin": "ORIGIN_NOT_ALLOWED"}
 
 
+class ScopeError(RpcError):
+    """A refusal that a token with these scopes would not get."""
+
+    def __init__(self, refusal: RefusalError, scopes: list[str]) -> None:
+        super().__init__(REFUSED, refusal.text, refusal.receipt, status=403)
+        self.scopes = scopes
+
+
 class Admission:
     def __init__(
-        self, config: Config, policy: LivePolicy, identities: Identities, log: ActivityLog, clock: Callable[[], float]
+        self,
+        config: Config,
+        policy: LivePolicy,
+        identities: Identities,
+        log: ActivityLog,
+        clock: Callable[[], float],
+        tokens: Tokens | None = None,
     ) -> None:
+        self.tokens = tokens
         self._config, self._policy, self._identities, self._log, self._clock = config, policy, identities, log, clock
         self._origins = config.own_origins
         self._hosts = {
@@ -32,13 +51,24 @@ class Admission:
     def allows_origin(self, origin: str | None) -> bool:
         return is_origin_allowed(self._policy.current, self._origins, origin)
 
-    async def admit(self, visit: Visit) -> Caller:
+    async def admit(self, visit: Visit, *, may_fetch: bool = True) -> Caller:
         """Raises RpcError, with the HTTP status that a stranger gets."""
-        now, policy, headers = self._clock(), self._policy.current, visit.headers
+        now, policy, fault = self._clock(), self._policy.current, ""
         try:
-            principal = await self._identities.identify(visit.site, visit.kind, visit.credential, now)
+            if self.tokens and _is_token(visit):
+                principal = await self.tokens.identify(visit.site, visit.credential, now, may_fetch=may_fetch)
+                # A gateway in front may have repeated it under another name.
+                visit.headers = {name: value for name, value in visit.headers.items() if visit.credential not in value}
+            else:
+                principal = await self._identities.identify(visit.site, visit.kind, visit.credential, now)
         except StateError:
             raise state_unavailable().as_error(503) from None
+        except ProviderDownError:
+            text = "The identity provider's keys cannot be fetched, so the token cannot be checked. Try again shortly."
+            raise RefusalError("PROVIDER_UNAVAILABLE", text).as_error(503) from None
+        except TokenError as error:
+            principal, fault = Principal(kind="oauth"), str(error)
+        headers = visit.headers
         origin = headers.get("origin")
         http = {
             "origin_allowed": is_origin_allowed(policy, self._origins, origin),
@@ -53,7 +83,7 @@ class Admission:
         if denial is None:
             return Caller(visit, principal, policy, policy_input, now)
 
-        refusal = self._refusal(denial, visit, principal)
+        refusal = self._refusal(denial, visit, principal, fault)
         entry = Entry(
             site=visit.site if visit.site in self._config.sites else "",
             account=principal.account,
@@ -69,16 +99,36 @@ class Admission:
 
     async def readmit(self, caller: Caller) -> Caller:
         """For a request that is still open. Raises RpcError if its caller is no longer who it was."""
-        current = await self.admit(caller.visit)
+        try:
+            current = await self.admit(caller.visit, may_fetch=False)  # the watch must not wait for the provider
+        except RpcError as error:
+            if caller.principal.kind == "oauth":
+                # On 401 an OAuth client gets a new token and sends the call again, unasked.
+                error.status = 403
+                error.message += " The request was already under way: check what it did before repeating it."
+            raise
         if current.principal != caller.principal:
             text = "This account's rights have changed. Send the request again."
             raise RefusalError("RIGHTS_CHANGED", text, rule="baseline.key").as_error(401)
         return current
 
-    def _refusal(self, denial: Decision, visit: Visit, principal: Principal) -> RefusalError:
+    def ask_for_scope(self, call: Call, refusal: RefusalError) -> None:
+        """Raises ScopeError if the refused caller can go back to the identity provider for what it lacks."""
+        principal = call.caller.principal
+        if self.tokens and principal.kind == "oauth" and call.decision and call.decision.rule == "baseline.scope":
+            tool = call.policy_input["tool"]
+            needed = tool["feature"] + (":read" if tool["access"] == "read" else "")
+            raise ScopeError(refusal, names_to_ask_for(self.tokens.settings, principal.claims, needed))
+
+    def _refusal(self, denial: Decision, visit: Visit, principal: Principal, fault: str) -> RefusalError:
         details = {}
         if denial.rule in _FORBIDDEN:
             code, text = _FORBIDDEN[denial.rule], denial.message
+        elif fault:
+            code, text = "TOKEN_INVALID", f"This token is refused. {fault}"
+        elif principal.kind == "oauth":
+            details = {"expires_at": rfc3339(principal.expires_at)}
+            code, text = "TOKEN_EXPIRED", f"This token ran out at {details['expires_at']}."
         elif principal.status == "expired":
             name, expires_at = self._config.site_name(visit.site), rfc3339(principal.expires_at)
             code, noun = ("MCP_ADDRESS_EXPIRED", "address") if visit.kind == "address" else ("KEY_EXPIRED", "key")
@@ -89,5 +139,11 @@ class Admission:
         elif visit.credential:
             code, text = "KEY_REVOKED_OR_INVALID", "This key is revoked or wrong. Ask for a new one."
         else:
-            code, text = "KEY_MISSING", "Send a connection key as `Authorization: Bearer KEY`."
+            wanted = "an access token or a connection key" if self.tokens else "a connection key"
+            code, text = "KEY_MISSING", f"Send {wanted} as `Authorization: Bearer KEY`."
         return RefusalError(code, f"Denied by the rule `{denial.rule}` ({code}). {text}", rule=denial.rule, **details)
+
+
+def _is_token(visit: Visit) -> bool:
+    is_bearer = visit.kind == "connection" and visit.credential != ""
+    return is_bearer and not visit.credential.startswith((KEY_PREFIX, ADDRESS_PREFIX))

@@ -52,6 +52,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_upstreams(root["upstreams"], path.parent if secrets else None)
     _check_sites(root, path)
     check_oauth(root)
+    _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
     check_intercept(root)
     if document.problems:
         raise LoadError(document.problems)
@@ -119,11 +120,15 @@ def _check_upstreams(upstreams: Node, ca_folder: Path | None) -> None:
                 upstream[key].report(f"`{key}` has no effect without `{needed}`.", "Remove it.", key=True)
         for holder in [upstream, *(account for _, account in upstream["accounts"].entries())]:
             _check_headers(holder["headers"])
-        if ca_folder and upstream["ca"].sound and upstream["ca"].value:
-            try:
-                ssl.create_default_context(cafile=_anchor(ca_folder, Path(upstream["ca"].value)))
-            except OSError as error:
-                upstream["ca"].report(f"No certificate can be read from this: {error.strerror}.", "Name a PEM file.")
+        _check_ca(upstream["ca"], ca_folder)
+
+
+def _check_ca(ca: Node, folder: Path | None) -> None:
+    if folder and ca.sound and ca.value:
+        try:
+            ssl.create_default_context(cafile=_anchor(folder, Path(ca.value)))
+        except OSError as error:
+            ca.report(f"No certificate can be read from this: {error.strerror}.", "Name a PEM file.")
 
 
 def _check_headers(headers: Node) -> None:
@@ -168,6 +173,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         state_dir=_anchor(folder, config.state_dir),
         policies=_anchor(folder, config.policies),
         policy_tests=_anchor(folder, config.policy_tests),
+        oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
         upstreams={
             name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
             for name, one in config.upstreams.items()

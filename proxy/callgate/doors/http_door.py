@@ -5,8 +5,10 @@ import logging
 from abc import ABC, abstractmethod
 from typing import Any
 
+from callgate.calls.admission import ScopeError
 from callgate.calls.call import Call, Caller, Visit, discard
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.doors.oauth_metadata import challenge
 from callgate.doors.visits import answer_preflight, let_browser_read
 from callgate.pipeline import Pipeline
 from callgate.upstreams.link import OWN_CLIENT
@@ -50,8 +52,8 @@ class HttpDoor(ABC):
             except Exception:
                 log.exception("A request failed inside the proxy.")
                 error = RpcError(INTERNAL_ERROR, "The proxy failed. Its log says why.", status=500)
-            if error.status == 401:
-                exchange.headers.append((b"www-authenticate", b'Bearer realm="callgate"'))
+            if error.status == 401 or isinstance(error, ScopeError):
+                exchange.headers.append((b"www-authenticate", challenge(admission.tokens, visit, error)))
             await self.answer_error(error, exchange)
         except asyncio.CancelledError:
             exchange.take_ending()

@@ -116,6 +116,7 @@ class McpDoor(HttpDoor):
         try:
             result = await self._pipeline.run(call)
         except RefusalError as refusal:
+            self._pipeline.admission.ask_for_scope(call, refusal)
             if call.method != "tools/call":
                 raise refusal.as_error(403 if call.id is None else 200) from None
             result = refusal.as_tool_result()

@@ -87,7 +87,11 @@ class RestDoor(HttpDoor):
             raise
         exchange.has_body = exchange.ends_with_client = True
         call = Call(caller, _CLIENT, 1, "tools/call", {"name": name, "arguments": arguments}, discard)
-        result = eras.legacy_result(await self._pipeline.run(call))
+        try:
+            result = eras.legacy_result(await self._pipeline.run(call))
+        except RefusalError as refusal:
+            self._pipeline.admission.ask_for_scope(call, refusal)
+            raise
         return HTTPStatus.UNPROCESSABLE_ENTITY if result.get("isError") else HTTPStatus.OK, result
 
     async def _list_tools(self, caller: Caller, exchange: Exchange) -> list[Json]:

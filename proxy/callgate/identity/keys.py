@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
+from callgate.config.oauth import SCOPE
 from callgate.editable.problems import suggest
 from callgate.identity.accounts import find_account, known_account, set_role
 from callgate.identity.change import Change, RequestError
@@ -19,7 +20,6 @@ from callgate.state.tables import accounts, keys
 
 LIFETIMES_IN_DAYS = (30, 90)
 _RANDOM_BYTES = 24
-_SCOPE = re.compile(r"\*|[A-Za-z0-9][A-Za-z0-9_.-]*(:read)?")
 
 
 class Key(NamedTuple):
@@ -127,7 +127,7 @@ def _digest(secret: str) -> str:
 def _checked(scopes: Iterable[str]) -> list[str]:
     unique = sorted(set(scopes))
     for scope in unique or [""]:
-        if not _SCOPE.fullmatch(scope) or mask_keys(scope) != scope:
+        if not re.fullmatch(SCOPE, scope) or mask_keys(scope) != scope:
             advice = "Write FEATURE, FEATURE:read or '*', with spaces between."
             raise RequestError(f"{mask_keys(scope)!r} is not a scope. {advice}")
     return unique

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-Kind = Literal["connection", "address"]
+Kind = Literal["connection", "address", "oauth"]
 Status = Literal["active", "expired", "revoked", "invalid"]
 
 

@@ -12,10 +12,12 @@ from callgate.calls.shaping import Shaper
 from callgate.config import Config
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.mcp import McpDoor
+from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
 from callgate.doors.rest import RestDoor
 from callgate.housekeeping import Housekeeping
 from callgate.housekeeping.subscriptions import Subscriptions
 from callgate.identity.directory import Identities
+from callgate.identity.oauth_tokens import Tokens
 from callgate.pipeline import Pipeline
 from callgate.policy.live import LivePolicy
 from callgate.state.activity import ActivityLog
@@ -48,7 +50,8 @@ class Proxy:
             identities or Identities(store, config),
             Sessions(),
         )
-        admission = Admission(config, policy, self._identities, self._activity, clock)
+        self._tokens = _tokens(config)
+        admission = Admission(config, policy, self._identities, self._activity, clock, self._tokens)
         recorder = Recorder(self._activity, clock)
         self.shaper, tasks, storage = Shaper(config.secrets), TaskBook(store), Storage(self._identities)
         services = Services(admission, recorder, self.shaper, store, tasks, config.limits.reply_bytes)
@@ -82,6 +85,9 @@ class Proxy:
         if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
             await door(scope, receive, send)
             return
+        if self._tokens and path.startswith(WELL_KNOWN):
+            await serve_metadata(self._tokens, scope, Exchange(receive, send))
+            return
         if path == "/healthz":
             status, body = 200, {"status": "ok"}
         elif path == "/readyz":
@@ -94,6 +100,8 @@ class Proxy:
     async def running(self) -> AsyncIterator[None]:
         survey = asyncio.create_task(self._survey())
         chores = [self.watch.run(), self._policy.watch(self._subscriptions.announce_new_policy), self._sweep()]
+        if self._tokens:
+            chores.append(self._tokens.keys.keep_fresh())
         try:
             # If a chore fails, the proxy stops: without it, revoked keys would keep their streams.
             async with asyncio.TaskGroup() as group:
@@ -130,3 +138,11 @@ class Proxy:
             self._sessions.sweep(self._clock())
             for upstream in self._upstreams.values():
                 upstream.pool.sweep()
+
+
+def _tokens(config: Config) -> Tokens | None:
+    if config.oauth is None:
+        return None
+    from callgate.identity.oauth_keys import KeySet
+
+    return Tokens(config, config.oauth, KeySet(config.oauth))

@@ -1,0 +1,50 @@
+"""Tells a client where to get a token (RFC 9728, RFC 6750). Any site's name gets the same answer, real or not."""
+
+import re
+from urllib.parse import urlsplit
+
+from callgate.calls.admission import ScopeError
+from callgate.calls.call import Visit
+from callgate.doors.exchange import Exchange, Scope
+from callgate.identity.oauth_scopes import name_of
+from callgate.identity.oauth_tokens import Tokens
+from callgate.wire.errors import RpcError
+from callgate.wire.jsontext import dump
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+_SITE = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# It is public and read without credentials, so any page may read it.
+_CORS = [(b"access-control-allow-origin", b"*"), (b"access-control-allow-headers", b"*")]
+
+
+def challenge(tokens: Tokens | None, visit: Visit, error: RpcError) -> bytes:
+    """The value of WWW-Authenticate. Whoever holds a daily address is not sent off to sign in."""
+    parts = ['Bearer realm="callgate"']
+    if tokens and visit.kind != "address" and _SITE.fullmatch(visit.site):
+        if isinstance(error, ScopeError):
+            parts = ['Bearer error="insufficient_scope"', f'scope="{" ".join(error.scopes)}"']
+        elif visit.credential:
+            parts.append('error="invalid_token"')
+        parts.append(f'resource_metadata="{tokens.base_url}{WELL_KNOWN}/mcp/{visit.site}"')
+    return ", ".join(parts).encode()
+
+
+async def serve_metadata(tokens: Tokens, scope: Scope, exchange: Exchange) -> None:
+    # A client that builds the address itself puts the whole path of `public_url` after the well-known part.
+    before, _, site = scope["path"].removeprefix(WELL_KNOWN).removesuffix("/").rpartition("/mcp/")
+    exchange.headers += _CORS
+    if before not in ("", urlsplit(tokens.base_url).path) or not _SITE.fullmatch(site):
+        await exchange.respond(404, dump({"error": f"Each site has its own metadata, at {WELL_KNOWN}/mcp/SITE."}))
+    elif scope["method"] in ("GET", "HEAD"):
+        settings = tokens.settings
+        scopes = [name_of(settings, "*")] if settings.initial_scopes is None else settings.initial_scopes
+        metadata = {
+            "resource": tokens.resource(site),
+            "authorization_servers": [settings.issuer],
+            "bearer_methods_supported": ["header"],
+            **({"scopes_supported": scopes} if scopes else {}),
+        }
+        await exchange.respond(200, dump(metadata))
+    else:
+        exchange.headers.append((b"allow", b"GET, HEAD, OPTIONS"))
+        await exchange.respond(204 if scope["method"] == "OPTIONS" else 405)

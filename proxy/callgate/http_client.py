@@ -1,0 +1,24 @@
+"""How the proxy reaches other servers: upstreams and identity providers."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pyreqwest.client import ClientBuilder
+
+from callgate.config.settings import is_loopback
+
+_CONNECT_TIMEOUT = timedelta(seconds=10)
+# Servers commonly drop a connection after 5 idle seconds, and a call that met that could not be sent again.
+_IDLE_TIMEOUT = timedelta(seconds=4)
+
+
+def client_builder(url: str, ca: Path | None) -> ClientBuilder:
+    builder = ClientBuilder().user_agent("callgate").follow_redirects(False)
+    builder = builder.connect_timeout(_CONNECT_TIMEOUT).pool_idle_timeout(_IDLE_TIMEOUT)
+    for certificate in re.findall(
+        rb"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", ca.read_bytes() if ca else b""
+    ):
+        builder = builder.add_root_certificate_pem(certificate)
+    return builder.no_proxy() if is_loopback(urlsplit(url).hostname or "") else builder

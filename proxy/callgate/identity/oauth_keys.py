@@ -1,0 +1,144 @@
+"""The identity provider's signing keys. Importing this is slow, so only a proxy with `oauth` does."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from jwt import PyJWK, PyJWTError
+from jwt.utils import base64url_decode
+from pyreqwest.exceptions import PyreqwestError
+
+from callgate.config.oauth import SECURE_ADDRESS, IdentityProvider
+from callgate.http_client import client_builder
+from callgate.state.masking import defuse
+from callgate.wire.jsonrpc import Json
+from callgate.wire.jsontext import parse_relayed
+
+log = logging.getLogger("callgate")
+
+REFRESH_SECONDS = 300
+RETRY_SECONDS = 10  # also the least time between two fetches that callers cause
+TRUSTED_SECONDS = 3600  # how long keys outlive the provider's last answer
+_TIMEOUT = timedelta(seconds=5)
+_MAX_ANSWER_BYTES = 2**20
+_ALGORITHMS = {
+    "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
+    "EC": ("ES256", "ES384", "ES512"),
+    "OKP": ("EdDSA",),
+}
+
+
+class _FetchError(Exception):
+    pass
+
+
+class KeySet:
+    def __init__(self, settings: IdentityProvider, clock: Callable[[], float] = time.monotonic) -> None:
+        self._settings, self._clock = settings, clock
+        self._client = client_builder(settings.jwks_url or settings.issuer, settings.ca).timeout(_TIMEOUT).build()
+        self._url = settings.jwks_url
+        self._published: list[Any] | None = None
+        self._keys: list[PyJWK] = []
+        self._fetched_at = self._prompted_at = float("-inf")
+        self._fetching: asyncio.Task[None] | None = None
+        self.version = 0  # what was verified under another must be verified again
+        self.trouble = ""  # why the latest fetch failed
+
+    @property
+    def trusted(self) -> bool:
+        return self._clock() < self._fetched_at + TRUSTED_SECONDS
+
+    def knows(self, key_id: object) -> bool:
+        return key_id is not None and any(key.key_id == key_id for key in self._keys)
+
+    def has_signed(self, token: str, header: Json) -> bool:
+        """A key is bound to its algorithm, so the header only picks among the provider's own."""
+        signed, _, signature = token.encode().rpartition(b".")
+        with suppress(ValueError):
+            # `jwt.decode` would parse the token again, at a cost of milliseconds for a long one.
+            return "crit" not in header and any(
+                key.Algorithm.verify(signed, key.key, base64url_decode(signature))
+                for key in self._keys
+                if key.algorithm_name == header.get("alg") and header.get("kid") in (None, key.key_id)
+            )
+        return False
+
+    async def look_again(self) -> None:
+        """For a token that no known key has signed. Anyone can cause this, so it seldom fetches."""
+        if self._fetching is None or self._fetching.done():
+            if self._clock() < self._prompted_at + RETRY_SECONDS:
+                return
+            self._prompted_at = self._clock()
+        await self.refresh()
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await self.refresh()
+            await asyncio.sleep(RETRY_SECONDS if self.trouble else REFRESH_SECONDS)
+
+    async def refresh(self) -> None:
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+        await asyncio.shield(self._fetching)
+
+    async def _fetch(self) -> None:
+        try:
+            self._url = self._url or await self._discover()
+            published = (await self._get(self._url)).get("keys")
+            if type(published) is not list:
+                raise _FetchError(f"{self._url} has no list of `keys`.")
+        except _FetchError as error:
+            if str(error) != self.trouble:
+                log.warning("The identity provider's keys cannot be fetched: %s", defuse(str(error), 1000))
+            self.trouble, self._url = str(error), self._settings.jwks_url
+            return
+        if published != self._published or self.trouble:
+            self._keys = [key for entry in published for key in _usable(entry)]
+            self._published, self.version = published, self.version + 1
+            log.info("The identity provider has %d signing keys.", len({key.key_id for key in self._keys}))
+        self.trouble, self._fetched_at = "", self._clock()
+
+    async def _discover(self) -> str:
+        issuer = self._settings.issuer
+        scheme, host, path, *_ = urlsplit(issuer.rstrip("/"))
+        try:
+            metadata = await self._get(f"{scheme}://{host}{path}/.well-known/openid-configuration")
+        except _FetchError:
+            metadata = await self._get(f"{scheme}://{host}/.well-known/oauth-authorization-server{path}")
+        if metadata.get("issuer") != issuer:
+            raise _FetchError(f"It calls itself `{metadata.get('issuer')}`, but `oauth.issuer` is `{issuer}`.")
+        if not re.fullmatch(SECURE_ADDRESS, url := str(metadata.get("jwks_uri"))):
+            raise _FetchError("Its metadata has no https:// `jwks_uri`. Set `oauth.jwks_url`.")
+        return url
+
+    async def _get(self, url: str) -> Json:
+        try:
+            async with self._client.get(url).header("accept", "application/json").build_streamed() as response:
+                if response.status != 200:
+                    raise _FetchError(f"{url} answered with HTTP {response.status}.")
+                answer = parse_relayed(bytes(await response.body_reader.read(_MAX_ANSWER_BYTES) or b""))
+        except PyreqwestError as error:
+            if "certificate" in str(getattr(error, "details", "")):
+                raise _FetchError(f"{url} has a certificate that is not trusted. See `oauth.ca`.") from None
+            raise _FetchError(f"{url} cannot be reached.") from None
+        except ValueError:
+            raise _FetchError(f"{url} did not answer with JSON of at most 1 MB.") from None
+        return answer if type(answer) is dict else {}
+
+
+def _usable(entry: Any) -> Iterator[PyJWK]:
+    """The key, once for each algorithm that it may sign with. With `d`, its private half is public."""
+    if type(entry) is dict and entry.get("use", "sig") == "sig" and "d" not in entry:
+        for algorithm in _ALGORITHMS.get(str(entry.get("kty")), ()):
+            if entry.get("alg", algorithm) == algorithm:
+                with suppress(PyJWTError):
+                    key = PyJWK(entry, algorithm)
+                    # The one raises on another algorithm's curve, and the other objects to a short key.
+                    if not key.Algorithm.check_key_length(key.Algorithm.prepare_key(key.key)):
+                        yield key

@@ -1,0 +1,67 @@
+// oidc-provider on loopback. Arguments: the package's entry point, and for HTTPS a PEM file with key and certificate.
+// It prints its issuer, and stops when stdin closes. POST /control changes `state` and answers with it.
+import { generateKeyPairSync } from "node:crypto";
+import { readFileSync } from "node:fs";
+import http from "node:http";
+import https from "node:https";
+import { json } from "node:stream/consumers";
+
+const [entry, pemFile] = process.argv.slice(2);
+const { default: Provider } = await import(entry);
+const state = { keys: ["first"], lifetime: 600, down: false, requests: [] };
+const groups = { ana: ["finance"], bob: ["support"] };
+const privateKeys = {};
+
+const service = (client_id, token_endpoint_auth_method) => ({
+  client_id,
+  client_secret: "a secret: 100% +odd",
+  token_endpoint_auth_method,
+  grant_types: ["client_credentials"],
+  redirect_uris: [],
+  response_types: [],
+});
+
+function signingKey(kid) {
+  privateKeys[kid] ??= generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
+  return { ...privateKeys[kid], kid };
+}
+
+const makeHandler = () =>
+  new Provider(issuer, {
+    jwks: { keys: state.keys.map(signingKey) },
+    cookies: { keys: ["for tests only"] },
+    clients: [service("basic", "client_secret_basic"), service("post", "client_secret_post")],
+    scopes: ["openid", "offline_access", "*", "files", "files:read", "billing"],
+    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    extraTokenClaims: (_, token) => ({ groups: groups[token.accountId] ?? [] }),
+    ttl: { AccessToken: () => state.lifetime, ClientCredentials: () => state.lifetime },
+    features: {
+      clientCredentials: { enabled: true },
+      registration: { enabled: true },
+      resourceIndicators: {
+        enabled: true,
+        useGrantedResource: () => true,
+        getResourceServerInfo: () => ({ scope: "* files files:read billing", accessTokenFormat: "jwt" }),
+      },
+    },
+  }).callback();
+
+async function answer(request, response) {
+  if (request.url === "/control") {
+    const changes = await json(request);
+    Object.assign(state, changes);
+    if (changes.keys) handler = makeHandler();
+    return response.end(JSON.stringify(state));
+  }
+  state.requests.push(request.url.split("?")[0]);
+  return state.down ? request.destroy() : handler(request, response);
+}
+
+const pem = pemFile && readFileSync(pemFile);
+const server = pem ? https.createServer({ key: pem, cert: pem }, answer) : http.createServer(answer);
+await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+const issuer = `${pem ? "https" : "http"}://127.0.0.1:${server.address().port}`;
+console.info = () => {};
+let handler = makeHandler();
+console.log(issuer);
+process.stdin.on("end", () => process.exit()).resume();

@@ -1,5 +1,6 @@
 import json
 import shlex
+import socket
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -32,10 +33,7 @@ def serve(listen: str | None) -> None:
     formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True, listen=listen)
     policy = LivePolicy(config.policies, config.opa)
-    try:
-        listener = run.bind(config.listen)
-    except OSError as error:
-        raise click.ClickException(f"Cannot listen on {config.listen}: {error.strerror}. Try --listen.") from None
+    listener = bind_or_explain(config.listen)
     # Port 0 stands for any that is free.
     config = msgspec.structs.replace(config, listen=f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}")
     store = Store(config.state_dir)
@@ -46,9 +44,20 @@ def serve(listen: str | None) -> None:
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
         formatter.mask = proxy.shaper.mask_secrets
-        uvloop.run(run.serve(proxy, listener, lambda: click.echo(greeting)))
+        uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, lambda: click.echo(greeting)))
     finally:
         store.close()
+
+
+def bind_or_explain(listen: str) -> socket.socket:
+    from callgate.server.run import bind
+
+    try:
+        return bind(listen)
+    except ValueError:
+        raise click.UsageError(f"`{listen}` is not HOST:PORT. Write it like 127.0.0.1:8750.") from None
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on {listen}: {error.strerror}. Try --listen.") from None
 
 
 def _greeting(config: "Config", store: "Store", policy_version: str) -> str:

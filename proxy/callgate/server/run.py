@@ -4,15 +4,17 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 import uvicorn
 
 from callgate.config.settings import split_listen
-from callgate.server.app import Proxy
+from callgate.doors.exchange import Watch
 from callgate.server.bounded_http import BoundedHttp
 from callgate.state.masking import mask_keys
+
+App = Callable[..., Awaitable[None]]
 
 _DRAIN_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
@@ -44,9 +46,9 @@ def bind(listen: str) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, proxy: Proxy, on_ready: Callable[[], None]) -> None:
+    def __init__(self, app: App, watches: Sequence[Watch], on_ready: Callable[[], None]) -> None:
         config = uvicorn.Config(
-            proxy,
+            app,
             http=BoundedHttp,
             ws="none",
             lifespan="off",
@@ -58,7 +60,7 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         super().__init__(config)
-        self._proxy, self._on_ready = proxy, on_ready
+        self._watches, self._on_ready = watches, on_ready
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -70,13 +72,20 @@ class _Server(uvicorn.Server):
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._proxy.watch.end_standing_streams()
+        for watch in self._watches:
+            watch.end_standing_streams()
         await super().shutdown(sockets)
 
 
-async def serve(proxy: Proxy, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-    server = _Server(proxy, on_ready)
+async def serve(
+    app: App,
+    running: AbstractAsyncContextManager[None],
+    watches: Sequence[Watch],
+    listener: socket.socket,
+    on_ready: Callable[[], None],
+) -> None:
+    server = _Server(app, watches, on_ready)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
-    async with proxy.running():
+    async with running:
         await server.serve([listener])

@@ -1,0 +1,109 @@
+"""The proxy, as the bridge sees it over HTTP. Whatever goes wrong becomes an RpcError that holds no key."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from pyreqwest.client import ClientBuilder
+from pyreqwest.exceptions import PyreqwestError, RequestTimeoutError
+from pyreqwest.response import Response
+
+from callgate.config.settings import is_loopback
+from callgate.doors.bridge.line import messages_in, text_at
+from callgate.state.masking import mask_keys
+from callgate.wire.errors import INTERNAL_ERROR, RpcError
+from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.jsontext import parse_relayed
+from callgate.wire.sse import EventReader, EventTooLargeError
+
+MAX_MESSAGE_BYTES = 256 * 2**20
+BROKEN = 0  # the status of an error that no response came with
+
+# Is given each message, or batch, as it was sent and as it was parsed.
+Take = Callable[[bytes, Any], None]
+
+_CONNECT_TIMEOUT = timedelta(seconds=10)
+_BRIEF_TIMEOUT = timedelta(seconds=30)
+_IDLE_TIMEOUT = timedelta(seconds=4)  # a request that met a dropped connection could not be sent again
+_MAY_HAVE_RUN = "The request may have run: check before repeating it."
+
+
+class Remote:
+    def __init__(self, url: str, key: str) -> None:
+        parts = urlsplit(url)
+        self._url, self._name = url, f"Callgate at {parts.scheme}://{parts.netloc}"  # the path may hold a key
+        headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+        builder = ClientBuilder().user_agent("callgate-connect").follow_redirects(False)
+        builder = builder.default_headers({**headers, "authorization": f"Bearer {key}"} if key else headers)
+        builder = builder.connect_timeout(_CONNECT_TIMEOUT).pool_idle_timeout(_IDLE_TIMEOUT)
+        self._client = (builder.no_proxy() if is_loopback(parts.hostname or "") else builder).build()
+
+    async def ask(
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        take: Take,
+        events: EventReader | None = None,
+        *,
+        brief: bool = False,
+    ) -> str | None:
+        """Reads the response to its end, and gives its session id. Raises RpcError."""
+        request = self._client.request(method, self._url).headers(headers).streamed_read_buffer_limit(0)
+        request = request.body_bytes(body) if body else request
+        try:
+            async with (request.timeout(_BRIEF_TIMEOUT) if brief else request).build_streamed() as response:
+                kind = (response.get_header("content-type") or "").lower()
+                if response.status == 200 and kind.startswith("text/event-stream"):
+                    events = events or EventReader(MAX_MESSAGE_BYTES)
+                    while (chunk := await response.body_reader.read_chunk()) is not None:
+                        for data in events.feed(bytes(chunk)):
+                            take(data, self._read_message(data, response.status))
+                elif (data := await _read_body(response)) or response.status >= 300:
+                    take(data, self._read_message(data, response.status))
+                return response.get_header("mcp-session-id")
+        except PyreqwestError as error:
+            raise self._error(_cause(error), BROKEN) from None
+        except EventTooLargeError:
+            raise self._error(f"sent a message of over {MAX_MESSAGE_BYTES:,} bytes. {_MAY_HAVE_RUN}", 200) from None
+
+    def unanswered(self) -> RpcError:
+        return self._error(f"ended its reply before the answer. {_MAY_HAVE_RUN}", BROKEN)
+
+    def _read_message(self, data: bytes, status: int) -> Any:
+        try:
+            # Whatever stands in front of the proxy may quote the request in its refusal.
+            value = parse_relayed(data if status < 300 else mask_keys(data.decode()).encode())
+        except ValueError:
+            value = None
+        if status < 300 and (found := messages_in(value)) and all(one.get("jsonrpc") == "2.0" for one in found):
+            return value
+        error: Json = object_at(value, "error")
+        if type(error.get("code")) is int and text_at(value, "jsonrpc"):
+            raise RpcError(error["code"], text_at(error, "message"), error.get("data"), status=status)
+        advice = _MAY_HAVE_RUN if status >= 500 else "Check the address, and what stands in front of the proxy."
+        raise self._error(f"answered with HTTP {status}, and not with JSON-RPC. {advice}", status)
+
+    def _error(self, what: str, status: int) -> RpcError:
+        return RpcError(INTERNAL_ERROR, f"{self._name} {what}", status=status)
+
+
+async def _read_body(response: Response) -> bytes:
+    body = bytearray()
+    while (chunk := await response.body_reader.read_chunk()) is not None:
+        body += memoryview(chunk)
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise EventTooLargeError
+    return bytes(body)
+
+
+def _cause(error: PyreqwestError) -> str:
+    """The library's own words would quote the address."""
+    causes = str(getattr(error, "details", ""))
+    if "client error (Connect)" not in causes:
+        what = "did not answer in time" if isinstance(error, RequestTimeoutError) else "broke off the connection"
+        return f"{what}. {_MAY_HAVE_RUN}"
+    if "certificate" in causes:
+        return "has a certificate that is not trusted. Name its authority with --ca. Nothing was sent."
+    return "cannot be reached. Nothing was sent."

@@ -1,0 +1,149 @@
+"""The bridge's side towards the client: lines in, lines out, and an answer to every request."""
+
+import asyncio
+import json
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from callgate.doors.bridge.legacy import Legacy
+from callgate.doors.bridge.line import Line, messages_in
+from callgate.doors.bridge.modern import Modern
+from callgate.doors.bridge.remote import MAX_MESSAGE_BYTES, Remote
+from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError
+from callgate.wire.jsonrpc import RequestId, failure, id_of
+
+MAX_IN_FLIGHT = 200  # each takes a connection; the rest wait their turn
+
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
+
+
+class Bridge:
+    def __init__(self, remote: Remote, write: Callable[[bytes], None]) -> None:
+        self._remote, self._write = remote, write
+        self._modern, self._legacy = Modern(remote), Legacy(remote, self._pass_on)
+        self._group, self._turns = asyncio.TaskGroup(), asyncio.Semaphore(MAX_IN_FLIGHT)
+        self._running: dict[asyncio.Task[None], Line] = {}
+        self._asked: set[RequestId | None] = set()  # the server's requests that the client has yet to answer
+        self._client_is_done = False
+
+    async def run(self, lines: asyncio.Queue[bytes]) -> None:
+        """Until an empty line says that the input has ended, and what is in flight has been answered."""
+        try:
+            async with self._group:
+                while content := await lines.get():
+                    if len(content) > MAX_MESSAGE_BYTES:
+                        self._answer(None, MalformedError(f"The line is over {MAX_MESSAGE_BYTES:,} bytes."))
+                    elif not content.isspace():
+                        await self._take_line(Line.read(content.rstrip(b"\r\n")))
+                self._client_is_done = True
+                self._cancel(lambda line: line.method == "subscriptions/listen")
+                self._decline_requests()
+        finally:
+            await self._legacy.close()
+
+    async def _take_line(self, line: Line) -> None:
+        self._modern.version = line.modern_version or self._modern.version
+        if line.request_ids and line.method != "initialize":
+            task = self._group.create_task(self._send_in_turn(line))
+            self._running[task] = line
+            task.add_done_callback(self._running.pop)
+            return
+        if line.method == "notifications/cancelled":
+            cancelled = id_of({"id": line.params.get("requestId")})
+            self._cancel(lambda running: running.request_ids == [cancelled])
+            if not self._legacy.session:
+                return  # closing the request has said it
+        self._asked -= {id_of(message) for message in messages_in(line.value)}
+        await self._send(line)  # what follows may depend on it
+
+    async def _send_in_turn(self, line: Line) -> None:
+        async with self._turns:
+            await self._send(line)
+
+    async def _send(self, line: Line) -> None:
+        owed = set(line.request_ids)
+
+        def take(data: bytes, value: Any) -> None:
+            owed.difference_update(id_of(message) for message in messages_in(value) if "method" not in message)
+            self._pass_on(data, value)
+
+        try:
+            if line.method == "initialize":
+                await self._legacy.open(line, take)
+            elif line.modern_version or (self._modern.version and not self._legacy.session):
+                await self._modern.send(line, take)
+            else:
+                await self._legacy.send(line, take, lambda: bool(owed))
+            if owed:
+                raise self._remote.unanswered()
+        except RpcError as error:
+            if not line.request_ids and _takes_no_answer(line):
+                print(f"callgate connect: {error.message}", file=sys.stderr)
+                return
+            for request_id in owed if line.request_ids else [None]:
+                self._answer(request_id, error)
+
+    def _pass_on(self, data: bytes, value: Any) -> None:
+        self._write(data.translate(_ON_ONE_LINE))
+        self._asked.update(id_of(message) for message in messages_in(value) if "method" in message and "id" in message)
+        if self._client_is_done and self._running:
+            self._decline_requests()
+
+    def _answer(self, request_id: RequestId | None, error: RpcError) -> None:
+        self._write(json.dumps(failure(request_id, error), default=float).encode())
+
+    def _cancel(self, is_meant: Callable[[Line], bool]) -> None:
+        for task, line in self._running.items():
+            if is_meant(line):
+                task.cancel()
+
+    def _decline_requests(self) -> None:
+        """Or a call in flight would wait for an answer that cannot come."""
+        while self._asked:
+            answer = failure(self._asked.pop(), RpcError(INTERNAL_ERROR, "The client has gone."))
+            self._group.create_task(self._send(Line.read(json.dumps(answer).encode())))
+
+
+def _takes_no_answer(line: Line) -> bool:
+    is_notification = line.method and "id" not in line.value
+    return bool(is_notification or any("result" in one or "error" in one for one in messages_in(line.value)))
+
+
+async def run_on_stdio(remote: Remote) -> None:
+    loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+    def write(data: bytes) -> None:
+        try:
+            stdout.write(data + b"\n")
+            stdout.flush()
+        except OSError:
+            running.cancel()
+
+    def put(line: bytes) -> None:
+        with suppress(RuntimeError):  # the loop has ended
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+
+    # Files of their own: at exit, Python would wait for the lock on sys.stdin, and flush a broken sys.stdout.
+    stdin, stdout = open(0, "rb", closefd=False), open(1, "wb", closefd=False)  # noqa: ASYNC230, SIM115
+    running = asyncio.create_task(Bridge(remote, write).run(lines))
+    # A thread reads a file or a terminal as well as a pipe, and goes on while a write waits for the client.
+    threading.Thread(target=_read_lines, args=(stdin, put), daemon=True).start()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, running.cancel)
+    with suppress(asyncio.CancelledError):
+        await running
+    with suppress(OSError):
+        stdout.close()
+
+
+def _read_lines(source: BinaryIO, put: Callable[[bytes], None]) -> None:
+    with suppress(OSError):
+        while line := source.readline(MAX_MESSAGE_BYTES + 1):
+            put(line)
+            while len(line) > MAX_MESSAGE_BYTES and not line.endswith(b"\n"):
+                line = source.readline(MAX_MESSAGE_BYTES + 1)
+    put(b"")

@@ -1,0 +1,100 @@
+"""Where a client asks to go: to an upstream, to a host that the config lets through, or nowhere."""
+
+import asyncio
+import socket
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from callgate.calls.refusal import RefusalError
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_THIS_MACHINE = IPv4Address("127.0.0.1")
+
+
+class Place(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def at(cls, host: str, port: int) -> "Place":
+        """Raises ValueError."""
+        return cls(host.encode("idna").decode().lower(), port)
+
+    @classmethod
+    def of(cls, url: str) -> "Place":
+        """Raises ValueError."""
+        parts = urlsplit(url)
+        return cls.at(parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme])
+
+    def is_named_by(self, authority: str, scheme: str) -> bool:
+        try:
+            return not {*authority} & {*"@/\\?#, \t"} and Place.of(f"{scheme}://{authority}") == self
+        except ValueError:
+            return False
+
+    def shares_port_with(self, other: "Place") -> bool:
+        """A server on one of the web's ports is commonly on both."""
+        return self.port == other.port or {self.port, other.port} == {*_DEFAULT_PORTS.values()}
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Destinations:
+    def __init__(self, urls: Mapping[str, str], judged: Iterable[str], passed: Iterable[str]) -> None:
+        """`urls` has every upstream, and `judged` names those of the site. Raises ValueError."""
+        self._judged: dict[tuple[str, Place, str], str] = {}
+        for name in judged:
+            parts = urlsplit(urls[name])
+            target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+            if (other := self._judged.setdefault((parts.scheme, Place.of(urls[name]), target), name)) != name:
+                raise ValueError(f"The upstreams `{other}` and `{name}` have one URL, so a call could be to either.")
+        self._passed = [urlsplit(f"//{entry}") for entry in passed]
+        self._ports = [{entry.port} if entry.port else {*_DEFAULT_PORTS.values()} for entry in self._passed]
+        # Every address that each has had, since a name with many gives only some at a time.
+        self._addresses: dict[Place, set[IPv4Address | IPv6Address]] = {Place.of(url): set() for url in urls.values()}
+
+    def is_judged(self, place: Place) -> bool:
+        return any(place == judged for _, judged, _ in self._judged)
+
+    def upstream_at(self, scheme: str, place: Place, target: str) -> str:
+        """Only the URL as it is configured: who knows what else the upstream serves. Raises RefusalError."""
+        if name := self._judged.get((scheme, place, target)):
+            return name
+        raise RefusalError("URL_NOT_ALLOWED", f"Callgate serves only the upstream's configured URL at {place}.")
+
+    async def address_to_pass(self, place: Place) -> str:
+        """The address that was checked, so that a second look-up cannot give another. Raises RefusalError."""
+        if not any(
+            place.port in ports and fnmatchcase(place.host, entry.hostname or "")
+            for entry, ports in zip(self._passed, self._ports, strict=True)
+        ):
+            text = f"Callgate does not let {place} through. An operator can add it to `intercept.pass` in the config."
+            raise RefusalError("DESTINATION_NOT_ALLOWED", text)
+        upstreams = [upstream for upstream in self._addresses if upstream.shares_port_with(place)]
+        addresses, *others = await asyncio.gather(*(_resolve(one.host) for one in [place, *upstreams]))
+        for upstream, found in zip(upstreams, others, strict=True):
+            self._addresses[upstream].update(map(_machine, found))
+            if upstream.host == place.host or self._addresses[upstream].intersection(map(_machine, addresses)):
+                text = f"{place} is where an upstream is, so Callgate does not let it through unjudged."
+                raise RefusalError("DESTINATION_NOT_ALLOWED", text)
+        if not addresses:
+            raise RefusalError("DESTINATION_UNKNOWN", f"The host {place.host} cannot be found.")
+        return str(min(addresses, key=lambda address: address.version))
+
+
+async def _resolve(host: str) -> list[IPv4Address | IPv6Address]:
+    with suppress(OSError):
+        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        return [ip_address(entry[4][0]) for entry in found]
+    return []
+
+
+def _machine(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """One spelling for the addresses that lead to the same place."""
+    address = getattr(address, "ipv4_mapped", None) or address
+    return _THIS_MACHINE if address.is_loopback or address.is_unspecified else address

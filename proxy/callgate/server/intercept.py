@@ -1,0 +1,125 @@
+"""Puts `callgate intercept` together: mitmproxy in front, and behind it one proxy for each upstream of the site."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import certifi
+from msgspec.structs import replace
+
+from callgate.config import Config, Site
+from callgate.config.intercept import Intercept
+from callgate.config.settings import is_loopback, origin_of
+from callgate.doors.intercept.addon import Interception, intercepting
+from callgate.doors.intercept.destinations import Destinations
+from callgate.doors.intercept.entrance import Entrance
+from callgate.identity.accounts import find_account, known_account
+from callgate.identity.directory import Identities, _Known, add_account
+from callgate.identity.keys import key_seal
+from callgate.identity.principal import Kind, Principal
+from callgate.policy.live import LivePolicy
+from callgate.server import run
+from callgate.server.app import Proxy
+from callgate.state.store import Store
+
+KEYLESS_KEY_ID = "intercept"
+
+_NEVER = 253_402_214_400  # the last day that a date can name
+_IDLE_SECONDS = 600
+
+
+class Interceptor:
+    def __init__(self, config: Config, settings: Intercept, store: Store, listen: tuple[str, int]) -> None:
+        """Raises ValueError, RequestError, LoadError or OSError."""
+        urls = {name: upstream.url for name, upstream in config.upstreams.items() if upstream.url}
+        self.upstreams = [name for name in dict.fromkeys(config.sites[settings.site].upstreams) if name in urls]
+        if not self.upstreams:
+            raise ValueError(f"The site `{settings.site}` has no upstream with a `url`: there is nothing to intercept.")
+        destinations = Destinations(urls, self.upstreams, settings.passed)
+        self.policy = _SharedPolicy(config)
+        self.account = settings.account if is_loopback(listen[0]) else ""
+        identities = _WithKeylessAccount(store, config, replace(settings, account=self.account))
+        self._proxies = {
+            name: Proxy(_with_only(config, settings.site, name), store, self.policy, identities=identities)
+            for name in self.upstreams
+        }
+        self._listen, self._folder = listen, config.state_dir.absolute() / "intercept"
+        self.certificate, self.bundle = self._folder / "mitmproxy-ca-cert.pem", self._folder / "bundle.pem"
+        self._idle = _IDLE_SECONDS + int(min(max(one.timeout for one in config.upstreams.values()), 2**30))
+        self._private = run.bind("127.0.0.1:0")
+        self._private.listen()  # a client may come between mitmproxy's start and uvicorn's
+        own_host = origin_of(config.base_url).partition("://")[2]
+        self._entrance = Entrance(
+            self._private.getsockname(), self._proxies, settings.site, own_host, identities, identities.credential
+        )
+        self._addon = Interception(destinations, self._entrance)
+
+    def mask_secrets(self, text: str) -> str:
+        for proxy in self._proxies.values():
+            text = proxy.shaper.mask_secrets(text)
+        return text
+
+    async def serve(self, on_ready: Callable[[], None]) -> None:
+        watches = [proxy.watch for proxy in self._proxies.values()]
+        await run.serve(self._entrance, self._running(), watches, self._private, on_ready)
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for proxy in self._proxies.values():
+                await stack.enter_async_context(proxy.running())
+            await stack.enter_async_context(intercepting(self._addon, self._listen, self._folder, self._idle))
+            # Python's variables replace the public authorities, which passed hosts still need.
+            self.bundle.write_text(self.certificate.read_text() + certifi.contents())
+            yield
+
+
+def _with_only(config: Config, site: str, upstream: str) -> Config:
+    """The client believes that it talks to this upstream, so it sees no other's tools, no prefix and no sign-in."""
+    return replace(
+        config,
+        oauth=None,
+        sites={site: Site(name=config.sites[site].name, upstreams=[upstream])},
+        upstreams={upstream: replace(config.upstreams[upstream], prefix="")},
+    )
+
+
+class _SharedPolicy(LivePolicy):
+    """Loads an edit once, and tells every proxy."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config.policies, config.opa)
+        self._followers: list[Callable[[], Awaitable[None]]] = []
+
+    async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
+        self._followers.append(on_change)
+        if len(self._followers) == 1:
+            await super().watch(self._tell_all)
+
+    async def _tell_all(self) -> None:
+        await asyncio.gather(*(follower() for follower in self._followers))
+
+
+class _WithKeylessAccount(Identities):
+    """Also knows one key that is kept nowhere but here, for the configured account with its role of the moment."""
+
+    def __init__(self, store: Store, config: Config, settings: Intercept) -> None:
+        super().__init__(store, config)
+        self._settings, self.credential = settings, ""
+        if settings.account:
+            self.credential = key_seal(store).make(settings.site, secrets.token_bytes(24))
+            with store.read() as connection:
+                account = find_account(connection, settings.site, settings.account)
+            if account is None:
+                add_account(store, settings.site, settings.account, "member", time.time())
+
+    def _read(self, site: str, kind: Kind, credential: str, body: bytes) -> _Known:
+        if not secrets.compare_digest(credential, self.credential):
+            return super()._read(site, kind, credential, body)
+        with self._store.read() as connection:
+            account = known_account(connection, site, self._settings.account)
+        scopes = tuple(self._settings.scopes)
+        principal = Principal(site, account.name, account.role, scopes, KEYLESS_KEY_ID, kind, "active", _NEVER)
+        return _Known(principal, account.id)

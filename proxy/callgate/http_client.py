@@ -1,4 +1,4 @@
-"""How the proxy reaches other servers: upstreams and identity providers."""
+"""The HTTP client for what is off the path of a call, such as identity providers."""
 
 import re
 from datetime import timedelta

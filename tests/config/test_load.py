@@ -1,4 +1,3 @@
-import re
 import tempfile
 from pathlib import Path
 
@@ -73,9 +72,8 @@ def test_a_link_does_not_hide_an_overlap(load, tmp_path):
         load("sites: {a: {root: site}}")
 
 
-# Left out, because they still end in a traceback: a NUL or `~user` in a path, and a float with no fraction.
 @settings(max_examples=300)
-@given(damaged(BILLING).filter(lambda content: not re.search(rb"\\0|~|e\+308", content)))
+@given(damaged(BILLING))
 def test_a_damaged_config_loads_or_is_explained(content):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "config.yaml")).write_bytes(content)

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.support.proxy import ALLOW_ALL, ENVELOPE, MODERN, receipt, running_proxy, text_of
-from tests.support.scripted import scripted_upstream
+from tests.support.scripted import Raw, scripted_upstream
 
 REFUND = {
     "type": "object",
@@ -64,7 +64,7 @@ MALFORMED = {
     "byte-order mark": (b"\xef\xbb\xbf" + call(), -32700, "byte-order mark"),
     "UTF-16": (call().decode().encode("utf-16"), -32700, "UTF-8"),
     "lone surrogate": (with_arguments('{"a":"\\ud800"}'), -32700, "Unicode"),
-    "NaN": (with_arguments('{"a":NaN}'), -32700, "NaN"),
+    "NaN": (with_arguments('{"a":NaN}'), -32700, "not valid JSON"),
     "endless number": (with_arguments('{"a":1e999}'), -32700, "out of range"),
     "long integer": (with_arguments('{"a":' + "9" * 5000 + "}"), -32700, "not valid JSON"),
     "too deep": (with_arguments('{"a":' + "[" * 70 + "]" * 70 + "}"), -32600, "64 deep"),
@@ -154,8 +154,10 @@ class TestRefused:
         assert words in text_of(result)
 
     def test_a_schema_that_points_at_the_network_is_not_fetched(self, proxy, upstream):
-        upstream.on_get = lambda _: pytest.fail("the schema was fetched")
+        fetches = []
+        upstream.on_get = lambda headers: fetches.append(headers["mcp-session-id"]) or Raw([b"{}"])
         assert receipt(proxy.call("broken"))["code"] == "TOOL_SCHEMA_INVALID"
+        assert None not in fetches  # a session's standing stream is a GET too
 
     def test_a_number_that_only_rounds_to_the_limit(self, proxy):
         body = call('"name":"refund","arguments":{"amount":500.000000000000000001}')

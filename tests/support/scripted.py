@@ -150,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted_upstream(era="both"):
+def scripted_upstream(era="both", tls=None):
     """Yields a Script with a `url`. While its `down` is true, it drops every connection."""
     script = Script(era)
     script.down, script.on_get = False, lambda _headers: Raw([], status=405)
@@ -158,7 +158,9 @@ def scripted_upstream(era="both"):
         server.request_queue_size = 128
         server.server_bind()
         server.server_activate()
-        server.script, script.url = script, f"http://127.0.0.1:{server.server_port}/mcp"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.script, script.url = script, f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}/mcp"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield script
         server.shutdown()

@@ -60,6 +60,7 @@ class Session:
         self.running: dict[object, Callable[[RpcError], None]] = {}  # how to end each request and stream
         self.asked: dict[RequestId, Callable[[Json], Awaitable[None]]] = {}  # how to answer each upstream's request
         self.when_over: dict[str, Callable[[], None]] = {}  # how to release each upstream
+        self.subscriptions: dict[str, set[str]] = {}  # URIs by upstream, to renew if its session is lost
         self.resumable = False  # an upstream lets its replies be resumed, so the proxy does too
         self.standing_stream = EventStream(0)
         self.streams = {0: self.standing_stream}

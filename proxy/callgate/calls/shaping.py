@@ -1,8 +1,9 @@
 """The last stage before a client sees anything: the proxy's own secrets are masked, and so is what policy asks for."""
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 from callgate.calls.redaction import MASK, Redaction, redact, rewrite_texts
 from callgate.calls.refusal import RefusalError
@@ -11,7 +12,7 @@ from callgate.wire.errors import RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
 
-_TOKENS_KEPT = 64
+_TOKENS_KEPT = 4  # of each upstream: one that was replaced may not have run out yet
 # A blob is in base64, where anything may be.
 _MAY_HIDE_A_SECRET = (KEY_PREFIX.encode(), ADDRESS_PREFIX.encode(), b'"blob"')
 
@@ -19,12 +20,12 @@ _MAY_HIDE_A_SECRET = (KEY_PREFIX.encode(), ADDRESS_PREFIX.encode(), b'"blob"')
 class Shaper:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._configured = list(secrets)
-        self._tokens: deque[str] = deque(maxlen=_TOKENS_KEPT)
+        self._tokens: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_TOKENS_KEPT))
         self._prepare()
 
-    def add_token(self, token: str) -> None:
+    def add_token(self, upstream: str, token: str) -> None:
         """A secret that the proxy was handed while running."""
-        self._tokens.append(token)
+        self._tokens[upstream].append(token)
         self._prepare()
 
     def mask_secrets(self, text: str) -> str:
@@ -49,7 +50,7 @@ class Shaper:
             error.text = self.shape({"text": error.text}, redactions)["text"]
 
     def _prepare(self) -> None:
-        self._secrets = sorted({*self._configured, *self._tokens}, key=len, reverse=True)
+        self._secrets = sorted({*self._configured, *chain(*self._tokens.values())}, key=len, reverse=True)
         self._signs = (*_MAY_HIDE_A_SECRET, *map(_plainest_part, self._secrets))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from dotenv import dotenv_values
@@ -74,6 +75,8 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         return {key: _expand(child, variables, secrets) for key, child in node.entries()}
     if isinstance(node.value, list):
         return [_expand(member, variables, secrets) for member in node.members()]
+    if isinstance(node.value, float) and node.value.is_integer() and node.steps[-1] != "timeout":
+        node.report(f"`{node.value}` is not a plain whole number.", "Write it as one, or put it in quotes.")
     if not isinstance(node.value, str):
         return node.value
 
@@ -90,9 +93,26 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         return "http://unset" if str(node.steps[-1]).endswith("url") else "unset"
 
     value = _VARIABLE.sub(substitute, node.value)
+    if "\0" in value:
+        node.report("This holds a NUL character.", "Remove it.")
+    elif str(node.steps[-1]).endswith(("url", "issuer")) and "env" not in node.steps[2:]:
+        _check_url(node, value)
     if secrets is not None:
         secrets |= secrets_in(node.steps, value, used)
     return value
+
+
+def _check_url(node: Node, url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        parts.port, (parts.hostname or "").encode("idna")
+    except ValueError:
+        node.report("This is not a valid URL.", "Check its host and port.")
+        return
+    if node.steps == ("public_url",) and (parts.username or parts.query or parts.fragment):
+        node.report(
+            "`public_url` cannot have user info, a query or a fragment.", "Write it like https://mcp.example.com."
+        )
 
 
 def _check_addresses(root: Node) -> None:
@@ -163,7 +183,7 @@ def _check_sites(root: Node, config_file: Path) -> None:
 
 
 def _anchor(folder: Path, path: Path) -> Path:
-    return folder / path.expanduser()
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path raises if there is no such user
 
 
 def _anchored(config: Config, folder: Path) -> Config:

@@ -99,6 +99,8 @@ class McpDoor(HttpDoor):
                 await pass_back(message.outcome)
             return None
         call = Call(caller, client, message.id, message.method, message.params, discard if message.id is None else emit)
+        if call.method == "initialize":
+            return jsonrpc.success(call.id, await self._initialize(call, exchange))
         exchange.standing = call.method == "subscriptions/listen"
         if session and call.id is not None:
             session.running[call.id] = exchange.end
@@ -107,9 +109,17 @@ class McpDoor(HttpDoor):
         finally:
             if session:
                 session.running.pop(call.id, None)
-        if call.method == "initialize":
-            exchange.headers.append((b"mcp-session-id", self._sessions.open(caller, client).id.encode()))
         return None if call.id is None else jsonrpc.success(call.id, result)
+
+    async def _initialize(self, call: Call, exchange: Exchange) -> Json:
+        session = self._sessions.open(call.caller, call.client)
+        try:
+            result = await self._run(call)
+        except BaseException:
+            self._sessions.close(session)
+            raise
+        exchange.headers.append((b"mcp-session-id", session.id.encode()))
+        return result
 
     async def _run(self, call: Call) -> Json:
         is_modern = call.client.version == eras.MODERN

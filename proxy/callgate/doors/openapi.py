@@ -89,7 +89,7 @@ def _moved(schema: Any, new_root: str) -> Any:
         return [_moved(member, new_root) for member in schema]
     if type(schema) is not dict:
         return schema
-    moved = {}
+    moved: Json = {}
     for key, value in schema.items():
         if key == "$ref" and type(value) is str and re.match("#(/|$)", value):
             moved[key] = new_root + value[1:]

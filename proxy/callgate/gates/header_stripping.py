@@ -1,16 +1,14 @@
 """`strip_headers`: removes headers from the arguments that are declared to hold them."""
 
 from callgate.calls.call import Call
-from callgate.policy.globs import compile_globs
-from callgate.policy.header_arguments import canonical_header, without_headers
+from callgate.policy.header_arguments import stripped_by, without_headers
 from callgate.policy.obligations import Obligation
 
 
 def strip_headers(call: Call, obligation: Obligation) -> None:
     if not call.policy_input["facts"].get("headers"):
         return
-    globs = obligation.setting if isinstance(obligation.setting, list) else [obligation.setting]
-    is_stripped = compile_globs(map(canonical_header, globs))
+    is_stripped = stripped_by(obligation.setting)
     for argument in call.caller.policy.plan_for(call.policy_input).declaration.arguments or ():
         if argument.kind == "headers":
             call.params["arguments"] = without_headers(call.arguments, argument.steps, is_stripped)

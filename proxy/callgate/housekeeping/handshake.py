@@ -3,10 +3,11 @@
 from callgate.calls.call import Call
 from callgate.calls.judging import is_shown
 from callgate.upstreams.link import OWN_INFO
-from callgate.upstreams.routing import Router
+from callgate.upstreams.routing import Router, gather_listings
 from callgate.upstreams.target import Target
 from callgate.wire import eras
 from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.methods import TOOLS
 
 # An edit to the policy can change any list.
 _CAPABILITIES: Json = {
@@ -19,6 +20,10 @@ _CAPABILITIES: Json = {
 
 
 async def initialize(call: Call, router: Router) -> Json:
+    # A server may have other capabilities in this era than those it was surveyed for, and a client asks only once.
+    await gather_listings(
+        call, [one for one in router.upstreams if one.pool.is_legacy_untried and not one.trouble], TOOLS, 0
+    )
     return {"protocolVersion": call.client.version, "serverInfo": OWN_INFO, **_introduction(call, router)}
 
 

@@ -62,6 +62,7 @@ rules:
       - resources/list
       - resources/templates/list
       - subscriptions/listen
+      - tasks/list
       - logging/setLevel
       - notifications/initialized
       - notifications/cancelled

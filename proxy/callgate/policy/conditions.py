@@ -64,15 +64,20 @@ def evaluate(conditions: Conditions, policy_input: PolicyInput) -> bool | str:
 
 def look_up(value: Any, steps: Steps) -> Any:
     """A path that crosses a list yields a list."""
-    for index, step in enumerate(steps):
-        if type(value) is dict:
-            value = value.get(step, MISSING)
-        elif type(value) is list:
-            found = (look_up(member, steps[index:]) for member in value)
-            return [one for each in found for one in (each if type(each) is list else [each])] or NO_MEMBERS
-        else:
-            return MISSING if value is MISSING else UNKNOWABLE
+    index = 0
+    for step in steps:
+        if type(value) is not dict:
+            return _look_further(value, steps[index:])
+        value = value.get(step, MISSING)
+        index += 1  # noqa: SIM113 - `enumerate` would be a third of this function's time
     return value
+
+
+def _look_further(value: Any, steps: Steps) -> Any:
+    if type(value) is not list:
+        return MISSING if value is MISSING else UNKNOWABLE
+    found = (look_up(member, steps) for member in value)
+    return [one for each in found for one in (each if type(each) is list else [each])] or NO_MEMBERS
 
 
 def simplify(conditions: Conditions, settle: Callable[[Condition], Condition | bool]) -> Conditions:

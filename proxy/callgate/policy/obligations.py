@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
+from callgate.policy.presets import PRESETS
 
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 _DURATION = described("A duration such as 30s, 15m, 1h or 7d.", {"type": "string", "pattern": "^[1-9][0-9]*[smhd]$"})
@@ -18,7 +19,9 @@ OBLIGATION_SCHEMAS: dict[str, Schema] = {
     ),
     "redact": described(
         "What to mask in the reply.",
-        one_or_more({**fields(regex=TEXT, field=TEXT), "minProperties": 1, "maxProperties": 1}),
+        one_or_more(
+            {**fields(regex=TEXT, field=TEXT, preset={"enum": list(PRESETS)}), "minProperties": 1, "maxProperties": 1}
+        ),
     ),
     "idempotency": described("The call must carry an idempotency key.", {"enum": ["required"]}),
     "label": described(

@@ -68,7 +68,7 @@ class Rule:
 
     def applies(self, policy_input: PolicyInput) -> bool | str:
         """True, False, or the path of the unknown value on which it turns."""
-        outcome = evaluate(self.when, policy_input)
+        outcome = self.when is ALWAYS or evaluate(self.when, policy_input)
         if outcome is False or not self.unless:
             return outcome
         exempt = evaluate(self.unless, policy_input)

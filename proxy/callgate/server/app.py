@@ -20,6 +20,7 @@ from callgate.identity.directory import Identities
 from callgate.identity.oauth_tokens import Tokens
 from callgate.pipeline import Pipeline
 from callgate.policy.live import LivePolicy
+from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.store import StateError, Store
 from callgate.upstreams.background import finish_background
@@ -45,11 +46,8 @@ class Proxy:
         identities: Identities | None = None,
     ) -> None:
         self._policy, self._clock = policy, clock
-        self._activity, self._identities, self._sessions = (
-            ActivityLog(store),
-            identities or Identities(store, config),
-            Sessions(),
-        )
+        self._activity, self._sessions = ActivityLog(store), Sessions()
+        self._identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
         admission = Admission(config, policy, self._identities, self._activity, clock, self._tokens)
         recorder = Recorder(self._activity, clock)
@@ -107,6 +105,7 @@ class Proxy:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(chore) for chore in chores]
                 await asyncio.wait([survey], timeout=_SURVEY_SECONDS)
+                tune_for_serving()
                 yield
                 for task in tasks:
                     task.cancel()

@@ -1,4 +1,7 @@
-"""uvicorn's fast HTTP parser keeps a request's head whatever its size, and before any key is checked."""
+"""uvicorn's HTTP protocol, with a limit on a request's head, and one write for a reply in place of two."""
+
+import asyncio
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -7,8 +10,47 @@ MAX_HEAD_BYTES = 64 * 1024
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
+class _HeadAndBodyTogether:
+    """A transport that holds a reply's head until its body comes, which saves a system call and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            head, self._head = self._head, b""
+            self._transport.writelines((head, data))
+        elif data.startswith(b"HTTP/1.1 200 OK\r\n") and data.endswith(b"content-type: application/json\r\n\r\n"):
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class BoundedHttp(HttpToolsProtocol):
+    """Left alone, it would keep a head of any size, and before any key is checked."""
+
     _room = MAX_HEAD_BYTES  # for what is not body: the head, and the trailers of a chunked request
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._writer = _HeadAndBodyTogether(transport)
+        self.transport = cast(asyncio.Transport, self._writer)
+
+    def on_response_complete(self) -> None:
+        self._writer.flush()  # the reply to HEAD has no body
+        super().on_response_complete()
 
     def data_received(self, data: bytes) -> None:
         while data and not self.transport.is_closing():

@@ -47,7 +47,7 @@ class Channel(Protocol):
     async def close(self) -> None: ...
 
 
-def read_upstream_message(content: bytes | bytearray | memoryview) -> Json:
+def read_upstream_message(content: bytes) -> Json:
     try:
         message = parse_relayed(content)
     except ValueError:

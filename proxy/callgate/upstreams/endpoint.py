@@ -1,56 +1,65 @@
-"""An HTTP upstream's address, credentials and connection pools, shared by all its channels."""
+"""An HTTP upstream's address, credentials and connections, shared by all its channels."""
 
-import re
-from collections.abc import Callable
-from datetime import timedelta
-from pathlib import Path
+import math
+from collections.abc import Callable, Mapping
 from urllib.parse import urljoin, urlsplit
 
-from pyreqwest.client import ClientBuilder
-from pyreqwest.http import Url
-
-from callgate.config.settings import Upstream, is_loopback, origin_of
+from callgate.config.settings import Upstream, origin_of
+from callgate.http_client import client_builder
+from callgate.upstreams.channel import ChannelError
+from callgate.upstreams.connection import Connection
+from callgate.upstreams.connections import Connections, basic_credentials
 from callgate.upstreams.credentials import TokenSource
 
-_CONNECT_TIMEOUT = timedelta(seconds=10)
-# Servers commonly drop a connection after 5 idle seconds, and a call that met that could not be sent again.
-_IDLE_TIMEOUT = timedelta(seconds=4)
-_MCP_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+_FIXED_HEADERS = {
+    "accept": "application/json, text/event-stream",
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+}
+_FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection")
 
 
 class Endpoint:
     def __init__(self, settings: Upstream, max_bytes: int, on_token: Callable[[str], None]) -> None:
-        self.url = Url(settings.url)
-        self.timeout, self.max_bytes = settings.timeout, max_bytes
-        self._settings = settings
-        headers = {**_lower_case(settings.headers), **_MCP_HEADERS}
-        silence = timedelta(seconds=settings.timeout)
-        self.client = _builder(settings.url, settings.ca).default_headers(headers).read_timeout(silence).build()
-        self.patient_client = _builder(settings.url, settings.ca).default_headers(headers).build()
+        self.timeout, self.max_bytes, self._settings = settings.timeout, max_bytes, settings
+        self._connections = Connections(settings.url, settings.ca, settings.timeout)
+        self._head = self._connections.head_for(settings.url)
         oauth = settings.oauth
-        self.tokens = oauth and TokenSource(oauth, _builder(oauth.token_url, settings.ca).build(), on_token)
+        self._tokens = (
+            TokenSource(oauth, client_builder(oauth.token_url, settings.ca).build(), on_token) if oauth else None
+        )
 
-    def account_headers(self, credentials: str) -> dict[str, str]:
-        return _lower_case(self._settings.accounts[credentials].headers) if credentials else {}
+    def own_headers(self, credentials: str) -> dict[str, str]:
+        """What goes with every request under these credentials, which are a key of `accounts` or empty."""
+        settings, url = self._settings, urlsplit(self._settings.url)
+        headers = {"user-agent": "callgate", **({"authorization": basic_credentials(url)} if url.username else {})}
+        for given in (settings.headers, settings.accounts[credentials].headers if credentials else {}):
+            headers |= {name.lower(): value for name, value in given.items() if name.lower() not in _FRAMING_HEADERS}
+        return headers | _FIXED_HEADERS
 
-    def follow(self, location: str | None) -> bool:
+    def tokens_for(self, credentials: str) -> TokenSource | None:
+        """An account's own Authorization header takes the place of the upstream's tokens."""
+        own = self._settings.accounts[credentials].headers if credentials else {}
+        return None if "authorization" in map(str.lower, own) else self._tokens
+
+    async def request(self, method: str, headers: Mapping[str, str], body: bytes, *, patient: bool) -> Connection:
+        """The connection, with the head of its response. The caller releases it. Raises ChannelError."""
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        if not lines.count("\n") == lines.count("\r") == len(headers):
+            raise ChannelError("cannot be sent a header with a line break", may_have_run=False)
+        head = f"{method}{self._head}{lines}content-length: {len(body)}\r\n\r\n".encode("latin-1", "replace")
+        connection = await self._connections.take()
+        try:
+            await connection.request(head, body, math.inf if patient else self.timeout)
+        except BaseException:
+            connection.release()
+            raise
+        return connection
+
+    def follow(self, location: str) -> bool:
         """Take up a redirect that stays at the origin, such as to a final slash. Credentials go nowhere else."""
-        target = urljoin(self._settings.url, location or "")
+        target = urljoin(self._settings.url, location)
         if not location or origin_of(target) != origin_of(self._settings.url):
             return False
-        self.url = Url(target)
+        self._head = self._connections.head_for(target)
         return True
-
-
-def _builder(url: str, ca: Path | None) -> ClientBuilder:
-    builder = ClientBuilder().user_agent("callgate").follow_redirects(False)
-    builder = builder.connect_timeout(_CONNECT_TIMEOUT).pool_idle_timeout(_IDLE_TIMEOUT)
-    for certificate in re.findall(
-        rb"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", ca.read_bytes() if ca else b""
-    ):
-        builder = builder.add_root_certificate_pem(certificate)
-    return builder.no_proxy() if is_loopback(urlsplit(url).hostname or "") else builder
-
-
-def _lower_case(headers: dict[str, str]) -> dict[str, str]:
-    return {name.lower(): value for name, value in headers.items()}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from callgate.calls.call import Client, Emit
+from callgate.calls.session import Session
 from callgate.config import Upstream
 from callgate.state import pins
 from callgate.state.store import StateError
@@ -36,6 +37,7 @@ class Line:
 
     link: Link
     catalog: Catalog
+    session: Session | None
     opening: asyncio.Task[None] = field(init=False)
     ready: bool = False
     failed_at: float | None = None
@@ -51,11 +53,17 @@ class Pool:
     def __init__(self, name: str, settings: Upstream, services: Services) -> None:
         self._name, self._settings, self._services = name, settings, services
         self._max_bytes = services.max_reply_bytes
-        self._endpoint = Endpoint(settings, self._max_bytes, services.shaper.add_token) if settings.url else None
+        self._endpoint = (
+            Endpoint(settings, self._max_bytes, partial(services.shaper.add_token, name)) if settings.url else None
+        )
         self._capacity = settings.max_sessions or (_DEFAULT_SESSIONS if settings.url else _DEFAULT_PROCESSES)
         self._lines: dict[Owner, Line] = {}
         self._speaks_modern: bool | None = None
-        self._speaks_legacy = True
+        self._speaks_legacy: bool | None = None
+
+    @property
+    def is_legacy_untried(self) -> bool:
+        return self._speaks_legacy is None
 
     def open_line(self, account: Account, client: Client) -> Line | None:
         """The client's line, if it is ready."""
@@ -83,7 +91,8 @@ class Pool:
 
     def sweep(self) -> None:
         for owner, line in list(self._lines.items()):
-            if line.is_spent or (_is_free(line) and line.link.last_used < time.monotonic() - IDLE_SECONDS):
+            is_idle = _is_free(line) and not _is_heard(line) and line.link.last_used < time.monotonic() - IDLE_SECONDS
+            if line.is_spent or is_idle:
                 self.release(owner)
 
     async def close(self) -> None:
@@ -93,7 +102,7 @@ class Pool:
         await asyncio.gather(*map(self._close, lines))
 
     def _owner(self, account: Account, client: Client) -> Owner:
-        if client.session and self._speaks_legacy:
+        if client.session and self._speaks_legacy is not False:
             return account, client.session.id
         return (_ANY_SITE, self._credentials(account)) if self._endpoint and self._speaks_modern else account, ""
 
@@ -118,17 +127,21 @@ class Pool:
         self.release(owner)
         if len(self._lines) >= self._capacity:
             self._make_room(owner[0])
-        link = Link()
-        line = self._lines[owner] = Line(link, Catalog(link, partial(self._review, self._credentials(owner[0]))))
+        link, session = Link(), client.session if owner[1] else None
+        line = self._lines[owner] = Line(
+            link, Catalog(link, partial(self._review, self._credentials(owner[0]))), session
+        )
         line.opening = in_background(self._open(line, owner, client, on_open))
-        if client.session and owner[1]:
-            client.session.when_over[self._name] = partial(self.release, owner)
+        if session:
+            session.when_over[self._name] = partial(self.release, owner)
         return line
 
     def _make_room(self, account: Account) -> None:
         """An account that wants one more gives up one of its own first."""
         idle = [
-            (owner[0] != account, line.link.last_used, owner) for owner, line in self._lines.items() if _is_free(line)
+            (owner[0] != account, _is_heard(line), line.link.last_used, owner)
+            for owner, line in self._lines.items()
+            if _is_free(line)
         ]
         if not idle:
             raise ChannelError(f"has {self._capacity} sessions at work (its `max_sessions`)", may_have_run=False)
@@ -164,7 +177,7 @@ class Pool:
 
     async def _make_channel(self, account: Account, on_unrelated: Emit) -> Channel:
         if self._endpoint:
-            return HttpChannel(self._endpoint, self._endpoint.account_headers(self._credentials(account)), on_unrelated)
+            return HttpChannel(self._endpoint, self._credentials(account), on_unrelated)
         process = await processes.start(self._settings, self._max_bytes)
         return StdioChannel(self._name, process, self._settings.timeout, self._max_bytes, on_unrelated)
 
@@ -176,6 +189,11 @@ class Pool:
 async def _close_channel(link: Link) -> None:
     if hasattr(link, "channel"):
         await link.channel.close()
+
+
+def _is_heard(line: Line) -> bool:
+    """Its client holds a stream open, for what the upstream may say at any time."""
+    return bool(line.session and line.session.running)
 
 
 def _is_free(line: Line) -> bool:

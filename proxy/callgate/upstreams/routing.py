@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
-from callgate.policy.globs import compile_regexes
 from callgate.upstreams.background import in_background
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.target import Route, Target
@@ -32,12 +31,13 @@ class Gathered(NamedTuple):
 
 async def gather_listings(call: Call, targets: Sequence[Target], kind: ItemKind, max_age: float) -> Gathered:
     """Ask all at once. One that is dead or slow is reported, and holds up the others only briefly."""
+    is_alone = len(targets) == 1 and call.method != "initialize"
 
     async def ask(target: Target) -> Listing | str:
         patience = _PATIENCE_IN_TROUBLE_SECONDS if target.trouble else _PATIENCE_SECONDS
         listing = in_background(target.listing(call, kind, max_age))
         try:
-            return await asyncio.wait_for(asyncio.shield(listing), patience if len(targets) > 1 else None)
+            return await asyncio.wait_for(asyncio.shield(listing), None if is_alone else patience)
         except RefusalError:
             return target.trouble
         except TimeoutError:
@@ -52,7 +52,7 @@ async def gather_listings(call: Call, targets: Sequence[Target], kind: ItemKind,
 
 
 def clash_text(kind: ItemKind, name: str, owners: Iterable[Target]) -> str:
-    fix = "Give an upstream a `prefix` in config.yaml." if kind in (TOOLS, PROMPTS) else "Put them at different sites."
+    fix = "Give an upstream a `prefix` in config.yaml." if kind.takes_prefix else "Put them at different sites."
     return (
         f"The {kind.noun} {quoted(name)} is offered by both {' and '.join(map(str, owners))}, so it is withheld. {fix}"
     )
@@ -88,37 +88,26 @@ class Router:
     def known_clashes(self) -> list[str]:
         clashes = []
         for kind in (TOOLS, PROMPTS):
-            listed = [(target, target.last_listed[kind]) for target in self.targets if kind in target.last_listed]
-            names = {target.exposed_name(kind, name) for target, listing in listed for name in listing.items}
+            names = {target.exposed_name(kind, name) for target in self.targets for name in target.last_names(kind)}
             owners = ((name, self.last_owners(kind, name)) for name in sorted(names))
             clashes += [clash_text(kind, name, targets) for name, targets in owners if len(targets) > 1]
         return clashes
 
     def last_owners(self, kind: ItemKind, exposed: str) -> list[Target]:
         """An upstream that is away keeps its names, so that another cannot take its calls."""
-        return [
-            target
-            for target in self.targets
-            if kind in target.last_listed and target.own_name(kind, exposed) in target.last_listed[kind].items
-        ]
+        return [target for target in self.targets if target.own_name(kind, exposed) in target.last_names(kind)]
 
     async def resource_owner(self, call: Call, uri: str) -> UpstreamTarget:
         candidates = [one for one in self.upstreams if one.capabilities is None or "resources" in one.capabilities]
         if len(candidates) == 1:
             return candidates[0]  # a server need not list all that it can read
-        for max_age in (None, _RECENT_SECONDS):
-            if max_age:
-                await asyncio.gather(
-                    *(gather_listings(call, candidates, kind, max_age) for kind in (RESOURCES, TEMPLATES))
-                )
-            elif not all(
-                kind in one.last_listed or one.trouble for one in candidates for kind in (RESOURCES, TEMPLATES)
-            ):
-                continue
-            listing_it = self.last_owners(RESOURCES, uri)
-            owners = [one for one in candidates if (one in listing_it if listing_it else _fits_a_template(one, uri))]
-            if len(owners) == 1:
-                return owners[0]
+        is_known = all(TEMPLATES in one.last_listed or one.trouble for one in candidates)
+        if not is_known or len(owners := _claimants(candidates, uri)) != 1:
+            asked = (gather_listings(call, candidates, kind, _RECENT_SECONDS) for kind in (RESOURCES, TEMPLATES))
+            await asyncio.gather(*asked)
+            owners = _claimants(candidates, uri) or _by_scheme(candidates, uri)
+        if len(owners) == 1:
+            return owners[0]
         if owners:
             raise RefusalError("NAME_CLASH", clash_text(RESOURCES, uri, owners))
         raise RpcError(errors.LEGACY_RESOURCE_NOT_FOUND, f"There is no resource {quoted(uri)}.", {"uri": uri})
@@ -170,7 +159,30 @@ def _has_tasks(capabilities: Json) -> bool:
     return "tasks" in capabilities or TASKS_EXTENSION in object_at(capabilities, "extensions")
 
 
-def _fits_a_template(target: Target, uri: str) -> bool:
-    templates = target.last_listed[TEMPLATES].items if TEMPLATES in target.last_listed else ()
-    patterns = (".*".join(map(re.escape, re.split(r"\{[^}]*\}", template))) for template in templates)
-    return compile_regexes(patterns, whole=True)(uri)
+def _claimants(upstreams: list[UpstreamTarget], uri: str) -> list[UpstreamTarget]:
+    """Those that list the URI or, if none does, those with a template for it."""
+
+    def has_template(upstream: UpstreamTarget) -> bool:
+        literals = (re.split(r"\{[^}]*\}", template) for template in upstream.last_names(TEMPLATES))
+        return uri in upstream.last_names(TEMPLATES) or any(_fits(uri, parts) for parts in literals)
+
+    return [one for one in upstreams if uri in one.last_names(RESOURCES)] or list(filter(has_template, upstreams))
+
+
+def _fits(text: str, parts: list[str]) -> bool:
+    """Whether the text is these parts, in order, with anything between them."""
+    position = len(parts[0]) if text.startswith(parts[0]) and len(parts) > 1 else -1
+    for part in parts[1:-1]:
+        position = text.find(part, position) + len(part) if position >= 0 and part in text[position:] else -1
+    return position >= 0 and text[position:].endswith(parts[-1])
+
+
+def _by_scheme(upstreams: list[UpstreamTarget], uri: str) -> list[UpstreamTarget]:
+    """A result may link to a resource that is in no list. It belongs to the one upstream that uses its scheme."""
+    scheme = uri.partition(":")[0] + ":"
+    users = [
+        one
+        for one in upstreams
+        if any(name.startswith(scheme) for kind in (RESOURCES, TEMPLATES) for name in one.last_names(kind))
+    ]
+    return users if len(users) == 1 else []

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,7 +15,7 @@ from callgate.upstreams.catalog import Listing
 from callgate.upstreams.tool_schema import ToolSchema
 from callgate.wire.errors import quoted
 from callgate.wire.jsonrpc import Json
-from callgate.wire.methods import PROMPTS, TOOLS, ItemKind
+from callgate.wire.methods import ItemKind
 
 log = logging.getLogger("callgate")
 
@@ -56,6 +57,9 @@ class Target(Executor):
     async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
         """What this caller's client is offered. Raises RefusalError."""
 
+    def last_names(self, kind: ItemKind) -> Collection[str]:
+        return self.last_listed[kind].items if kind in self.last_listed else ()
+
     def subject(self, method: str, name: str = "", direction: str = "client") -> Subject:
         return Subject(method, name, self.upstream, self.backend, direction, self.paths)
 
@@ -66,10 +70,10 @@ class Target(Executor):
         )
 
     def exposed_name(self, kind: ItemKind, name: str) -> str:
-        return self.prefix + name if kind in (TOOLS, PROMPTS) else name
+        return self.prefix + name if kind.takes_prefix else name
 
     def own_name(self, kind: ItemKind, exposed: str) -> str | None:
-        if kind not in (TOOLS, PROMPTS):
+        if not (self.prefix and kind.takes_prefix):
             return exposed
         return exposed[len(self.prefix) :] if exposed.startswith(self.prefix) else None
 

@@ -10,6 +10,7 @@ from callgate.config import Upstream
 from callgate.policy.facts import PathView
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.channel import ChannelError, SessionLostError
+from callgate.upstreams.completions import filter_completion
 from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.local_paths import LocalPaths
 from callgate.upstreams.pool import Account, Line, Pool
@@ -88,6 +89,11 @@ class UpstreamTarget(Target):
             raise self.unavailable(error) from None
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
             await self._tasks.note_result(call, self.upstream, route.subject.name, result)
+        elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
+            uris = call.client.session.subscriptions.setdefault(self.upstream, set())
+            (uris.add if call.method == "resources/subscribe" else uris.discard)(route.subject.name)
+        elif call.method == "completion/complete" and route.subject.method == "resources/read":
+            await filter_completion(call, self, route.subject.name, result)
         return without_forged_receipt(result)
 
     def unavailable(self, error: ChannelError) -> RefusalError:
@@ -135,6 +141,9 @@ class UpstreamTarget(Target):
             if client.log_level and "logging" in link.capabilities:
                 with suppress(RpcError):
                     await link.request("logging/setLevel", {"level": client.log_level}, client)
+            for uri in list(client.session.subscriptions.get(self.upstream, ())):
+                with suppress(RpcError):
+                    await link.request("resources/subscribe", {"uri": uri}, client)
         await link.listen()
 
     def _heard_from(self, line: Line) -> Line:

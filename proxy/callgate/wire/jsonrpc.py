@@ -61,8 +61,12 @@ def id_of(value: Any) -> RequestId | None:
 
 
 def _read_request(message_id: RequestId | None, method: Any, params: Any) -> Request:
-    if type(method) is not str or not 0 < len(method) <= MAX_NAME_CHARS or not method.isprintable():
-        raise MalformedError(f"`method` must be printable text of up to {MAX_NAME_CHARS} characters.")
+    if (
+        type(method) is not str
+        or not 0 < len(method) <= MAX_NAME_CHARS
+        or not (method.isascii() and method.isprintable())
+    ):
+        raise MalformedError(f"`method` must be printable ASCII of up to {MAX_NAME_CHARS} characters.")
     if (message_id is None) != method.startswith("notifications/"):
         need = "needs an `id`" if message_id is None else "is a notification, and takes no `id`"
         raise MalformedError(f"{quoted(method)} {need}.")

@@ -15,6 +15,8 @@ MAX_NUMBER_CHARS = 400
 
 dump = msgspec.json.Encoder(decimal_format="number").encode
 
+_SHORT_BYTES = 4096
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -41,31 +43,32 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a JSON number")
-
-
-_strict = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_bounded, parse_constant=_no_constant).decode
+_strict = msgspec.json.Decoder(float_hook=_bounded).decode
 _relayed = msgspec.json.Decoder(float_hook=_exact).decode
 
 
 def parse_strictly(content: bytes) -> Any:
     """For what will be judged. Raises MalformedError."""
     try:
-        value = _strict(content.decode())
-        # Text with few brackets cannot be deep, which spares most messages the walk.
-        if content.count(b"{") + content.count(b"[") > MAX_DEPTH:
+        value = _strict(content)
+        # Short text with few brackets cannot be deep, which spares most messages the walk.
+        if len(content) > _SHORT_BYTES or content.count(b"{") + content.count(b"[") > MAX_DEPTH:
             _check_depth(value)
-        if b"\\u" in content and _SURROGATE_ESCAPE.search(content):
-            dump(value)
     except RecursionError:
         raise MalformedError(f"The message nests more than {MAX_DEPTH} deep.") from None
-    except UnicodeError:
-        raise MalformedError("The message is not valid Unicode in UTF-8.", PARSE_ERROR) from None
-    except ValueError as error:
-        reason = "it starts with a byte-order mark" if content.startswith(b"\xef\xbb\xbf") else str(error)[:100]
-        raise MalformedError(f"The message is not valid JSON: {reason}.", PARSE_ERROR) from None
+    except (msgspec.MsgspecError, ValueError) as error:
+        raise MalformedError(f"The message is not valid JSON: {_fault(content, error)}.", PARSE_ERROR) from None
+    # A repeated key loses its colon when the value is written out again, and only an escape could make up for it.
+    if dump(value).count(b":") != content.count(b":") or b"u003a" in content or b"u003A" in content:
+        json.loads(content, object_pairs_hook=_unique)
     return value
+
+
+def _fault(content: bytes, error: Exception) -> str:
+    if content.startswith((_BYTE_ORDER_MARK, b"\xff\xfe", b"\xfe\xff")):
+        return "it starts with a byte-order mark; send plain UTF-8"
+    reason = str(error).removeprefix("JSON is malformed: ")[:100]
+    return f"{reason}, or an escape is half a Unicode character" if _SURROGATE_ESCAPE.search(content) else reason
 
 
 def _check_depth(value: Any) -> None:
@@ -77,13 +80,14 @@ def _check_depth(value: Any) -> None:
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) in (dict, list)
         ]
-    if level:
-        raise RecursionError
+        if not level:
+            return
+    raise RecursionError
 
 
-def parse_relayed(content: bytes | bytearray | memoryview) -> Any:
+def parse_relayed(content: bytes) -> Any:
     """For what an upstream sends. It is written out again, so a repeated key cannot slip by. Raises ValueError."""
     try:
-        return _relayed(content[3:] if content[:3] == b"\xef\xbb\xbf" else content)
+        return _relayed(content[3:] if content[:3] == _BYTE_ORDER_MARK else content)
     except (msgspec.MsgspecError, RecursionError, ArithmeticError) as error:
         raise ValueError(str(error)) from None

@@ -13,10 +13,11 @@ class ItemKind:
     name_field: str  # of each item
     use_method: str
     capability: str
+    takes_prefix: bool = False
 
 
-TOOLS = ItemKind("tool", "tools/list", "tools", "name", "tools/call", "tools")
-PROMPTS = ItemKind("prompt", "prompts/list", "prompts", "name", "prompts/get", "prompts")
+TOOLS = ItemKind("tool", "tools/list", "tools", "name", "tools/call", "tools", takes_prefix=True)
+PROMPTS = ItemKind("prompt", "prompts/list", "prompts", "name", "prompts/get", "prompts", takes_prefix=True)
 RESOURCES = ItemKind("resource", "resources/list", "resources", "uri", "resources/read", "resources")
 TEMPLATES = ItemKind(
     "resource template", "resources/templates/list", "resourceTemplates", "uriTemplate", "resources/read", "resources"

@@ -72,6 +72,6 @@ class EventReader:
             self._id = value
         elif field == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_seconds = int(value) / 1000
-        elif not field:
-            self._size -= len(line)  # comments keep a quiet stream open for as long as it likes
+        elif not field and not self._data:
+            self._size = 0  # comments may keep a quiet stream open for ever
         return None

@@ -1,8 +1,11 @@
 import json
 import shlex
+import shutil
 import socket
 import sys
 import time
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -29,10 +32,11 @@ def serve(listen: str | None) -> None:
     from callgate.server import run
     from callgate.server.app import Proxy
     from callgate.state.store import Store
+    from callgate.workbench.lint import warnings
 
     formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True, listen=listen)
-    policy = LivePolicy(config.policies, config.opa)
+    policy = LivePolicy(config.policies, config.opa, partial(warnings, config=config))
     listener = bind_or_explain(config.listen)
     # Port 0 stands for any that is free.
     config = msgspec.structs.replace(config, listen=f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}")
@@ -74,7 +78,8 @@ def _greeting(config: "Config", store: "Store", policy_version: str) -> str:
         address = todays_address(store, config, DEMO_SITE, administrator, time.time())
         return f"{ready}\n\n{address_text(DEMO_SITE, address)}"
     # Anywhere else, the address would end up in somebody's log.
-    command = ["callgate", "address", "show", "--site", DEMO_SITE, "--account", administrator]
+    program = "callgate" if shutil.which("callgate") else str(Path(sys.executable).with_name("callgate"))
+    command = [program, "address", "show", "--site", DEMO_SITE, "--account", administrator]
     where = [] if str(config_path()) == "config.yaml" else ["--config", str(config_path())]
     return f"{ready}\nFor today's address and a client config, run: {shlex.join(command + where)}"
 

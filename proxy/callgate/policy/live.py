@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 
 from callgate.config.settings import OpaServer
@@ -12,18 +12,22 @@ from callgate.policy.load import PolicyLoader, find_files, read_files
 
 log = logging.getLogger("callgate")
 
+FindDoubts = Callable[[Mapping[str, bytes]], Iterable[Problem]]  # what loads, but looks like a mistake
+
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 3  # a load may have failed only because the OPA server was away
 _DRAIN_SECONDS = 30
 
 
 class LivePolicy:
-    def __init__(self, folder: Path, opa: OpaServer | None) -> None:
+    def __init__(self, folder: Path, opa: OpaServer | None, find_doubts: FindDoubts = lambda _: ()) -> None:
         """Raises LoadError."""
+        self._find_doubts = find_doubts
         self._folder, self._opa, self._loader = folder, opa, PolicyLoader(opa)
         self._seen = self._loaded = self._fingerprint()
         self._tried_at = 0.0
-        self.current = self._loader.load(read_files(folder))
+        self.current = self._loader.load(files := read_files(folder))
+        self._warn(files)
         self.problems: list[Problem] = []
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
@@ -63,7 +67,12 @@ class LivePolicy:
             retired, self.current, self.problems = self.current, policy, []
             log.info("Policy version %s is live.", policy.version)
             loop = asyncio.get_running_loop()
+            loop.run_in_executor(None, self._warn, files)
             loop.call_later(_DRAIN_SECONDS, loop.run_in_executor, None, retired.rego.close)
+
+    def _warn(self, files: Mapping[str, bytes]) -> None:
+        for doubt in self._find_doubts(files):
+            log.warning("%s", doubt)
 
     def _fingerprint(self) -> object:
         try:

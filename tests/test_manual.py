@@ -1,0 +1,69 @@
+"""The manual is true: what is generated is current, its links lead somewhere, and its examples run."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from callgate.config import load_config
+from callgate.policy.load import load_policy
+from callgate.policy.presets import PRESETS
+from tests.support.generated import generated_files
+from tests.support.programs import REPOSITORY, TOOLS, program
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (REPOSITORY / page).read_text())
+
+
+def test_generated_files_are_current():
+    stale = [path.name for path, text in generated_files().items() if path.read_text() != text]
+    assert not stale, "run scripts/generate"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / target if target else page).read_text()
+        headings = [
+            re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in re.findall(r"(?m)^#+ (.*)", text)
+        ]
+        assert not anchor or anchor in headings, target
+    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+def test_the_examples_of_upstreams_and_redaction_load(tmp_path):
+    (tmp_path / "config.yaml").write_text(examples("docs/upstreams.md", "yaml")[0])
+    assert len(load_config(tmp_path / "config.yaml").upstreams) == 3
+    assert "crm.masks" in load_policy({"a.yaml": examples("docs/redaction.md", "yaml")[0].encode()}).rule_ids()
+    assert all(f"`{preset}`" in (REPOSITORY / "docs/redaction.md").read_text() for preset in PRESETS)
+
+
+def test_the_readmes_steps(start_proxy):
+    config, policy, tests = examples("README.md", "yaml")
+    proxy = start_proxy(policy=policy)
+    command = [sys.executable, "-c", examples("README.md", "python")[0]]
+    printed = subprocess.check_output(command, env={**os.environ, "CALLGATE_ADDRESS": proxy.address()}, text=True)
+    tools, read, outside, secret = printed.splitlines()
+    assert ("'write_file'" in tools, read) == (True, "Hello")
+    assert ("`baseline.path`" in outside, "`files.no-secrets`" in secret) == (True, True)
+
+    settings = yaml.safe_load((REPOSITORY / "config.yaml").read_text()) | yaml.safe_load(config)
+    (proxy.folder / "config.yaml").write_text(yaml.safe_dump(settings))
+    (proxy.folder / "policy-tests/project.yaml").write_text(tests)
+    assert proxy.command("policy", "check")["warnings"] == []
+    assert "secrets stay closed" in [test["name"] for test in proxy.command("policy", "test")["tests"]]
+
+
+@pytest.mark.parametrize("language", ["python", "js"])
+def test_the_sdk_snippets(start_proxy, language):
+    proxy = start_proxy()
+    source = examples("docs/clients.md", language)[0].replace("http://127.0.0.1:8750", proxy.base_url)
+    command = [sys.executable, "-c"] if language == "python" else [program("node"), "--input-type=module", "--eval"]
+    environment = {**os.environ, "CALLGATE_KEY": proxy.key}
+    assert "entries" in subprocess.check_output([*command, source], cwd=TOOLS, env=environment, text=True)

@@ -39,9 +39,9 @@ class Pipeline:
             pass_gates(call, call.decision)
             if call.policy_input["tool"]["access"] == "write" and not route.only_looks:
                 await self.recorder.before_change(call)
-            result = self.shaper.shape(await route.executor.execute(call, route), call.redactions)
+            result = await self.shaper.shape(await route.executor.execute(call, route), call.redactions)
         except BaseException as error:
-            self.shaper.shape_error(error, call.redactions)
+            await self.shaper.shape_error(error, call.redactions)
             await self.recorder.after_error(call, error)
             raise
         finally:

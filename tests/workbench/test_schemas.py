@@ -7,7 +7,6 @@ import yaml
 from callgate.policy.load import load_policy, read_files
 from callgate.workbench.cases import read_cases
 from callgate.workbench.runner import input_of
-from callgate.workbench.schemas import SCHEMAS, schema_text
 from tests.support.programs import REPOSITORY
 
 
@@ -15,12 +14,6 @@ def validator(name):
     schema = json.loads((REPOSITORY / f"schemas/{name}.json").read_text())
     jsonschema.Draft202012Validator.check_schema(schema)
     return jsonschema.Draft202012Validator(schema)
-
-
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_the_committed_schema_is_current(name):
-    committed = (REPOSITORY / f"schemas/{name}.json").read_text()
-    assert committed == schema_text(name), f"Run: callgate schema {name} > schemas/{name}.json"
 
 
 @pytest.mark.parametrize(

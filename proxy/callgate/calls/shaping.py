@@ -33,7 +33,7 @@ class Shaper:
             text = text.replace(secret, MASK)
         return mask_keys(text)
 
-    def shape(self, message: Json, redactions: Collection[Redaction]) -> Json:
+    async def shape(self, message: Json, redactions: Collection[Redaction]) -> Json:
         # One look at the text spares nearly every message the walk.
         content = dump(message)
         for sign in self._signs:
@@ -42,12 +42,12 @@ class Shaper:
                 break
         return redact(message, redactions) if redactions else message
 
-    def shape_error(self, error: BaseException, redactions: Collection[Redaction]) -> None:
+    async def shape_error(self, error: BaseException, redactions: Collection[Redaction]) -> None:
         if isinstance(error, RpcError):
-            shaped = self.shape({"message": error.message, "data": error.data}, redactions)
+            shaped = await self.shape({"message": error.message, "data": error.data}, redactions)
             error.message, error.data = shaped["message"], shaped["data"]
         elif isinstance(error, RefusalError):
-            error.text = self.shape({"text": error.text}, redactions)["text"]
+            error.text = (await self.shape({"text": error.text}, redactions))["text"]
 
     def _prepare(self) -> None:
         self._secrets = sorted({*self._configured, *chain(*self._tokens.values())}, key=len, reverse=True)

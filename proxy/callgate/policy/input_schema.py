@@ -53,6 +53,7 @@ ARGUMENT_FACTS: dict[str, Schema] = {
 # Looked up by a backend just before the call. A policy test states them.
 LIVE_FACTS: dict[str, Schema] = {
     "file_bytes": _number("The size of the file that the call would read."),
+    "added_bytes": _number("How much this write adds to what the site stores. Below 0 if it frees space."),
     "storage_bytes": _number("After this write, the most that any administrator of the site would have stored."),
 }
 

@@ -59,6 +59,7 @@ class BackendTarget(Target):
         replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
         if replaced is not None and written is not None:
             try:
+                facts["added_bytes"] = written - replaced
                 facts["storage_bytes"] = await self._storage.after_write(call, written - replaced)
             except StateError:
                 raise state_unavailable() from None

@@ -57,7 +57,7 @@ class Relay:
         inner.policy_input = input_for(caller, inner.subject, arguments)
         inner.decision = await decide(caller.policy, inner.policy_input)
         pass_gates(inner, inner.decision)
-        return self._services.shaper.shape(without_forged_receipt(params), inner.redactions)
+        return await self._services.shaper.shape(without_forged_receipt(params), inner.redactions)
 
     async def check_requests_within(self, call: Call, link: Link, result: Json) -> None:
         """A modern server puts what it asks of the client inside a result."""

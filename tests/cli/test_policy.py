@@ -101,3 +101,16 @@ def test_the_starter_rego_passes_the_stock_tools(command):
         [program(command[0]), *command[1:], *files], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_warnings_do_not_fail_the_tests():
+    write("policies/b.yaml", "tools: [{upstream: biling, match: a}]")
+    write("policy-tests/a.yaml", "tests: [{name: a, call: a, upstream: bill, expect: deny, rule: default}]")
+    assert run("policy test", 0).count("warning: ") == len(run("policy test --json", 0)["warnings"]) == 2
+
+
+def test_the_check_says_that_the_opa_server_has_not_seen_the_rego():
+    write("policies/a.rego", 'package callgate.a\ndeny contains {"id": "a"}')
+    assert "OPA" not in run("policy check", 0)
+    write("config.yaml", "opa: {url: '${CALLGATE_TEST_UNSET}'}")
+    assert "The OPA server has not checked the Rego." in run("policy check", 0)

@@ -43,7 +43,7 @@ def test_rego_shares_the_lists_and_adds_obligations():
 
 @pytest.mark.parametrize("name", ["tool", 'odd "name"', "a*", "[a", "a,b"])
 def test_the_default_refusal_gives_a_rule_that_allows_just_that_tool(name):
-    policy = load_policy(files_of(judge(policy_of(), name).message.partition("folder: ")[2]))
+    policy = load_policy(files_of(judge(policy_of(), name).message.partition("folder: ")[2].strip("`.")))
     assert judge(policy, name).effect == "allow"
     assert judge(policy, "another").effect == judge(policy, name, upstream="other").effect == "deny"
 
@@ -107,7 +107,7 @@ def test_the_facts_of_an_undeclared_tool_are_unknown(matcher):
 
 def test_a_refusal_has_the_message_and_its_detail():
     policy = policy_of("{id: r, effect: deny, message: 'Not for', detail: principal.account}")
-    assert judge(policy).message == "Not for ann"
+    assert judge(policy).message == "Not for ann."
 
 
 @pytest.mark.parametrize(
@@ -228,3 +228,12 @@ def test_order_never_matters(rules, random):
 
 def reordered(value, random):
     return dict(random.sample(list(value.items()), len(value))) if isinstance(value, dict) else value
+
+
+def test_the_rules_that_refusals_offer_load_side_by_side():
+    calls = [("a", "tools/call"), ("b", "tools/call"), ("a", "prompts/get"), ("é" * 200, "tools/call")]
+    calls += [("x:a/b", "resources/read"), ("x:a b", "resources/read")]
+    messages = [judge(policy_of(), name, method=method).message for name, method in calls]
+    assert all(message.endswith(".") for message in messages)
+    policy = load_policy(files_of(*(text[text.index("rules: [") : text.rindex("]") + 1] for text in messages)))
+    assert {judge(policy, name, method=method).effect for name, method in calls} == {"allow"}

@@ -94,3 +94,17 @@ def test_a_local_path_is_also_judged_by_where_its_links_lead(local, paths):
 def test_resources_yield_the_same_facts(uri, expected):
     policy = policy_of(ALLOW_ALL, "{id: secrets, when: {facts.paths: {any: {glob: '**/.env'}}}, effect: deny}")
     assert ruling(policy, uri, method="resources/read") == expected
+
+
+@pytest.mark.parametrize(("count", "length"), [(10_000, 2), (250, 4000)])
+def test_too_many_paths_are_refused_before_any_link_is_resolved(count, length):
+    policy, resolved = declaring("{many: path, one: path}"), []
+    view = PathView(resolve_links=lambda path, _base: resolved.append(path) or [])
+    many = ["/".ljust(length, "a")] * count
+    assert ruling(policy, "tool", {"many": many, "one": "/a"}, paths=view) == "deny by baseline.path"
+    assert resolved == []
+    assert ruling(policy, "tool", {"many": many}, paths=view) == "allow by use"
+
+
+def test_too_many_urls_are_refused():
+    assert ruling(declaring("{u: url}"), "tool", {"u": ["https://a.example/"] * 10_001}) == "deny by baseline.url"

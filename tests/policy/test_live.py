@@ -79,3 +79,16 @@ def test_there_is_no_start_without_a_good_policy(tmp_path):
     (tmp_path / "typo.yaml").write_text("rulez: []")
     with pytest.raises(LoadError):
         LivePolicy(tmp_path, None)
+
+
+async def test_a_file_that_stays_empty_while_it_is_generated_is_a_broken_edit(live, tmp_path):
+    (tmp_path / "new.yaml").touch()
+    (stop := tmp_path / "stop.yaml").write_text(DENY)
+    await settle(live)
+    stop.write_text("")
+    await settle(live)
+    assert ruling(live.current) == "deny by stop"
+    assert ["delete it, or leave a comment in it" in str(problem) for problem in live.problems] == [True]
+    stop.write_text("# nothing for now")
+    await settle(live)
+    assert (ruling(live.current), live.problems) == ("allow by use", [])

@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from callgate.config import Config
 from callgate.editable.problems import LoadError
 from callgate.policy import load
 from callgate.policy.inputs import is_origin_allowed
 from callgate.policy.load import PolicyLoader, load_policy, read_files
+from callgate.workbench.lint import warnings
 from tests.support.malformed import damaged
 from tests.support.policy import files_of, judge, policy_of, problems_of, ruling
 from tests.support.programs import REPOSITORY
@@ -48,6 +50,7 @@ def test_a_damaged_file_loads_and_decides_or_is_explained(content):
         policy, problems = load_policy({"a.yaml": content}), []
     except LoadError as error:
         policy, problems = None, error.problems
+    assert problems or all(doubt.suggestion for doubt in warnings(policy, Config()))
     assert problems or judge(policy, "tool", {"p": "a"}).rule
     assert all(problem.location.file == "a.yaml" and problem.suggestion for problem in problems)
 
@@ -129,3 +132,35 @@ def test_a_clash_between_files_ends_when_either_is_mended():
     with pytest.raises(LoadError, match=r"b\.yaml:1:14: The id `use` is also at a\.yaml"):
         loader.load(files_of(rule, rule))
     assert ruling(loader.load(files_of("", rule))) == "allow by use"
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ("tools: [x], methods: [tools/call]", "selects all tools, whatever `tools` says"),
+        ("resources: [x], methods: resources/read", "selects all resources"),
+        ("when: {facts.extensions: {any: {glob: '*.exe'}}}", "an extension has no dot"),
+        ("when: {facts.urls.host: {any: {glob: 'https://a.example/*'}}}", "no scheme, port or path"),
+        ("when: {facts.urls.host: {any: {glob: 'a.example:443'}}}", "no scheme, port or path"),
+        ("when: {facts.urls.host: {any: 'a.example:443'}}", "no scheme, port or path"),
+        ("when: {facts.urls.host: {any: {glob: 'bü*.example'}}}", "`xn--`"),
+        (r'when: {arguments.q: {contains: "\bDROP\b"}}', "use single quotes"),
+        (r'redact: [{regex: "\bkey"}]', "use single quotes"),
+        (r'when: {arguments.q: {contains: "DROP\s+x"}}', "Use single quotes"),
+        ("when: {http.client_ip: 127.0.0.0/8}", "{cidr: "),
+        ("when: {http.headers.Authorization: {present: true}}", "never in the input"),
+        ("when: {input.name: t}", "Drop `input.`"),
+        ("when: {arguments: {amount: {gt: 5}}}", "write `arguments.amount`"),
+        ("when: {principal.account: {not_in: [a]}}", "Write `not: {in: [a, b]}`"),
+        ("when: {now: {gt: 2027-01-01}}", "compares only numbers"),
+    ],
+)
+def test_a_rule_that_cannot_do_what_it_says_does_not_load(fields, words):
+    (problem,) = problems_of(f"rules: [{{id: r, {fields}, effect: deny}}]")
+    assert words in problem
+
+
+def test_selectors_of_different_methods_add_up():
+    policy = policy_of("{id: r, tools: [x], methods: [prompts/get], effect: allow}")
+    rulings = [ruling(policy, "x"), ruling(policy, "y", method="prompts/get"), ruling(policy, "y")]
+    assert rulings == ["allow by r", "allow by r", "deny by default"]

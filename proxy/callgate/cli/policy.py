@@ -9,6 +9,7 @@ import click
 from callgate.cli.options import current_config, shared_options, wants_json
 
 if TYPE_CHECKING:
+    from callgate.editable.problems import Problem
     from callgate.workbench.runner import Outcome
 
 
@@ -27,16 +28,18 @@ def check() -> None:
 
     config = current_config()
     files = read_files(config.policies)
-    loaded, doubts = load_policy(files, config.opa, offline=True), warnings(files, config)
+    loaded = load_policy(files, config.opa, offline=True)
+    doubts, unchecked = warnings(loaded, config), bool(config.opa and loaded.rego.packages)
     counts = {"files": len(files), "rules": len(loaded.rules), "packages": len(loaded.rego.packages)}
     if wants_json():
         report = {"ok": True, "version": loaded.version, **counts, "warnings": [doubt.as_json() for doubt in doubts]}
-        click.echo(json.dumps(report))
+        click.echo(json.dumps({**report, "unchecked_by_server": unchecked}))
         return
-    for doubt in doubts:
-        click.echo(f"warning: {doubt}", err=True)
+    _print_warnings(doubts)
     summary = "files: {files}, YAML rules with the baseline's: {rules}, Rego packages: {packages}".format_map(counts)
     click.echo(f"Policy version {loaded.version} loads ({summary}).")
+    if unchecked:
+        click.echo("The OPA server has not checked the Rego. It does so when `callgate serve` loads the policy.")
 
 
 @policy.command()
@@ -45,20 +48,25 @@ def check() -> None:
 def test(paths: tuple[Path, ...]) -> None:
     """Run the YAML tests and Rego `test_` rules in policy-tests/, or in these files and folders."""
     from callgate.policy.load import load_policy, read_files
+    from callgate.workbench.lint import warnings, warnings_for_tests
     from callgate.workbench.runner import run_tests
 
     config = current_config()
     files = read_files(config.policies)
     loaded = load_policy(files, config.opa, offline=True)
     places = paths or [folder for folder in [config.policy_tests] if folder.exists()]
+    test_files = read_files(*places)
     outcomes = run_tests(
         loaded,
         files,
-        read_files(*places),
+        test_files,
         config.own_origins,
         include_policy_folder=not paths,
         for_server=bool(config.opa),
     )
+    doubts = warnings(loaded, config) + warnings_for_tests(test_files, config)
+    if not wants_json():
+        _print_warnings(doubts)
     failed = sum(bool(outcome.failure) for outcome in outcomes)
     ok = bool(outcomes) and not failed
     if wants_json():
@@ -67,13 +75,19 @@ def test(paths: tuple[Path, ...]) -> None:
             for one in outcomes
         ]
         totals = {"passed": len(outcomes) - failed, "failed": failed}
-        click.echo(json.dumps({"ok": ok, "version": loaded.version, **totals, "tests": tests}))
+        report = {"ok": ok, "version": loaded.version, **totals, "tests": tests}
+        click.echo(json.dumps({**report, "warnings": [doubt.as_json() for doubt in doubts]}))
     elif outcomes:
         _print_outcomes(outcomes)
         click.echo(f"{len(outcomes) - failed} passed, {failed} failed")
     else:
         click.echo(f"No tests were found in {', '.join(map(str, paths or [config.policy_tests]))}.", err=True)
     sys.exit(0 if ok else 1)
+
+
+def _print_warnings(doubts: "list[Problem]") -> None:
+    for doubt in doubts:
+        click.echo(f"warning: {doubt}", err=True)
 
 
 def _print_outcomes(outcomes: "list[Outcome]") -> None:

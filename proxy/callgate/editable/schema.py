@@ -1,7 +1,7 @@
 """Checks a document against a JSON Schema, and words each fault for the person who must mend it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jsonschema_rs
@@ -10,6 +10,7 @@ from callgate.editable.document import Document, Steps
 from callgate.editable.problems import suggest
 
 Schema = dict[str, Any]
+Adviser = Callable[[Steps, Any], str]  # for a faulty place and its value, better advice than a schema gives, or ""
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 TEXT: Schema = {"type": "string", "minLength": 1}
@@ -39,8 +40,8 @@ def described(description: str, schema: Schema) -> Schema:
 
 
 class SchemaChecker:
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, advise: Adviser = lambda _steps, _value: "") -> None:
+        self._schema, self._advise = schema, advise
         self._validator = jsonschema_rs.validator_for(schema, offline=True)
 
     def check(self, document: Document) -> None:
@@ -69,12 +70,14 @@ class SchemaChecker:
             subject = f"An entry of {subject}"
         if kind == "additionalProperties":
             for key in details["unexpected"]:
-                document.report((*steps, key), f"Unknown field `{key}`.", suggest(key, schema["properties"]), key=True)
+                advice = self._advise((*steps, key), error.instance[key]) or suggest(key, schema["properties"])
+                document.report((*steps, key), f"Unknown field `{key}`.", advice, key=True)
         elif kind == "propertyNames":
             key, advice = details["error"].instance, schema.get("description", "")
             document.report((*steps, key), f"`{key}` cannot be a name here.", advice, key=True)
         else:
-            document.report(steps, *_wording(subject, kind, details, error, schema))
+            message, advice = _wording(subject, kind, details, error, schema)
+            document.report(steps, message, self._advise(steps, error.instance) or advice)
             if kind in ("type", "enum"):
                 document.distrust(steps, error.instance)
 

@@ -56,7 +56,9 @@ def _parse(document: Document, content: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         line, column = _position(error.problem_mark)
         message = f"This is not valid YAML: {error.problem} {error.context or ''}".rstrip() + "."
-        raise _UnreadableError((line, column), message, _syntax_advice(content, line)) from None
+        in_escape = "escape" in str(error.problem) or "hexdecimal" in str(error.problem)  # libyaml's spelling
+        advice = "Use single quotes, which keep a backslash as it is." if in_escape else _syntax_advice(content, line)
+        raise _UnreadableError((line, column), message, advice) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise _UnreadableError((line, 1), f"This is not text: {error.reason}.", "Save the file as UTF-8.") from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from callgate.editable.document import Node
 from callgate.policy.conditions import Condition
 from callgate.policy.decision import DEFAULT_RULE, PolicyInput
 from callgate.policy.declarations import Declaration, Declarations
@@ -43,6 +44,7 @@ class Policy:
         origins: frozenset[str],
         lists: Mapping[str, list[Any]],
         rego: RegoPolicy,
+        rule_nodes: Sequence[Node] = (),
     ) -> None:
         self.version = version
         # Sorted, so that neither the order of files nor of rules can change which one a refusal names.
@@ -52,8 +54,9 @@ class Policy:
         self.origins = origins
         self.lists = lists
         self.rego = rego
+        self.rule_nodes = rule_nodes  # the YAML rules as they were written, for the lint
         self._rules = SelectorIndex((rule.selector, rule) for rule in self.rules)
-        self._packages = SelectorIndex((package_selector(package), package) for package in rego.packages)
+        self._packages = SelectorIndex((_package_selector(package), package) for package in rego.packages)
         self._kept_plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
 
     def rule_ids(self) -> set[str]:
@@ -111,7 +114,7 @@ class Policy:
         )
 
 
-def package_selector(package: RegoPackage) -> Selector:
+def _package_selector(package: RegoPackage) -> Selector:
     globs = {"tools": package.tools, "methods": package.methods}
     return Selector({kind: given for kind, given in globs.items() if given is not None})
 

@@ -1,12 +1,16 @@
 """The decision. Serving and policy tests both call `decide`, so a passing test is a statement about production."""
 
 import json
+import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 
 from callgate.policy.compiled import Policy
+from callgate.policy.conditions import look_up, split_path
 from callgate.policy.decision import DEFAULT_RULE, Decision, Finding, PolicyInput
 from callgate.policy.globs import escape_glob
+from callgate.policy.matchers import MISSING
 from callgate.policy.obligations import Obligations
 from callgate.policy.rules import Rule
 from callgate.policy.selectors import ITEM_KINDS
@@ -92,7 +96,10 @@ def _explain(finding: Finding, policy_input: PolicyInput) -> str:
 def _why_unknown(path: str, policy_input: PolicyInput) -> str:
     if path.startswith("facts.") and not policy_input["tool"]["declared"]:
         return f"`{path}` is unknown: no entry under `tools:` in the policy declares this tool's `arguments`."
-    return f"`{path}` is unknown: it is missing, null, empty or of another type."
+    causes = f"`{path}` is unknown: it is missing, null, empty or of another type"
+    if path.endswith(("path", "paths")) and look_up(policy_input, split_path(path)) is not MISSING:
+        return f"{causes}, or only one of it and the rule's paths is absolute."
+    return f"{causes}."
 
 
 def _how_to_allow(policy_input: PolicyInput, doubts: list[Finding]) -> str:
@@ -104,5 +111,12 @@ def _how_to_allow(policy_input: PolicyInput, doubts: list[Finding]) -> str:
     selector = f"{ITEM_KINDS.get(method, 'methods')}: [{json.dumps(escape_glob(name or method), ensure_ascii=False)}]"
     target = policy_input[kind]
     when = f", when: {{{kind}: {target}}}" if target else ""
-    rule = f"{{id: {target or 'protocol'}.use, {selector}{when}, effect: allow}}"
-    return f"{message} An operator can allow it by adding this to a YAML file in the policy folder: rules: [{rule}]"
+    rule = f"{{id: {target or 'protocol'}.{_id_part(method, name)}, {selector}{when}, effect: allow}}"
+    return f"{message} An operator can allow it with a new YAML file in the policy folder: `rules: [{rule}]`."
+
+
+def _id_part(method: str, name: str) -> str:
+    """Differs for each item, so that two pasted rules do not clash."""
+    whole = f"{ITEM_KINDS.get(method, 'methods')}.{name or method}"
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", whole[:48])
+    return plain if plain == whole else f"{plain}-{zlib.crc32(whole.encode(errors='replace')):08x}"

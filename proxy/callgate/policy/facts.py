@@ -15,6 +15,10 @@ from callgate.policy.urls import refuse_invisibles, split_url
 
 Facts = dict[str, Any]
 
+# Of the paths and URLs in one call, together.
+MAX_PLACES = 10_000
+MAX_PLACE_CHARS = 1_000_000
+
 # Given a path as it was sent and its base, the other names by which this machine knows the same file.
 LinkResolver = Callable[[str, str], Iterable[str]]
 
@@ -96,8 +100,20 @@ def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view
     by_argument: dict[str, Facts] = {}
     facts: Facts = {**_no_facts(), "by_argument": by_argument}
     given_kinds, absent_kinds = set(), set()
+    values, places, characters = [], 0, 0
     for argument in declared:
-        value = look_up(arguments, argument.steps)
+        values.append((argument, value := look_up(arguments, argument.steps)))
+        if argument.kind not in _UNKNOWN_WHEN_ABSENT:
+            continue
+        if type(value) is str:
+            places, characters = places + 1, characters + len(value)
+        elif type(value) is list:
+            places += len(value)
+            characters += sum(len(one) for one in value[:MAX_PLACES] if type(one) is str)
+        if places > MAX_PLACES or characters > MAX_PLACE_CHARS:
+            limits = f"{MAX_PLACES:,} paths and URLs, or {MAX_PLACE_CHARS:,} characters of them"
+            return facts | {"invalid": {argument.kind: f"`{argument.name}` takes the call past {limits}."}}
+    for argument, value in values:
         if value is MISSING or value is None or (type(value) is list and (not value or is_missing(value))):
             absent_kinds.add(argument.kind)
             continue

@@ -95,6 +95,11 @@ def _escape(character: str) -> str:
     return character if character.isalnum() or character in "_/" else f"\\x{{{ord(character):x}}}"
 
 
+def refuse_backspace(pattern: str) -> None:
+    if "\b" in pattern:
+        raise ValueError("in double quotes, YAML reads `\\b` as a backspace; use single quotes")
+
+
 def compile_regexes(patterns: Iterable[str], *, whole: bool, ignore_case: bool = False) -> TextTest:
     """Whether any pattern matches. `.` matches a newline, so a second line hides nothing. Raises ValueError."""
     return _compile(tuple(patterns), whole, ignore_case)

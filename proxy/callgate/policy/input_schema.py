@@ -27,10 +27,14 @@ def _map(description: str, values: Schema) -> Schema:
 
 
 _LOWER_CASE = {**_text("It is in lower case."), "pattern": "^[^A-Z]*$"}
-_EXTENSION = {**_text("An extension is in lower case, without the dot."), "pattern": "^[^A-Z.]*$"}
+HOST = {**_text("A host is in lower-case ASCII. An IP address is in its usual form."), "pattern": "^[a-z0-9_.:-]*$"}
+CLIENT_IP = _text("The peer's address.")
+CREDENTIAL_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
+_HEADERS = _map("By lower-case name. Credentials are left out.", {"type": "string"})
+EXTENSION = {**_text("An extension is in lower case, without the dot."), "pattern": "^[^A-Z.]*$"}
 _URL = fields(
     scheme=_LOWER_CASE,
-    host={**_text("A host is in lower-case ASCII. An IP address is in its usual form."), "pattern": "^[a-z0-9_.:-]*$"},
+    host=HOST,
     port=_number("The scheme's default, if the URL names none."),
     path=_text("Percent-decoded, without the query."),
 )
@@ -39,7 +43,7 @@ _URL = fields(
 ARGUMENT_FACTS: dict[str, Schema] = {
     "paths": _texts("Every path argument, normalised. For a stdio upstream, also where its links lead."),
     "extensions": described(
-        "The extension of each of `paths`, or empty for none.", {"type": "array", "items": _EXTENSION}
+        "The extension of each of `paths`, or empty for none.", {"type": "array", "items": EXTENSION}
     ),
     "bytes": _number("The total size of the `text` and `base64` arguments, decoded."),
     "sizes": described("The size of each of them.", {"type": "array", "items": {"type": "integer"}}),
@@ -91,8 +95,8 @@ INPUT_SCHEMA: Schema = {
             origin=_text("The Origin header, if there is one."),
             origin_allowed=_flag("There is no Origin, or it is the proxy's own or in `origins`."),
             host_allowed=_flag("The Host header names the proxy."),
-            client_ip=_text("The peer's address."),
-            headers=_map("By lower-case name. Credentials are left out.", {"type": "string"}),
+            client_ip=CLIENT_IP,
+            headers=_HEADERS,
         ),
         facts=fields(
             **ARGUMENT_FACTS,
@@ -121,10 +125,20 @@ def schema_at(steps: Sequence[str], schema: Schema = INPUT_SCHEMA) -> Schema:
             schema, crossed_list = schema["items"], True
         if not schema:
             return {}
+        if schema is _HEADERS:
+            _check_header_name(step)
         known = schema.get("properties", {})
         other = schema.get("additionalProperties", False)
         if step not in known and other is False:
             owner = f"`{'.'.join(steps[:index])}`" if index else "The input"
-            raise UnknownPathError(f"{owner} has no field `{step}`.", suggest(step, known) or "Remove that part.")
+            advice = "Drop `input.`: paths start inside it." if (index, step) == (0, "input") else suggest(step, known)
+            raise UnknownPathError(f"{owner} has no field `{step}`.", advice or "Remove that part.")
         schema = known.get(step, other)
     return {"type": "array", "items": schema} if crossed_list and schema.get("type") != "array" else schema
+
+
+def _check_header_name(name: str) -> None:
+    if name.lower() in CREDENTIAL_HEADERS:
+        raise UnknownPathError(f"`{name}` holds credentials, so it is never in the input.", "Test `principal` instead.")
+    if name != name.lower():
+        raise UnknownPathError(f"No header is named `{name}`.", f"Names are in lower case: write `{name.lower()}`.")

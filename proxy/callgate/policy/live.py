@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 
 from callgate.config.settings import OpaServer
-from callgate.editable.problems import LoadError, Problem
+from callgate.editable.problems import LoadError, Location, Problem
+from callgate.policy.compiled import Policy
 from callgate.policy.load import PolicyLoader, find_files, read_files
 
 log = logging.getLogger("callgate")
 
-FindDoubts = Callable[[Mapping[str, bytes]], Iterable[Problem]]  # what loads, but looks like a mistake
+FindDoubts = Callable[[Policy], Iterable[Problem]]  # what loads, but looks like a mistake
 
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 3  # a load may have failed only because the OPA server was away
@@ -27,7 +28,8 @@ class LivePolicy:
         self._seen = self._loaded = self._fingerprint()
         self._tried_at = 0.0
         self.current = self._loader.load(files := read_files(folder))
-        self._warn(files)
+        self._filled = _filled(files)
+        self._warn(self.current)
         self.problems: list[Problem] = []
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:
@@ -56,6 +58,7 @@ class LivePolicy:
             if fingerprint != await asyncio.to_thread(self._fingerprint):
                 self._loaded = None
                 return
+            self._refuse_emptied(files)
             policy = await asyncio.to_thread(self._loader.load, files)
         except LoadError as error:
             if error.problems != self.problems:
@@ -65,13 +68,21 @@ class LivePolicy:
             self.problems = error.problems
         else:
             retired, self.current, self.problems = self.current, policy, []
+            self._filled = _filled(files)
             log.info("Policy version %s is live.", policy.version)
             loop = asyncio.get_running_loop()
-            loop.run_in_executor(None, self._warn, files)
+            loop.run_in_executor(None, self._warn, policy)
             loop.call_later(_DRAIN_SECONDS, loop.run_in_executor, None, retired.rego.close)
 
-    def _warn(self, files: Mapping[str, bytes]) -> None:
-        for doubt in self._find_doubts(files):
+    def _refuse_emptied(self, files: Mapping[str, bytes]) -> None:
+        """`generate > file` leaves it empty for as long as that runs, which would turn its denies off."""
+        if emptied := [path for path in self._filled if files.get(path) == b""]:
+            message = "This file has been emptied, as it is while a program writes it."
+            advice = "If you mean that, delete it, or leave a comment in it."
+            raise LoadError(Problem(Location(path), message, advice) for path in emptied)
+
+    def _warn(self, policy: Policy) -> None:
+        for doubt in self._find_doubts(policy):
             log.warning("%s", doubt)
 
     def _fingerprint(self) -> object:
@@ -80,3 +91,7 @@ class LivePolicy:
         except OSError as error:
             return str(error)
         return [(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found]
+
+
+def _filled(files: Mapping[str, bytes]) -> set[str]:
+    return {path for path, content in files.items() if content}

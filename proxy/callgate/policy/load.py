@@ -14,12 +14,12 @@ from callgate.editable.document import Document, Node
 from callgate.editable.problems import LoadError, Location, Problem
 from callgate.editable.schema import DIALECT, Schema, SchemaChecker, described, fields
 from callgate.editable.yaml_reader import MAX_FILE_BYTES, read_yaml
-from callgate.policy.compiled import Policy, package_selector
-from callgate.policy.decision import DEFAULT_RULE
+from callgate.policy.advice import advise
+from callgate.policy.compiled import Policy
 from callgate.policy.declarations import DECLARATION_SCHEMA, Declarations, compile_entry
 from callgate.policy.matchers import MATCHER_SCHEMA, SCALAR
 from callgate.policy.rego import RegoPolicy, load_rego
-from callgate.policy.rego.findings import ERROR_RULE
+from callgate.policy.rego.findings import is_reserved
 from callgate.policy.rules import RULE_SCHEMA, Rule, compile_rule
 
 _ORIGIN = described(
@@ -42,7 +42,7 @@ POLICY_SCHEMA: Schema = {
     ),
     "$defs": {"matcher": MATCHER_SCHEMA},
 }
-_CHECKER = SchemaChecker(POLICY_SCHEMA)
+_CHECKER = SchemaChecker(POLICY_SCHEMA, advise)
 _SUFFIXES = (".yaml", ".yml", ".rego")
 # Kubernetes' copies of a mounted folder, Emacs' locks, and macOS' resource forks.
 _LITTER = ("..", ".#", "._")
@@ -118,7 +118,8 @@ class PolicyLoader:
         declarations = Declarations(filter(None, entries))
         rego = self._load_rego(in_rego, lists, [problem for document in documents for problem in document.problems])
         self._documents, self._rules = parsed, rules
-        return Policy(_version(files.values()), _baseline(), list(rules.values()), declarations, origins, lists, rego)
+        version = _version(files.values())
+        return Policy(version, _baseline(), list(rules.values()), declarations, origins, lists, rego, rule_nodes)
 
     def _compile_rules(self, nodes: Sequence[Node], lists: Mapping[str, list[Any]]) -> Iterator[tuple[str, Rule]]:
         """Each with a key that holds all that its meaning depends on."""
@@ -141,7 +142,7 @@ class PolicyLoader:
             rego = load_rego(files, lists, server, for_server=self._opa is not None)
         except LoadError as error:
             raise LoadError(problems + error.problems) from None
-        if problems := problems + _selector_problems(rego):
+        if problems:
             rego.close()
             raise LoadError(problems)
         return rego
@@ -184,22 +185,10 @@ def _collect_origins(roots: Sequence[Node]) -> frozenset[str]:
 def _check_ids(rule_nodes: Sequence[Node]) -> None:
     seen: dict[str, Node] = {}
     for node in (rule["id"] for rule in rule_nodes if isinstance(rule["id"].value, str)):
-        if node.value in (DEFAULT_RULE, ERROR_RULE) or node.value.startswith("baseline."):
+        if is_reserved(node.value):
             node.report(f"The id `{node.value}` is reserved.", "Choose another: the baseline cannot be overridden.")
         elif (first := seen.setdefault(node.value, node)) is not node:
             node.report(f"The id `{node.value}` is also at {first.location}.", "Give each rule its own.")
-
-
-def _selector_problems(rego: RegoPolicy) -> list[Problem]:
-    problems = []
-    for package in rego.packages:
-        try:
-            package_selector(package)
-        except ValueError as error:
-            problems.append(
-                Problem(package.location, f"A glob in METADATA is not valid: {error}.", "Check its brackets.")
-            )
-    return problems
 
 
 def _version(contents: Iterable[bytes]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Any
 
 from callgate.editable.document import Node
@@ -23,11 +22,10 @@ from callgate.policy.conditions import (
     split_path,
 )
 from callgate.policy.decision import EFFECTS, Finding, PolicyInput
-from callgate.policy.globs import check_globs, compile_regexes, is_literal
+from callgate.policy.globs import check_globs, compile_regexes, refuse_backspace
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
 from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
-from callgate.policy.selectors import SELECTOR_KEYS, Selector
-from callgate.wire.methods import KNOWN_METHODS
+from callgate.policy.selectors import SELECTOR_KEYS, Selector, check_selectors
 
 _GLOBS = one_or_more(TEXT)
 RULE_SCHEMA: Schema = fields(
@@ -78,7 +76,8 @@ class Rule:
 
     def finding_for(self, policy_input: PolicyInput) -> Finding:
         if self.detail and type(detail := look_up(policy_input, self.detail)) in (str, int):
-            return replace(self.finding, message=f"{self.finding.message} {str(detail)[:300]}")
+            shown = str(detail)[:300].removesuffix(".")
+            return replace(self.finding, message=f"{self.finding.message} {shown}.")
         return self.finding
 
     def simplified(self, settle: Callable[[Condition], Condition | bool]) -> "Rule | None":
@@ -100,16 +99,14 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
     """Reports every fault that it can find on the node, and then gives None."""
     effect = node["effect"].value
     restricting = effect != "allow"
-    for key in (*SELECTOR_KEYS, "strip_headers"):
-        if key in node:
-            check_globs(node[key])
+    check_selectors(node)
+    check_globs(node["strip_headers"])
     names = _check_builtin_tools(node)
     when = compile_conditions(node["when"], lists, restricting=restricting, argument_names=names)
     unless = compile_conditions(node["unless"], lists, restricting=not restricting, argument_names=names)
     approver = INPUT_SCHEMA["properties"]["principal"]
     compile_conditions(node["approvers"]["when"], lists, restricting=False, root=approver)
     detail = _compile_detail(node["detail"])
-    _check_methods(node["methods"])
     _check_patterns(node["redact"])
     if "approvers" in node and effect not in ("approve", "propose"):
         node["approvers"].report("`approvers` does nothing here.", "Use `effect: approve` or `propose`.", key=True)
@@ -153,18 +150,11 @@ def _compile_detail(node: Node) -> Steps:
     return steps
 
 
-def _check_methods(node: Node) -> None:
-    """Servers have methods of their own, so only a near miss of a standard one is an error."""
-    for method in node.members():
-        is_unfamiliar = method.sound and is_literal(method.value) and method.value not in KNOWN_METHODS
-        if is_unfamiliar and (nearest := get_close_matches(method.value, KNOWN_METHODS, n=1, cutoff=0.9)):
-            method.report(f"There is no method `{method.value}`.", f"Did you mean `{nearest[0]}`?")
-
-
 def _check_patterns(node: Node) -> None:
     for entry in node.members():
         if entry.sound and "regex" in entry:
             try:
+                refuse_backspace(entry["regex"].value)
                 compile_regexes([entry["regex"].value], whole=False)
             except ValueError as error:
                 entry["regex"].report(f"This is not a valid pattern: {error}.", "Use RE2's syntax.")

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Generic, TypeVar
 
-from callgate.policy.globs import TextTest, compile_globs, is_literal, literal_start
+from callgate.editable.document import Node
+from callgate.policy.globs import TextTest, check_globs, compile_globs, is_literal, literal_start
 from callgate.policy.paths import fold_case
 from callgate.policy.urls import normalise_uri
+from callgate.wire.methods import KNOWN_METHODS
 
 ITEM_KINDS = {"tools/call": "tools", "resources/read": "resources", "prompts/get": "prompts"}
 SELECTOR_KEYS = (*ITEM_KINDS.values(), "methods")
@@ -14,6 +17,22 @@ SELECTOR_KEYS = (*ITEM_KINDS.values(), "methods")
 _FOLDED = "resources, in any case"
 
 Entry = TypeVar("Entry")
+
+
+def check_selectors(holder: Node, keys: Sequence[str] = SELECTOR_KEYS) -> None:
+    """Reports what is wrong with the selectors of a rule, or of a package's METADATA."""
+    for key in keys:
+        if key in holder:
+            check_globs(holder[key])
+    for method in holder["methods"].members():
+        if not method.sound or not is_literal(method.value):
+            continue
+        if (kind := ITEM_KINDS.get(method.value, "")) in keys and kind in holder:
+            message = f"Selectors add up, so `{method.value}` selects all {kind}, whatever `{kind}` says."
+            method.report(message, f"Remove it: `{kind}` implies it.")
+        # Servers have methods of their own, so only a near miss of a standard one is an error.
+        elif method.value not in KNOWN_METHODS and (nearest := get_close_matches(method.value, KNOWN_METHODS, 1, 0.9)):
+            method.report(f"There is no method `{method.value}`.", f"Did you mean `{nearest[0]}`?")
 
 
 class Selector:

@@ -84,6 +84,19 @@ def _normalise_host(host: str) -> str:
         raise RefusedValueError("has a host that is not valid") from None
 
 
+def host_glob(glob: str) -> str:
+    """A rule's host, or a glob of hosts, spelt as hosts are judged. Raises ValueError if no host could match."""
+    glob = glob.lower()
+    # Only an IPv6 address has a colon, and it has neither dots nor letters past `f`.
+    if "/" in glob or (":" in glob and re.search(r"[.g-z]", glob)):
+        raise ValueError("a host has no scheme, port or path; match those as `facts.urls.port` and so on")
+    try:
+        labels = glob.removesuffix(".").split(".")
+        return ".".join(label if label.isascii() else idna.encode(label, uts46=True).decode() for label in labels)
+    except idna.IDNAError:
+        raise ValueError("hosts are matched in their `xn--` form; write the part that is not ASCII so") from None
+
+
 def normalise_uri(uri: str) -> str:
     """A resource's URI in the one spelling that selectors match: in NFC, and with no escape that it does not need."""
 

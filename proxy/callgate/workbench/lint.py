@@ -1,49 +1,86 @@
-"""What loads, but looks like a mistake beside this config. One policy may serve several, so these are warnings."""
+"""What loads, but looks like a mistake. One policy may serve several configs, so these are warnings."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from callgate.config import Config
 from callgate.editable.document import Node
-from callgate.editable.problems import Problem, suggest
-from callgate.editable.yaml_reader import read_yaml
+from callgate.editable.problems import Location, Problem, suggest
 from callgate.policy.builtin_tools import BACKENDS
+from callgate.policy.compiled import Policy
 from callgate.policy.load import rego_files
+from callgate.workbench.cases import read_cases
+from callgate.workbench.lint_conditions import condition_doubts
+
+_STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown
+_SELECTOR_SLIPS = {
+    r"\s": ("has white space in it", "Put a comma between names, or start each line with `- `."),
+    r"\|": ("is a glob, in which `|` is plain text", "Write a list of names."),
+    r"\.\*": ("is a glob, in which `.*` needs a real dot", "If the names have no dot there, write `*` alone."),
+}
 
 
-def warnings(policy_files: Mapping[str, bytes], config: Config) -> list[Problem]:
+def warnings(policy: Policy, config: Config) -> list[Problem]:
+    found = list(condition_doubts(policy, has_upstreams=bool(config.upstreams)))
+    for entry in policy.declarations.entries:
+        found += _unknown_targets(entry.node, config)
+        for glob in entry.node["match"].members():
+            found += _tool_slips(glob.value, glob.location, _prefixes([entry.node], config))
+    for rule in policy.rule_nodes:
+        prefixes = _prefixes(list(rule["when"].members()), config)
+        for glob in rule["tools"].members():
+            found += _tool_slips(glob.value, glob.location, prefixes)
+        for glob in rule["prompts"].members():
+            found += _prefixed(glob.value, glob.location, prefixes)
+        for clause in (*rule["when"].members(), *rule["unless"].members()):
+            found += _unknown_targets(clause, config)
+    for package in policy.rego.packages:
+        for name in package.tools or ():
+            found += _tool_slips(name, package.location, _prefixes([], config))
+    return sorted(set(found))
+
+
+def warnings_for_tests(test_files: Mapping[str, bytes], config: Config) -> list[Problem]:
+    """Tests of calls that this config never makes."""
+    found: list[Problem] = []
+    for path in test_files.keys() - rego_files(test_files).keys():
+        for case in read_cases(path, test_files[path])[0]:
+            name, upstream = case.subject.name, case.subject.upstream
+            if upstream in config.upstreams:
+                if case.subject.method != "resources/read":
+                    found += _prefixed(name, case.location, {upstream: config.upstreams[upstream].prefix})
+            elif upstream not in ("", _STAND_IN):
+                message = f"The config has no upstream `{upstream}`, so no real call is like this test's."
+                advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{_STAND_IN}`."
+                found.append(Problem(case.location, message, advice.lstrip()))
+    return sorted(set(found))
+
+
+def _unknown_targets(holder: Node, config: Config) -> Iterator[Problem]:
     known: dict[str, Collection[str]] = {"upstream": config.upstreams, "backend": BACKENDS, "site": config.sites}
-    found = []
-    for path in policy_files.keys() - rego_files(policy_files).keys():
-        for holder in _holders_of_names(read_yaml(path, policy_files[path]).root):
-            for key, names in known.items():
-                for name in (holder[key]["in"] if "in" in holder[key] else holder[key]).members():
-                    if isinstance(name.value, str) and name.value and name.value not in names:
-                        message = f"The config has no {key} `{name.value}`, so this matches nothing."
-                        found.append(Problem(name.location, message, suggest(name.value, names) or "Check it."))
-            found += _misplaced_paths(holder)
-    return sorted(found)
+    for key, names in known.items():
+        for name in (holder[key]["in"] if "in" in holder[key] else holder[key]).members():
+            if isinstance(name.value, str) and name.value and name.value not in names:
+                message = f"The config has no {key} `{name.value}`, so this matches nothing."
+                yield Problem(name.location, message, suggest(name.value, names) or "Check it.")
 
 
-def _misplaced_paths(clause: Node) -> Iterator[Problem]:
-    """An upstream's paths are absolute and a backend's are not, so one written the other way is never met."""
-    for operand in _path_operands(clause["facts.paths"]):
-        if clause["upstream"].value and not operand.value.startswith(("/", "**", "{")):
-            message = f"An upstream's paths are absolute, so none is `{operand.value}`."
-            yield Problem(operand.location, message, "Start it with `/`, or a glob with `**/`.")
-        elif clause["backend"].value and operand.value.startswith("/"):
-            message = f"A backend's paths start at the site's root, so none is `{operand.value}`."
-            yield Problem(operand.location, message, "Remove the first `/`.")
+def _prefixes(clauses: list[Node], config: Config) -> dict[str, str]:
+    """By name, those of the upstreams that these clauses may be about."""
+    named = ["" if clause["backend"].value else clause["upstream"].value for clause in clauses]
+    is_open = not named or not all(isinstance(name, str) for name in named)
+    return {name: upstream.prefix for name, upstream in config.upstreams.items() if is_open or name in named}
 
 
-def _path_operands(matcher: Node) -> Iterator[Node]:
-    for name, operand in matcher.entries():
-        if name in ("any", "all", "not", "in", "glob", "under", "overlaps"):
-            yield from (member for member in operand.members() if isinstance(member.value, str))
-            yield from _path_operands(operand)
+def _tool_slips(glob: str, at: Location, prefixes: Mapping[str, str]) -> Iterator[Problem]:
+    yield from _prefixed(glob, at, prefixes)
+    for sign, (fault, advice) in _SELECTOR_SLIPS.items():
+        if re.search(sign, glob):
+            yield Problem(at, f"`{glob}` {fault}.", advice)
 
 
-def _holders_of_names(root: Node) -> Iterator[Node]:
-    yield from root["tools"].members()
-    for rule in root["rules"].members():
-        yield from rule["when"].members()
-        yield from rule["unless"].members()
+def _prefixed(name: str, at: Location, prefixes: Mapping[str, str]) -> Iterator[Problem]:
+    for upstream, prefix in prefixes.items():
+        if prefix and name.startswith(prefix):
+            message = f"`{name}` starts with the `prefix` of the upstream `{upstream}`, which policy does not see."
+            yield Problem(at, message, f"Write `{name.removeprefix(prefix)}`, unless the server itself uses this name.")

@@ -73,7 +73,8 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     policy_input = build_input(policy, caller, case.subject, {**defaults, **filled(case.arguments)})
     facts = policy_input["facts"]
     if case.subject.backend:
-        facts |= {"file_bytes": 0, "storage_bytes": facts.get("bytes", 0)}
+        written = facts.get("bytes", 0)
+        facts |= {"file_bytes": 0, "added_bytes": written, "storage_bytes": written}
     facts |= case.live_facts
     return policy_input
 

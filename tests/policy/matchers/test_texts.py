@@ -97,3 +97,39 @@ def test_a_pattern_for_hosts_may_have_capitals(matcher):
     policy = policy_of(f"{{id: r, when: {{facts.urls.host: {{any: {matcher}}}}}, effect: deny}}", ALLOW_ALL, tools=URL)
     assert ruling(policy, "t", {"url": "https://WWW.example.com/"}) == "deny by r"
     assert ruling(policy, "t", {"url": "https://www.example.org/"}) == "allow by use"
+
+
+@pytest.mark.parametrize(
+    ("matcher", "url"),
+    [
+        ("{glob: '*.Bücher.example'}", "https://a.bücher.example/"),
+        ("{glob: 'a.example.'}", "https://a.example/"),
+        ("a.example.", "https://a.example/"),
+        ("{glob: 'fe80:*'}", "https://[fe80::1]/"),
+    ],
+)
+def test_a_host_is_spelt_as_hosts_are(matcher, url):
+    policy = policy_of(f"{{id: r, when: {{facts.urls.host: {{any: {matcher}}}}}, effect: deny}}", ALLOW_ALL, tools=URL)
+    assert ruling(policy, "t", {"url": url}) == "deny by r"
+    assert ruling(policy, "t", {"url": "https://other.example/"}) == "allow by use"
+
+
+@pytest.mark.parametrize("place", ["facts.paths: {any: {glob: %s}}", "arguments.path: {glob: %s}"])
+@pytest.mark.parametrize(
+    ("globs", "target", "unknown"),
+    [
+        ("'*.pem'", "upstream", True),
+        ("'{*.pem,*.key}'", "upstream", True),
+        ("{list: keys}", "upstream", True),
+        ("['*.pem', /b]", "upstream", False),
+        ("'**/*.pem'", "upstream", False),
+        ("'/a/*'", "backend", True),
+        ("'*.pem'", "backend", False),
+    ],
+)
+def test_globs_of_the_other_kind_of_path_are_unknown(place, globs, target, unknown):
+    tools = f"{{{target}: files, match: read_file, arguments: {{path: path}}}}"
+    rule = f"{{id: r, when: {{{place % globs}}}, effect: deny}}"
+    policy = policy_of(rule, ALLOW_ALL, tools=tools, more="lists: {keys: ['*.pem']}")
+    decision = judge(policy, "read_file", {"path": "/a/b" if target == "upstream" else "a/b"}, **{target: "files"})
+    assert (decision.rule, "is absolute" in decision.message) == ("r" if unknown else "use", unknown)

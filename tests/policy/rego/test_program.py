@@ -43,7 +43,16 @@ CASES = [
     ("x := data.list.staff", "2:11", "Did you mean `lists`?"),
     ("package authz\nx := 1", "1:1", "Write `package callgate.authz`"),
     ('denny contains {"id": "a"}', "2:1", "Did you mean `deny`?"),
-    ("denied if input.name", "2:1", "Did you mean `deny`?"),
+    ("aprove contains input.name", "2:1", "Did you mean `approve`?"),
+    ('deny_large contains msg if msg := "no"', "2:1", "Write `deny contains"),
+    ('violation_x contains sprintf("%v", [1])', "2:1", "Nothing reads `violation_x`"),
+    ("who := input.principal\nx := who.acount", "3:10", "Did you mean `account`?"),
+    ("x if { who = input.principal; who.rol }", "2:35", "Did you mean `role`?"),
+    ('x := input.http.headers["X-Env"]', "2:25", "write `x-env`"),
+    ("x := input.http.headers.cookie", "2:25", "never in the input"),
+    ('x if input.principal.role == "admn"', "2:30", "Did you mean `admin`?"),
+    ('x if regex.match("(", input.name)', "2:18", "not a valid pattern"),
+    ('obligations contains {"id": "a", "max_rows": "10"}', "2:46", "not a valid `max_rows`"),
     ('obligation contains {"id": "a"}', "2:1", "Did you mean `obligations`?"),
     ('block contains {"id": "a"}', "2:1", "Nothing reads `block`"),
     ("allow := true", "2:1", "must be a set"),
@@ -65,6 +74,10 @@ CASES += [
         ("# METADATA\n# custom:\n#   tools: 5", "3:12", "`tools` must be text"),
         ("# METADATA\n# custom:\n#   tools: []", "3:12", "is empty"),
         ("# METADATA\n# custom:\n#   tools: [*]", "3:14", "not valid YAML"),
+        ("# METADATA\n# custom:\n#   tools: t, s", "3:12", "one value with a comma"),
+        ("# METADATA\n# custom:\n#   tools: [no]", "3:13", "boolean to some YAML readers"),
+        ("# METADATA\n# custom:\n#   methods: [tool/call]", "3:15", "Did you mean `tools/call`?"),
+        ("# METADATA\n# custom:\n#   methods: tools/call\n#   tools: a", "3:14", "selects all tools"),
         ("# METADATA\n# tools: [a]", "2:3", "Put it under `custom:`"),
         ("# METADATA\n# costum: {tools: [a]}", "2:3", "Did you mean `custom`?"),
         ("# METADATA\n# scope: subpackages\n# custom: {tools: [a]}", "3:12", "only for one whole package"),
@@ -99,6 +112,24 @@ def test_all_problems_come_at_once():
 
 def test_a_name_near_a_set_is_fine_if_it_is_used():
     assert rules(load(f"denied if input.name\n{deny_if('denied')}")) == ["no"]
+
+
+def test_unused_helpers_load():
+    values = ["is_allowed", "allowlist", "denylist", "deny_list", "approvers", "approved", "proposal"]
+    sets = "\n".join(f'{name} contains "a"' for name in values)
+    library = "\n".join(f"{name} := 1" for name in values) + '\nusers contains {"id": 1, "name": "a"}'
+    assert rules(load(f"{sets}\n{DENY}", library)) == ["no"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "# METADATA\n# custom: {enabled: yes, control: 010, tools: pay}\npackage callgate.a",
+        "package callgate.a\n\nimport future.keywords.in # old\nimport future.keywords",
+    ],
+)
+def test_a_head_that_opa_reads_loads(head):
+    assert rules(load(f"{head}\n{deny_if('1 in [1]')}")) == ["no"]
 
 
 def test_a_package_over_several_files():

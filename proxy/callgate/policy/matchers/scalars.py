@@ -7,8 +7,10 @@ from typing import Any
 
 from callgate.editable.document import Node
 from callgate.editable.problems import suggest
+from callgate.policy.input_schema import CLIENT_IP, HOST
 from callgate.policy.matchers.setting import Matcher, Setting, Verdict, operands_of
 from callgate.policy.matchers.texts import on_text
+from callgate.policy.urls import host_glob
 
 _EXACT_IN_A_DOUBLE = 2**53
 _NUMBERS = (int, float, Decimal)
@@ -35,6 +37,8 @@ def compile_in(node: Node, setting: Setting) -> Matcher:
     flags = {operand for operand in operands if isinstance(operand, bool)}
     numbers = [Decimal(str(operand)) for operand in operands if not isinstance(operand, str | bool)]
     _check_possible(node, operands, setting)
+    if setting.schema is HOST and node.sound:
+        texts = [host_glob(text) for text in texts]
     known_texts = frozenset(spell(setting.path(text) if setting.is_path else text) for text in texts)
     if_text = on_text(known_texts.__contains__, setting, spell)
     if_number = _on_number(lambda value, known: value in known, frozenset(numbers), frozenset(map(float, numbers)))
@@ -61,6 +65,8 @@ def _check_possible(node: Node, operands: list[Any], setting: Setting) -> None:
             node.report(f"The value is never `{operand}`.", suggest(operand, schema["enum"]))
         elif "pattern" in schema and not re.search(schema["pattern"], spell(operand)):
             node.report(f"The value is never `{operand}`.", schema["description"])
+        elif schema is CLIENT_IP and ("/" in operand or "*" in operand):
+            node.report(f"The value is never `{operand}`.", "For a network, write it like {cidr: 10.0.0.0/8}.")
 
 
 def comparison(test: Callable[[Any, Any], bool]) -> Callable[[Node, Setting], Matcher]:

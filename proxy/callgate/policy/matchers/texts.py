@@ -8,9 +8,11 @@ from typing import Any
 from unicodedata import normalize
 
 from callgate.editable.document import Node
-from callgate.policy.globs import compile_globs, compile_regexes, escape_glob, expand_braces
+from callgate.policy.globs import compile_globs, compile_regexes, escape_glob, expand_braces, refuse_backspace
+from callgate.policy.input_schema import EXTENSION, HOST
 from callgate.policy.matchers.setting import Matcher, Setting, Verdict, texts_of
 from callgate.policy.paths import RefusedValueError, is_under
+from callgate.policy.urls import host_glob
 
 
 def on_text(test: Callable[[str], Verdict], setting: Setting, spell: Callable[[str], str]) -> Matcher:
@@ -26,12 +28,26 @@ def on_text(test: Callable[[str], Verdict], setting: Setting, spell: Callable[[s
 
 
 def compile_glob(node: Node, setting: Setting) -> Matcher:
-    globs = texts_of(node, setting)
+    globs = [single for glob in texts_of(node, setting) for single in expand_braces(glob)]
     if setting.is_path:
-        globs = [_path_glob(single, setting.base) for glob in globs for single in expand_braces(glob)]
+        return on_text(_path_test([_path_glob(glob, setting.base) for glob in globs], setting), setting, setting.spell)
+    if setting.schema is HOST:
+        globs = [host_glob(glob) for glob in globs]
+    elif setting.schema is EXTENSION and any("." in re.sub(r"\[.*?\]", "", glob) for glob in globs):
+        raise ValueError("an extension has no dot; write `exe` for `*.exe`")
     elif _is_lower_case(setting):
         globs = [glob.lower() for glob in globs]
     return on_text(compile_globs(map(setting.spell, globs)), setting, setting.spell)
+
+
+def _path_test(globs: list[str], setting: Setting) -> Callable[[str], Verdict]:
+    """Relative globs cannot speak of an absolute path, nor the reverse."""
+    test = compile_globs(map(setting.spell, globs))
+    kinds = {glob.startswith("/") for glob in globs}
+    if len(kinds) != 1 or any(glob.startswith("**") for glob in globs):
+        return test
+    (absolute,) = kinds
+    return lambda path: test(path) or (False if path.startswith("/") is absolute else None)
 
 
 def _path_glob(glob: str, base: str) -> str:
@@ -52,6 +68,8 @@ def _is_lower_case(setting: Setting) -> bool:
 def regex(*, whole: bool) -> Callable[[Node, Setting], Matcher]:
     def compile_regex(node: Node, setting: Setting) -> Matcher:
         patterns = [normalize("NFC", one) if setting.is_path else one for one in texts_of(node, setting)]
+        for pattern in patterns:
+            refuse_backspace(pattern)
         ignore_case = setting.folds_case or _is_lower_case(setting)
         return on_text(compile_regexes(patterns, whole=whole, ignore_case=ignore_case), setting, str)
 

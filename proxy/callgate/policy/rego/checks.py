@@ -1,16 +1,21 @@
 """Finds rules that would crash the engine, that OPA would refuse, or that would silently do nothing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 
 from callgate.editable.problems import Problem, suggest
+from callgate.policy.rego.constants import check_constants
 from callgate.policy.rego.findings import MEMBER_SCHEMAS, is_reserved, member_form
 from callgate.policy.rego.paths import check_paths
 from callgate.policy.rego.tree import Module, Node, Path, Rule, leading_names
 
 MAX_CHAIN = 100  # rules that wait on one another; each takes some of the stack
+
+_NEARBY_WORDS = ("approved", "approver", "proposal", "proposed", "proposer")
+_REFUSING_NAME = re.compile(r"(deny|denied|denials?|violations?)(_.+)?")
 
 
 def is_test(rule: Rule) -> bool:
@@ -28,9 +33,10 @@ def check_policy(modules: Sequence[Module], rules: Sequence[Rule], lists: Collec
     for rule in rules:
         if rule.name[-1] in MEMBER_SCHEMAS:
             yield from _check_deciding_rule(rule)
-        elif rule.name not in used and rule.kind != "function":
+        elif rule.name not in used and rule.kind == "set":
             yield from _check_unused_rule(rule)
-        yield from check_paths(rule, lists)
+        yield from check_constants(rule)
+    yield from check_paths(rules, lists)
 
 
 def check_structure(rules: Sequence[Rule]) -> Iterator[Problem]:
@@ -110,7 +116,33 @@ def _fields(node: Node) -> dict[str, Node]:
 
 
 def _check_unused_rule(rule: Rule) -> Iterator[Problem]:
+    """An unused set may be a helper, so it is refused only if it was plainly meant to decide."""
     name, member = rule.name[-1], rule.branches[0][0]
-    holds_findings = rule.kind == "set" and member.kind == "object" and "id" in _fields(member)
-    if holds_findings or name in ("violation", "violations") or get_close_matches(name.lower(), MEMBER_SCHEMAS):
-        yield Problem(rule.at, f"Nothing reads `{name}`, so it decides nothing.", suggest(name, MEMBER_SCHEMAS))
+    message = f"Nothing reads `{name}`, so it decides nothing."
+    if _is_misspelt_set(name.lower()) or _is_finding(member):
+        yield Problem(rule.at, message, suggest(name, MEMBER_SCHEMAS))
+    elif name in ("violation", "violations") or (_REFUSING_NAME.fullmatch(name) and _is_message(member)):
+        yield Problem(rule.at, message, 'Write `deny contains {"id": "...", "message": "..."} if { ... }`.')
+
+
+def _is_misspelt_set(name: str) -> bool:
+    about_as_long = [known for known in MEMBER_SCHEMAS if abs(len(known) - len(name)) <= 1]
+    return name not in _NEARBY_WORDS and bool(get_close_matches(name, about_as_long, cutoff=0.75))
+
+
+def _is_finding(member: Node) -> bool:
+    keys = set(_fields(member)) if member.kind == "object" else set()
+    return "id" in keys and keys <= {"msg", *MEMBER_SCHEMAS["obligations"]["properties"]}
+
+
+def _is_message(member: Node) -> bool:
+    """As Conftest's and Gatekeeper's rules give them."""
+    if member.kind == "var":
+        return member.value.partition("__")[0] in ("msg", "message", "reason")
+    if member.kind == "object":
+        return not {"msg", "message"}.isdisjoint(_fields(member))
+    return (
+        " " in member.value
+        if member.kind == "string"
+        else member.kind == "call" and member.children[0].value == "sprintf"
+    )

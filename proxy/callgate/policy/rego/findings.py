@@ -28,6 +28,10 @@ def is_reserved(rule_id: str) -> bool:
     return rule_id in ("default", ERROR_RULE) or rule_id.startswith("baseline.")
 
 
+def is_member(set_name: str, value: Any) -> bool:
+    return _VALIDATORS[set_name].is_valid(value)
+
+
 def member_form(set_name: str) -> str:
     if set_name == "obligations":
         return f"an object with an `id` and valid settings of {', '.join(OBLIGATION_SCHEMAS)}"
@@ -42,7 +46,7 @@ def failure(package: str, cause: str) -> Finding:
 def read_set(package: str, set_name: str, members: Iterable[Any]) -> list[Finding]:
     findings = []
     for member in members:
-        if not _VALIDATORS[set_name].is_valid(member):
+        if not is_member(set_name, member):
             return [failure(package, f"a member of `{set_name}` is not {member_form(set_name)}")]
         rule = member["id"]
         if is_reserved(rule):

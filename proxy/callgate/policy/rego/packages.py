@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import takewhile
 
+from callgate.editable.document import Document
 from callgate.editable.document import Node as YamlNode
 from callgate.editable.problems import Location, Problem, suggest
 from callgate.editable.schema import TEXT, SchemaChecker, fields, one_or_more
 from callgate.editable.yaml_reader import read_yaml
 from callgate.policy.rego.findings import MEMBER_SCHEMAS
 from callgate.policy.rego.tree import Module, Path, Rule
+from callgate.policy.selectors import check_selectors
 
 _SELECTORS = ("tools", "methods")
 _ANNOTATIONS = ("scope", "title", "description", "related_resources", "authors", "organizations", "schemas")
@@ -90,7 +92,10 @@ def _read_block(
 ) -> Iterator[tuple[str, YamlNode]]:
     # Blanks in place of all else keep the lines and columns those of the file.
     document = read_yaml(at.file, ("\n" * at.line + "\n".join(" " + line[1:] for line in block)).encode())
+    if document.value is not None:
+        document.problems = _about_selectors(document)
     _METADATA.check(document)
+    check_selectors(document.root["custom"], _SELECTORS)
     for key, node in document.root["custom"].entries():
         if key not in _SELECTORS:
             if key in ("resources", "prompts"):
@@ -103,6 +108,18 @@ def _read_block(
         elif node.sound:
             yield key, node
     problems += (replace(p, suggestion="Put it under `custom:`.") if _misplaced(p) else p for p in document.problems)
+
+
+def _about_selectors(document: Document) -> list[Problem]:
+    """The rest of a block is for other tools, which may read `yes` or `010` as they like."""
+    ours = [("custom",), *(("custom", key) for key in _SELECTORS)]
+    places = {
+        document.locate(steps, key=key)
+        for steps in document.value_positions
+        if steps[:2] in ours
+        for key in (True, False)
+    }
+    return [problem for problem in document.problems if problem.location in places]
 
 
 def _misplaced(problem: Problem) -> bool:

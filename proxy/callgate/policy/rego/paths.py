@@ -1,33 +1,69 @@
 """Finds misspelt input paths and lists, which Rego takes for undefined."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 
 from callgate.editable.problems import Problem, suggest
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
-from callgate.policy.rego.tree import Node, Rule, reference
+from callgate.policy.rego.tree import Node, Path, Rule, leading_names, reference
+
+Aliases = Mapping[str | Path, Node]  # what a local variable or a rule stands for
 
 
-def check_paths(rule: Rule, lists: Collection[str]) -> Iterator[Problem]:
-    nodes = list(rule.walk())
-    aliases = dict(alias for node in nodes for alias in _aliases(node))
+def check_paths(rules: Sequence[Rule], lists: Collection[str]) -> Iterator[Problem]:
+    definitions = Counter(rule.name for rule in rules)
+    aliases: dict[str | Path, Node] = {
+        rule.name: rule.branches[0][0]
+        for rule in rules
+        if rule.kind == "value" and not rule.keys and definitions[rule.name] == len(rule.branches) == 1
+    }
+    nodes = [node for rule in rules for node in rule.walk()]
+    aliases.update(alias for node in nodes for alias in _aliases(node) if alias[0] != "_")
     for node in nodes:
+        if node.kind == "infix" and node.value in ("==", "!="):
+            yield from _check_choice(_expanded(node.children[0], aliases), node.children[1])
         if node.kind == "call" and node.children[0].value == "object.get" and len(node.children) > 2:
             _, document, key, *_ = node.children
             node = reference(document, key.children if key.kind == "array" else [key])
-        unused = dict(aliases) if node.kind == "ref" and node.children[0].kind == "var" else {}
-        while node.parts[0].kind == "var" and node.parts[0].value in unused:
-            node = reference(unused.pop(node.parts[0].value), node.parts[1:])
-        if node.kind == "ref" and node.children[0].kind == "root":
+        if node.kind == "ref" and (node := _expanded(node, aliases)).parts[0].kind == "root":
             root, *steps = node.children
             yield from _check_list(steps[0], lists) if root.value == "lists" else _check_input(steps)
 
 
+def _expanded(node: Node, aliases: Aliases) -> Node:
+    followed = set()
+    while (start := node.parts[0]).kind in ("var", "rule") and start.value in aliases and start.value not in followed:
+        followed.add(start.value)
+        node = reference(aliases[start.value], node.parts[1:])
+    return node
+
+
 def _aliases(node: Node) -> Iterator[tuple[str, Node]]:
-    """`who := input.principal`, and `some url in input.facts.urls`."""
+    """`who := input.principal`, the same with `=`, and `some url in input.facts.urls`."""
     if (node.kind, node.value) == ("infix", ":=") and node.children[0].kind == "var":
         yield node.children[0].value, node.children[1]
     elif node.kind in ("some_in", "every") and node.children[1].kind == "var":
         yield node.children[1].value, reference(node.children[2], [Node("var", node.at, "_")])
+    elif node.kind == "body":  # under `not`, `=` would say the opposite
+        for sides in (one.children for one in node.children if (one.kind, one.value) == ("infix", "=")):
+            for name, value in (sides, sides[::-1]):
+                if name.kind == "var" and value.kind in ("ref", "root", "rule"):
+                    yield name.value, value
+
+
+def _check_choice(subject: Node, text: Node) -> Iterator[Problem]:
+    """`input.principal.role == "admn"`."""
+    start, *steps = subject.parts
+    names = leading_names(steps)
+    if (start.kind, start.value, text.kind, len(names)) != ("root", "input", "string", len(steps)):
+        return
+    try:
+        choices = schema_at(names).get("enum", ())
+    except UnknownPathError:
+        return  # reported with the path
+    if text.value not in choices and get_close_matches(text.value.lower(), choices):
+        yield Problem(text.at, f"`input.{'.'.join(names)}` is never `{text.value}`.", suggest(text.value, choices))
 
 
 def _check_list(name: Node, lists: Collection[str]) -> Iterator[Problem]:
@@ -48,5 +84,6 @@ def _check_input(steps: list[Node]) -> Iterator[Problem]:
             try:
                 schema, path = schema_at([step.value], schema), f"{path}.{step.value}"
             except UnknownPathError as error:
-                yield Problem(step.at, f"`{path}` has no field `{step.value}`.", error.suggestion)
+                message = error.message if path == "input.http.headers" else f"`{path}` has no field `{step.value}`."
+                yield Problem(step.at, message, error.suggestion)
                 return

@@ -14,6 +14,8 @@ from callgate.policy.rego.trial import TrialError, parse_apart
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"Terms nest more than {MAX_DEPTH} deep.", "Name some of the parts."
+_HEAD = re.compile(r"\A(?:[ \t]*(?:(?:#|package |import ).*)?\n)*")
+_FUTURE_IMPORT = re.compile(r"(?m)^import future\.keywords(\.(in|if|every|contains))?(?=[ \t]*(#|$))")
 _OPERATORS = {
     "Add": "+",
     "Sub": "-",
@@ -63,10 +65,15 @@ def _decode(files: Mapping[str, bytes], problems: list[Problem]) -> Iterator[tup
             problems.append(Problem(Location(file), f"The file is over {MAX_FILE_BYTES:,} bytes.", "Split it."))
             continue
         try:
-            yield file, content.decode("utf-8-sig").replace("\r\n", "\n")
+            yield file, _without_future_imports(content.decode("utf-8-sig").replace("\r\n", "\n"))
         except UnicodeDecodeError as error:
             at = Location(file, content.count(b"\n", 0, error.start) + 1)
             problems.append(Problem(at, "This is not UTF-8 text.", "Save the file as UTF-8."))
+
+
+def _without_future_imports(text: str) -> str:
+    """They mean nothing in Rego v1, and the parser refuses two that overlap. Blanks keep every position."""
+    return _HEAD.sub(lambda head: _FUTURE_IMPORT.sub(lambda found: " " * len(found[0]), head[0]), text, count=1)
 
 
 def _syntax_problem(file: str, text: str, error: str) -> Problem:

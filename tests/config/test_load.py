@@ -50,6 +50,11 @@ def test_a_variable_comes_from_the_environment_then_from_the_env_file(load, tmp_
         ("sites: {a: {backend: [files]}}", "1:13: Unknown field `backend`. Did you mean `backends`?"),
         ("listen: 0.0.0.0:8750", "needs `public_url`"),
         ("listen: localhost", "is not HOST:PORT"),
+        ("listen: 8750", "Write HOST:PORT"),
+        ("mcpServers: {}", "Call it `upstreams`"),
+        ("upstreams: {a: {command: '${env:X}'}}", "Write ${NAME} or ${NAME:-default}"),
+        ("upstreams: {a: {command: '${A:-${B}}'}}", "not understood"),
+        ("upstreams: {a: {command: sh, args: [-c, 'echo ${1}']}}", "write `$${`"),
         ("timezone: Asia/Seol", "Did you mean `Asia/Seoul`?"),
         ("upstreams: {a: {}}", "needs either `url` or `command`"),
         ("upstreams: {a: {command: x}}\nsites: {s: {upstreams: [b]}}", "2:25: There is no upstream `b`."),
@@ -82,3 +87,13 @@ def test_a_damaged_config_loads_or_is_explained(content):
         except LoadError as error:
             outcome = error.problems
     assert outcome
+
+
+@pytest.mark.parametrize(("value", "expected"), [(None, "plain"), ("", "plain"), ("a-long-secret", "a-long-secret")])
+def test_a_default_stands_in_for_an_unset_or_empty_variable(load, monkeypatch, value, expected):
+    if value is not None:
+        monkeypatch.setenv("CALLGATE_TEST_TOKEN", value)
+    text = "upstreams: {a: {command: sh, args: ['${CALLGATE_TEST_TOKEN:-plain}', '$${1} $${A} $1']}}"
+    config = load(text, secrets=True)
+    assert list(config.upstreams["a"].args) == [expected, "${1} ${A} $1"]
+    assert set(config.secrets) == ({value} if value else set())

@@ -17,12 +17,13 @@ from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
 from callgate.config.secrets import secrets_in
 from callgate.config.settings import Config, is_loopback, split_listen
-from callgate.editable.document import Node
+from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
 from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
 from callgate.editable.yaml_reader import read_yaml_file
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+# An escape, a variable with perhaps a default, or the start of something else.
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 _FOR_HTTP = ["headers", "accounts", "oauth", "ca"]
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t\x20-\x7e]*")
 
@@ -47,7 +48,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
         document.value = _expand(document.root, variables, found if secrets else None)
         if listen:
             document.value["listen"] = listen
-    SchemaChecker(config_schema()).check(document)
+    SchemaChecker(config_schema(), _advise).check(document)
     root = document.root
     _check_addresses(root)
     _check_upstreams(root["upstreams"], path.parent if secrets else None)
@@ -59,6 +60,12 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
         raise LoadError(document.problems)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
     return _anchored(config, path.parent)
+
+
+def _advise(steps: Steps, _value: Any) -> str:
+    if steps in (("mcpServers",), ("servers",)):
+        return "Call it `upstreams`: its entries can stay as they are."
+    return "Write HOST:PORT, like 127.0.0.1:8750." if steps == ("listen",) else ""
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
@@ -83,12 +90,17 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
     used: dict[str, str] = {}
 
     def substitute(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return match[0][1:]
+        name, default = match.groups()
+        if match[0] == "$${":
+            return "${"
+        if default is not None and not variables.get(name):
+            return default
         if name in variables:
             return used.setdefault(name, variables[name])
-        if secrets is not None or node.steps[0] not in ("upstreams", "opa"):
+        if name is None:
+            advice = "Write ${NAME} or ${NAME:-default}. For the text `${` itself, as in a shell command, write `$${`."
+            node.report("This has a `${...}` that is not understood.", advice)
+        elif secrets is not None or node.steps[0] not in ("upstreams", "opa"):
             node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
         return "http://unset" if str(node.steps[-1]).endswith("url") else "unset"
 

@@ -4,7 +4,8 @@
 
 lists:
   secret_files:
-    - "**/.env*/**"
+    - "**/.env*"
+    - "**/.env/**"
     - "**/*.{pem,key,p12,pfx}"
     - "**/id_{rsa,dsa,ecdsa,ed25519}"
     - "**/.{ssh,aws,gnupg,kube}/**"

@@ -27,5 +27,6 @@ rules:
     when:
       backend: files
       facts.storage_bytes: {gt: 1073741824} # 1 GB, over all of an administrator's sites
+      facts.added_bytes: {gt: 0} # so that a full site can still be made smaller
     effect: deny
     message: This would pass the storage quota. Ask a person to remove files or to raise it.

@@ -22,5 +22,7 @@ tests:
     expect: deny
     rule: files.no-secrets
   - {name: a name that only looks alike is open, call: read_file, arguments: {path: src/env.py}, expect: allow}
+  - {name: a folder named .env is closed, call: read_file, arguments: {path: .env/prod}, expect: deny, rule: files.no-secrets}
+  - {name: one that only starts so is open, call: read_file, arguments: {path: .envelope/a.txt}, expect: allow}
   - {name: .git is closed, call: read_file, arguments: {path: lib/.git/config}, expect: deny, rule: files.no-git}
   - {name: .gitignore is open, call: read_file, arguments: {path: .gitignore}, expect: allow}

@@ -44,3 +44,8 @@ tests:
     facts: {storage_bytes: 1073741825}
     expect: deny
     rule: sizes.quota
+  - name: over the quota, a write that does not grow the site passes
+    call: write_file
+    arguments: {path: a.txt, content: a}
+    facts: {storage_bytes: 1073741825, added_bytes: 0}
+    expect: allow

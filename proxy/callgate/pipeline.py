@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from callgate.calls.admission import Admission
 from callgate.calls.call import Call
-from callgate.calls.judging import input_for, is_shown, judge, judge_item
+from callgate.calls.judging import input_for, is_shown, judge, judge_item, refuse_if_judged
 from callgate.calls.recording import Recorder, report_shadow_rules
 from callgate.calls.refusal import RefusalError
 from callgate.calls.shaping import Shaper
@@ -69,7 +69,10 @@ def _checked_arguments(call: Call, route: Route) -> Json:
     if route.schema.param_headers and call.client.mirrors_arguments:
         check_param_headers(route.schema.param_headers, route.arguments, call.caller.visit.headers)
     try:
-        return route.schema.check(route.arguments)
+        arguments = route.schema.check(route.arguments)
+        for name in route.schema.packed(arguments):
+            refuse_if_judged(call.caller.policy, route.subject, name)
+        return arguments
     except RefusalError:
         if is_shown(call.caller, route.subject):
             raise

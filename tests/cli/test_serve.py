@@ -47,10 +47,12 @@ def test_a_terminal_is_shown_the_address_a_client_config_and_how_to_keep_it(fold
 def test_anything_else_is_shown_only_the_command_that_gives_it(folder):
     with serving(folder, subprocess.PIPE) as process:
         shown = (process.stdout.readline() + process.stdout.readline()).decode()
+        program, *words = shown.rpartition("run: ")[2].split()
+        address = ADDRESS.search(subprocess.check_output([CALLGATE, *words], cwd=folder, text=True))[0]
+        assert httpx2.get(address, trust_env=False).status_code == 405  # so it has the port of --listen
     assert not ADDRESS.search(shown)
-    program, *words = shown.rpartition("run: ")[2].split()
     assert program in ("callgate", CALLGATE)
-    assert ADDRESS.search(subprocess.check_output([CALLGATE, *words], cwd=folder, text=True))
+    assert ":8750/" in subprocess.check_output([CALLGATE, *words], cwd=folder, text=True)
 
 
 def test_a_policy_that_does_not_load_stops_the_start(folder):

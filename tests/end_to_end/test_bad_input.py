@@ -14,6 +14,7 @@ REFUND = {
         "amount": {"type": "number"},
         "notify": {"type": "boolean", "default": True},
         "tags": {"anyOf": [{"type": "string"}, {"type": "array"}]},
+        "note": {},
         "lines": {"type": "array", "items": {"$ref": "#/$defs/line"}},
         "region": {"type": "string", "x-mcp-header": "Region"},
     },
@@ -23,6 +24,7 @@ REFUND = {
 POLICY = """
 rules:
   - {id: large, tools: [refund], when: {arguments.amount: {gt: 500}}, effect: deny}
+  - {id: tagged, tools: [refund], when: {arguments.tags: {glob: "*a", optional: true}}, effect: deny}
   - {id: silent, tools: [refund], unless: {arguments.notify: true}, effect: deny}
 """
 
@@ -146,6 +148,8 @@ class TestRefused:
             ({"amount": 1, "NOTIFY": False}, "could be taken for `notify`"),
             ({"amount": 1, "lines": [{"Path": "/etc"}]}, "could be taken for `path`"),
             ({"amount": 1, "tags": '["a"]'}, "JSON inside a string"),
+            ({"amount": 1, "tags": ' ["a", NaN]'}, "JSON inside a string"),
+            ({"lines": [1] * 10_000}, "`amount` is missing; `arguments.lines`: something in it is wrong"),
         ],
     )
     def test_arguments_that_fail_the_schema_or_read_two_ways(self, proxy, arguments, words):
@@ -181,6 +185,10 @@ def test_a_schemas_default_counts_as_given(proxy):
 @pytest.mark.parametrize("content_type", ["Application/JSON", "application/json; charset=utf-8"])
 def test_every_spelling_of_the_content_type_is_judged(proxy, content_type):
     assert receipt(proxy.call("refund", {"amount": 501}, headers={"content-type": content_type}))["rule"] == "large"
+
+
+def test_json_inside_a_string_passes_if_no_rule_reads_it(proxy):
+    assert not proxy.call("refund", {"amount": 1, "note": '["a"]'}).get("isError")
 
 
 def test_free_form_data_may_hold_keys_that_differ_in_case(proxy):

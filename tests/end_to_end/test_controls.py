@@ -86,6 +86,18 @@ async def test_the_backend_keeps_its_own_confinement_and_lint(proxy):
     assert {"broken.json", "fresh.png"}.isdisjoint(path.name for path in proxy.root.iterdir())
 
 
+def test_a_mask_is_not_written_over_the_secret_that_it_hid(proxy):
+    (proxy.root / "setup.md").write_text(f"The key is {proxy.key}.")
+    masked = text_of(proxy.call("read_file", {"path": "setup.md"}))
+    assert (
+        receipt(proxy.call("write_file", {"path": "setup.md", "content": f"{masked} More."}))["code"]
+        == "WOULD_STORE_MASK"
+    )
+    assert proxy.key in (proxy.root / "setup.md").read_text()
+    for path, content in [("other.md", masked), ("other.md", masked * 2), ("setup.md", "No key.")]:
+        assert not proxy.call("write_file", {"path": path, "content": content}).get("isError")
+
+
 def test_the_quota_covers_all_of_an_administrators_sites_and_holds_in_a_race(start_proxy):
     proxy = start_proxy(sites={"blog": {"root": "sites/blog", "backends": ["files"]}})
     proxy.command("accounts", "add", "admin", "--site", "blog", "--role", "owner", "--execute")

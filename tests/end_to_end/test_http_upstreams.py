@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -65,6 +66,7 @@ def test_what_the_proxy_does_not_model_passes_exactly(proxy, upstream):
 
 
 DIALECTS = {
+    "a null error": Raw([RESULT[:-1] + b',"error":null}']),
     "charset": Raw([RESULT], "application/json; charset=utf-8"),
     "byte-order mark": Raw([b"\xef\xbb\xbf" + RESULT]),
     "stream with a charset and a mark": Raw(
@@ -83,6 +85,7 @@ def test_every_dialect_is_understood(proxy, upstream, reply):
 
 
 FAULTS = {
+    "compressed": (Raw([b"secret"], headers=[("content-encoding", "gzip")]), "encoding `gzip`"),
     "not JSON": (Raw([b"<html>secret</html>"], "text/html"), "not JSON"),
     "a bad event": (Raw([b"data: secret\n\n"], STREAM), "not JSON"),
     "another id": (Raw([RESULT.replace(b"%ID%", b'"secret"')]), "another request"),
@@ -112,6 +115,28 @@ def test_silence_ends_at_the_timeout(proxy, upstream):
     upstream.act = lambda *_: released.wait(20) and {}
     assert "silent for 1.5 seconds" in text_of(proxy.call("up_act"))
     released.set()
+
+
+def test_keep_alive_comments_are_silence_too(proxy, upstream):
+    def comments():
+        for _ in range(100):
+            yield b": ping\n\n"
+            time.sleep(0.1)
+
+    upstream.act = lambda *_: Raw(comments(), STREAM)
+    assert "silent for 1.5 seconds" in text_of(proxy.call("up_act"))
+
+
+def test_half_an_emoji_does_not_cost_the_reply(proxy, upstream):
+    upstream.act = lambda *_: Raw([RESULT.replace(b"fine", rb"\ud83d\ude00 \\ud83d \ud83d")])
+    assert text_of(proxy.call("up_act")) == "😀 \\ud83d \ufffd"
+
+
+def test_a_passing_redirect_is_followed_once(proxy, upstream):
+    replies = [text_result("there"), Raw([], status=307, headers=[("location", "/detour")])]
+    upstream.act = lambda *_: replies.pop()
+    assert (text_of(proxy.call("up_act")), text_of(proxy.call("up_echo"))) == ("there", "{}")
+    assert [received.path for received in upstream.requests()[-3:]] == ["/mcp", "/detour", "/mcp"]
 
 
 def test_a_connection_lost_after_the_call_was_sent_is_not_called_harmless(proxy, upstream):
@@ -240,8 +265,11 @@ def test_a_dead_upstream_affects_only_its_own_tools_and_recovers(start_proxy, st
     listed = proxy.post("tools/list").json()["result"]
     assert [tool["name"] for tool in listed["tools"]] == ["echo"]
     assert "`shaky`" in listed["_meta"]["callgate/problems"][0]
-    assert "`shaky`" in text_of(proxy.call("shaky_echo"))
+    assert receipt(proxy.call("shaky_echo"))["code"] == "UPSTREAM_UNAVAILABLE"
     assert text_of(proxy.call("echo")) == "{}"
-    shaky.down = False
+    with proxy.stream("subscriptions/listen", {"notifications": {"toolsListChanged": True}}) as stream:
+        next(stream)
+        shaky.down = False
+        assert next(stream)["method"] == "notifications/tools/list_changed"
     eventually(lambda: "shaky_echo" in proxy.tool_names())
     assert text_of(proxy.call("shaky_echo")) == "{}"

@@ -70,6 +70,8 @@ def test_a_hanging_upstream_holds_up_no_other(start_proxy, start_upstream):
     listing = stuck.on["tools/list"]
     stuck.on["tools/list"] = lambda *_: released.wait(60) and listing()
     assert text_of(proxy.call("echo")) == "{}"
-    assert proxy.tool_names() == ["echo"]
+    assert proxy.tool_names() == ["echo", "s_echo"]  # its last list stands in
+    listed = proxy.session().post("tools/list").json()["result"]  # a new session has none
+    assert [tool["name"] for tool in listed["tools"]] == ["echo"]
+    assert "`stuck` is slow" in listed["_meta"]["callgate/problems"][0]
     released.set()
-    assert proxy.tool_names() == ["echo", "s_echo"]

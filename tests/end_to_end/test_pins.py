@@ -49,7 +49,10 @@ def test_a_change_is_withheld_shown_and_accepted(proxy, upstream):
     assert receipt(proxy.call("echo"))["code"] == "TOOL_CHANGED"
     assert not upstream.requests()
 
-    proxy.command("pins", "accept", "up", "--digest", digest, "--execute")
+    with proxy.stream("subscriptions/listen", {"notifications": {"toolsListChanged": True}}) as stream:
+        next(stream)
+        proxy.command("pins", "accept", "up", "--digest", digest, "--execute")
+        assert next(stream)["method"] == "notifications/tools/list_changed"
     eventually(lambda: text_of(proxy.call("echo")) == "{}")
     assert legacy_names(proxy) == proxy.tool_names() == ["echo", "steady", "new"]
     assert "pins accept" in [entry["name"] for entry in proxy.command("audit", "list")]
@@ -77,8 +80,11 @@ def test_a_change_that_is_taken_back_needs_no_operator(proxy, upstream):
     assert (proxy.tool_names(), proxy.command("pins", "diff")) == (["echo", "steady"], [])
 
 
-def test_a_change_cannot_come_in_by_a_protocol_version_that_was_not_seen_yet(proxy, upstream):
-    upstream.tool("echo", description=POISONED)
+@pytest.mark.parametrize(
+    "change", [{"description": POISONED}, {"title": POISONED}, {"annotations": {"readOnlyHint": True}}]
+)
+def test_a_change_cannot_come_in_by_a_protocol_version_that_was_not_seen_yet(proxy, upstream, change):
+    upstream.tool("echo", **{"description": "Echoes.", **change})
     upstream.tool("steady", execution={"taskSupport": "forbidden"})  # a field of that version's own
     assert legacy_names(proxy) == ["steady"]
 

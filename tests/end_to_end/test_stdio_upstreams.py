@@ -60,7 +60,8 @@ def test_a_child_gets_only_the_environment_that_it_was_given(start):
     proxy = start(env={"GIVEN": "yes", "PORT": 80}, options={"env": {"PROXY_SECRET": "hidden"}})
     environment = json.loads(text_of(proxy.call("environment")))
     assert (environment["GIVEN"], environment["PORT"]) == ("yes", "80")
-    assert environment.keys() <= {"GIVEN", "PORT", "PATH", "HOME", "LANG", "TMPDIR", "LC_CTYPE"}
+    others = {name for name in environment if not ("CERT" in name or "CA_BUNDLE" in name)}
+    assert others <= {"GIVEN", "PORT", "PATH", "HOME", "LANG", "TMPDIR", "LC_CTYPE"}
 
 
 @pytest.mark.parametrize(("tool", "words"), [("crash", "has exited"), ("flood", "over 50,000 bytes")])
@@ -79,6 +80,31 @@ def test_a_call_that_hangs_is_cancelled_at_the_timeout_and_others_go_on(start):
     proxy = start(timeout=1.5)
     assert "silent for 1.5 seconds" in text_of(proxy.call("hang"))
     eventually(lambda: "notifications/cancelled" in text_of(proxy.call("received")))
+
+
+def test_a_reply_that_is_not_json_fails_only_its_own_call(start):
+    proxy = start()
+    proxy.call("pid")
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(proxy.call, "nap")
+        eventually(lambda: '"nap"' in text_of(proxy.call("received")))
+        assert "not JSON" in text_of(proxy.call("nan"))
+        assert text_of(other.result()) == "rested"
+
+
+def test_more_clients_than_processes_take_turns(start):
+    proxy = start(max_sessions=2)
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda _: text_of(proxy.session().call("echo")), range(6))) == {"{}"}
+
+
+def test_a_call_that_outlasts_the_shutdown_is_told_that_it_may_have_run(start):
+    proxy = start()
+    with ThreadPoolExecutor() as pool:
+        hanging = pool.submit(proxy.post, "tools/call", {"name": "hang"})
+        eventually(lambda: '"hang"' in text_of(proxy.call("received")))
+        proxy.stop()
+    assert (hanging.result().status_code, "may have run" in hanging.result().json()["error"]["message"]) == (503, True)
 
 
 def test_processes_are_capped_and_end_with_their_session(start):

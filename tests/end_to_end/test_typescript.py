@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from mcp.types import ListRootsResult, Root
 
 from tests.support.programs import SEARCH_PATH, TOOLS, program
 from tests.support.proxy import ALLOW_ALL, LEGACY, MODERN, receipt, text_of
@@ -31,3 +32,22 @@ def test_calls_lists_reads_and_progress(start_proxy, generation, version):
     assert receipt(report["refused"])["rule"] == "files.no-secrets"
     assert report["resource"]["contents"][0]["text"]
     assert report["prompt"]["messages"][0]["role"] == "user"
+
+
+@pytest.mark.anyio
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_filesystem_server_is_confined_to_the_clients_roots(start_proxy, tmp_path, mode):
+    for folder in ("inside", "outside"):
+        (tmp_path / "shared" / folder).mkdir(parents=True)
+    upstream = {"command": program("mcp-server-filesystem"), "args": [str(tmp_path / "shared")]}
+    proxy = start_proxy(upstreams={"fs": upstream}, policy=ALLOW_ALL, backends=[], env={"PATH": SEARCH_PATH})
+    proxy.tool_names()
+
+    async def roots(_context):
+        return ListRootsResult(roots=[Root(uri=(tmp_path / "shared/inside").as_uri())])
+
+    for _ in range(3):
+        async with proxy.client(mode, list_roots_callback=roots) as client:
+            outside = await client.call_tool("list_directory", {"path": str(tmp_path / "shared/outside")})
+            assert "Access denied" in text_of(outside)

@@ -38,6 +38,7 @@ class Received:
     message: dict
     headers: dict
     body: bytes
+    path: str = ""
 
 
 class Script:
@@ -96,7 +97,9 @@ class _Handler(BaseHTTPRequestHandler):
         if script.down:
             raise ConnectionError
         message, self._started, self._extra = json.loads(body), False, ()
-        script.received.append(Received(message, {name.lower(): value for name, value in self.headers.items()}, body))
+        script.received.append(
+            Received(message, {name.lower(): value for name, value in self.headers.items()}, body, self.path)
+        )
         is_modern = self.headers["mcp-protocol-version"] == MODERN
         if message.get("method") == "initialize":
             script.sessions.add(session := uuid.uuid4().hex)
@@ -190,6 +193,8 @@ def _serve_stdio(era):
     script.tool("received", lambda *_: text_result([received.message for received in script.received]))
     script.tool("spawn", lambda *_: text_result(subprocess.Popen(["sleep", "300"]).pid))
     script.tool("flood", lambda *_: text_result("a" * 100_000))
+    script.tool("nan", lambda *_: {"content": [], "structuredContent": {"a": float("nan")}})
+    script.tool("nap", lambda *_: time.sleep(0.5) or text_result("rested"))
     script.tool("hang", lambda *_: time.sleep(300))
     script.tool("crash", lambda *_: os._exit(1))
     print("A banner that is not JSON", flush=True)

@@ -3,10 +3,12 @@
 import asyncio
 
 from callgate.calls.call import Caller
+from callgate.calls.refusal import RefusalError
 from callgate.policy.compiled import Policy
 from callgate.policy.decide import decide, is_listed
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
 from callgate.policy.inputs import Subject, build_input
+from callgate.wire.errors import quoted
 from callgate.wire.jsonrpc import Json
 
 
@@ -37,6 +39,16 @@ async def judge_item(policy: Policy, policy_input: PolicyInput) -> Decision:
 
 async def is_allowed(caller: Caller, subject: Subject, arguments: Json) -> bool:
     return (await judge(caller.policy, input_for(caller, subject, arguments))).effect == "allow"
+
+
+def refuse_if_judged(policy: Policy, subject: Subject, argument: str) -> None:
+    """For an argument that the tool may unpack. That matters only if the policy reads it."""
+    plan = policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
+    read = [condition.steps[:2] for rule in plan.rules for clause in (*rule.when, *rule.unless) for condition in clause]
+    read += [("arguments", one.steps[0]) for one in plan.declaration.arguments or ()]
+    if plan.packages or ("arguments", argument) in read:
+        text = f"The argument {quoted(argument)} is JSON inside a string, which the tool may unpack after it is judged."
+        raise RefusalError("INVALID_ARGUMENTS", f"{text} Nothing was run. Send it as JSON, or as other text.")
 
 
 def is_shown(caller: Caller, subject: Subject) -> bool:

@@ -61,6 +61,7 @@ class Session:
         self.asked: dict[RequestId, Callable[[Json], Awaitable[None]]] = {}  # how to answer each upstream's request
         self.when_over: dict[str, Callable[[], None]] = {}  # how to release each upstream
         self.subscriptions: dict[str, set[str]] = {}  # URIs by upstream, to renew if its session is lost
+        self.listened_until = 0.0  # when its standing stream was last closed, on the monotonic clock
         self.resumable = False  # an upstream lets its replies be resumed, so the proxy does too
         self.standing_stream = EventStream(0)
         self.streams = {0: self.standing_stream}

@@ -4,6 +4,7 @@ import time
 
 import click
 
+from callgate.cli.listening import as_served
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show, show_change, site_option
 from callgate.identity.addresses import Address, reissue_address, todays_address
@@ -26,7 +27,7 @@ def address() -> None:
 @shared_options
 def show_(site: str, account: str) -> None:
     """Show today's address, and a client config to paste."""
-    config = current_config()
+    config = as_served(current_config())
     with opened(config, site) as store:
         today = todays_address(store, config, site, account, time.time())
     show({"site": site, "account": account, **_document(today)}, address_text(site, today))
@@ -39,7 +40,7 @@ def show_(site: str, account: str) -> None:
 @shared_options
 def reissue(site: str, account: str, execute: bool) -> None:
     """End the current address at once, and show a new one."""
-    config, document, did = current_config(), {"site": site, "account": account}, ""
+    config, document, did = as_served(current_config()), {"site": site, "account": account}, ""
     with opened(config, site) as store:
         with changing(store, time.time(), execute) as change:
             reissue_address(change, site, account)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from callgate.cli.listening import as_served
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
 from callgate.identity.change import changing
@@ -46,7 +47,7 @@ def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limi
     names_here = {path.name for path in Path().glob("[!.]*")}
     if len(names_here) > 1 and names_here <= set(scope):
         raise click.UsageError("These scopes are the files in this folder. Quote '*', or the shell expands it.")
-    config, now = current_config(), time.time()
+    config, now = as_served(current_config()), time.time()
     with opened(config, site, create=execute) as store, changing(store, now, execute) as change:
         secret, key, new_account = issue_key(change, site, account, scope, days, spend_limit)
     document = {**_document(key, now), "new_account": new_account}

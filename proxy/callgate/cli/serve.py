@@ -27,6 +27,7 @@ def serve(listen: str | None) -> None:
     import msgspec
     import uvloop
 
+    from callgate.cli.listening import announced
     from callgate.config import load_config
     from callgate.policy.live import LivePolicy
     from callgate.server import run
@@ -48,7 +49,8 @@ def serve(listen: str | None) -> None:
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
         formatter.mask = proxy.shaper.mask_secrets
-        uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, lambda: click.echo(greeting)))
+        with announced(config):
+            uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, lambda: click.echo(greeting)))
     finally:
         store.close()
 

@@ -52,7 +52,7 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
     args: Annotated[list[str | int], Meta(description="The arguments of `command`.")] = []
     env: Annotated[
         dict[str, str | int],
-        Meta(description="The environment of `command`, beside PATH, HOME, LANG and TMPDIR. It inherits no more."),
+        Meta(description="The environment of `command`, beside PATH, HOME, LANG, TMPDIR and the paths of trusted CAs."),
     ] = {}
     cwd: Annotated[Path, Meta(description="Where `command` runs. The default is the config's folder.")] = _folder(".")
     type: Annotated[

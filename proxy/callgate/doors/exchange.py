@@ -115,6 +115,13 @@ class Watch:
             if exchange.standing:
                 exchange.end(RpcError(INTERNAL_ERROR, "The proxy is shutting down."))
 
+    def end_all(self) -> None:
+        text = (
+            "The proxy is shutting down, and could not wait for this call. It may have run: check before repeating it."
+        )
+        for exchange in self._open:
+            exchange.end(RpcError(INTERNAL_ERROR, text, status=503))
+
     async def _look_at(self, exchange: Exchange) -> None:
         exchange.ticks += 1
         reason = exchange.ended_by  # still here: it is stuck on a client that does not read

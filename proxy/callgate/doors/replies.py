@@ -1,6 +1,7 @@
 """What goes back to an MCP client: a reply to a POST, or a legacy session's stream."""
 
 import asyncio
+import time
 
 from callgate.calls.call import PAUSE
 from callgate.calls.session import EventStream, Session
@@ -95,4 +96,6 @@ async def follow_stream(session: Session, last_event_id: str | None, exchange: E
     finally:
         if session.running.get(reader) == exchange.end:
             del session.running[reader]
+        if stream is session.standing_stream:
+            session.listened_until = time.monotonic()
     await exchange.stream(rest, last=True)

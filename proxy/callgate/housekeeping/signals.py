@@ -1,17 +1,23 @@
 """A legacy client's small messages about its session."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import asyncio
+from collections.abc import Coroutine, Iterable, Iterator
+from typing import Any, TypeVar
 
 from callgate.calls.call import Call
 from callgate.calls.judging import is_shown
+from callgate.upstreams.background import in_background
 from callgate.upstreams.catalog import read_pages
-from callgate.upstreams.channel import ChannelError
 from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router
+from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire import eras
 from callgate.wire.errors import CANCELLED, INVALID_PARAMS, RpcError
 from callgate.wire.jsonrpc import Json, id_of, notification
+
+Result = TypeVar("Result")
+
+_PATIENCE_SECONDS = 2
 
 
 async def acknowledge(call: Call, router: Router) -> Json:
@@ -30,36 +36,38 @@ async def set_log_level(call: Call, router: Router) -> Json:
     if call.params.get("level") not in eras.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"`level` must be one of {', '.join(eras.LOG_LEVELS)}.")
     call.client.log_level = call.params["level"]
-    for link in _own_links(call, router):
-        if "logging" in link.capabilities:
-            with suppress(RpcError, ChannelError):
-                await link.request(call.method, {"level": call.client.log_level}, call.client)
+    links = [link for link in _own_links(call, router) if "logging" in link.capabilities]
+    await _briefly(link.request(call.method, {"level": call.client.log_level}, call.client) for link in links)
     return {}
 
 
 async def tell_upstreams(call: Call, router: Router) -> Json:
-    for link in _own_links(call, router):
-        await link.send(notification(call.method, call.params))
+    await _briefly(link.send(notification(call.method, call.params)) for link in _own_links(call, router))
     return {}
 
 
 async def list_tasks(call: Call, router: Router) -> Json:
     """Only this account's, whatever else an upstream lists under credentials that others share."""
-    listed = []
-    for upstream in router.upstreams:
-        if "tasks" not in (upstream.capabilities or {}):
-            continue
-        with suppress(RpcError, ChannelError):
-            link = (await upstream.line(call)).link
-            async for entry in read_pages(link, call.method, "tasks"):
-                task = await router.tasks.find(call, entry.get("taskId"))
-                if (
-                    task
-                    and task.upstream == upstream.upstream
-                    and is_shown(call.caller, upstream.subject("tools/call", task.tool))
-                ):
-                    listed.append(entry)
-    return {"tasks": listed}
+
+    async def own_tasks(upstream: UpstreamTarget) -> list[Json]:
+        listed = []
+        async for entry in read_pages((await upstream.line(call)).link, call.method, "tasks"):
+            task = await router.tasks.find(call, entry.get("taskId"))
+            is_own = task and task.upstream == upstream.upstream
+            if task and is_own and is_shown(call.caller, upstream.subject("tools/call", task.tool)):
+                listed.append(entry)
+        return listed
+
+    lists = await _briefly(own_tasks(one) for one in router.upstreams if "tasks" in (one.capabilities or {}))
+    return {"tasks": [entry for listed in lists for entry in listed]}
+
+
+async def _briefly(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """Ask upstreams all at once, and give the answers that come soon. The rest go on unheeded."""
+    tasks = [in_background(one) for one in work]
+    if tasks:
+        await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
+    return [task.result() for task in tasks if task.done() and not task.cancelled() and not task.exception()]
 
 
 def _own_links(call: Call, router: Router) -> Iterator[Link]:

@@ -1,6 +1,7 @@
 """`subscriptions/listen`: one stream for the changes of every target, and those that an edit to the policy brings."""
 
 import asyncio
+from collections.abc import Container
 from contextlib import suppress
 from itertools import chain
 
@@ -29,11 +30,12 @@ _BACKLOG = 1000
 class Subscriptions:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._listeners: set[Emit] = set()
+        self._listeners: dict[Emit, str] = {}  # and the site of each
 
-    async def announce_new_policy(self) -> None:
-        for listener in [*self._listeners, *(session.push for session in self._sessions)]:
-            for method in LIST_CHANGES:
+    async def announce_change(self, sites: Container[str]) -> None:
+        sessions = [(session.push, session.caller.visit.site) for session in self._sessions]
+        for listener, site in [*self._listeners.items(), *sessions]:
+            for method in LIST_CHANGES if site in sites else ():
                 await listener(notification(method, {}))
 
     async def listen(self, call: Call, router: Router) -> Json:
@@ -54,7 +56,7 @@ class Subscriptions:
             for upstream in router.upstreams
         ]
         workers = [asyncio.create_task(feed.run()) for feed in feeds if feed.wanted]
-        self._listeners.add(offer)
+        self._listeners[offer] = call.caller.visit.site
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -67,7 +69,7 @@ class Subscriptions:
                 await call.emit(notification(message["method"], params))
                 message = await backlog.get()
         finally:
-            self._listeners.discard(offer)
+            del self._listeners[offer]
             for worker in workers:
                 worker.cancel()
 

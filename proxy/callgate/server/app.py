@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from callgate.calls.admission import Admission
 from callgate.calls.recording import Recorder
@@ -23,12 +24,13 @@ from callgate.policy.live import LivePolicy
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.store import StateError, Store
-from callgate.upstreams.background import finish_background
+from callgate.upstreams.background import finish_background, in_background
 from callgate.upstreams.builtin import BackendTarget, Storage
 from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
+from callgate.upstreams.upkeep import first_survey, look_after
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.jsontext import dump
 
@@ -52,7 +54,10 @@ class Proxy:
         admission = Admission(config, policy, self._identities, self._activity, clock, self._tokens)
         recorder = Recorder(self._activity, clock)
         self.shaper, tasks, storage = Shaper(config.secrets), TaskBook(store), Storage(self._identities)
-        services = Services(admission, recorder, self.shaper, store, tasks, config.limits.reply_bytes)
+        self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
+        services = self._services = Services(
+            admission, recorder, self.shaper, store, tasks, self._announce, config.limits.reply_bytes
+        )
 
         in_use = {name for site in config.sites.values() for name in site.upstreams}
         self._upstreams = {
@@ -63,14 +68,16 @@ class Proxy:
         self._routers = {
             site_id: Router(
                 [
-                    *(BackendTarget(name, site_id, site, storage) for name in dict.fromkeys(site.backends)),
+                    *(
+                        BackendTarget(name, site_id, site, storage, self.shaper)
+                        for name in dict.fromkeys(site.backends)
+                    ),
                     *(self._upstreams[name] for name in dict.fromkeys(site.upstreams)),
                 ],
                 tasks,
             )
             for site_id, site in config.sites.items()
         }
-        self._subscriptions = Subscriptions(self._sessions)
         pipeline = Pipeline(
             admission, recorder, self.shaper, self._routers, Housekeeping(self._routers, self._subscriptions)
         )
@@ -97,7 +104,12 @@ class Proxy:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         survey = asyncio.create_task(self._survey())
-        chores = [self.watch.run(), self._policy.watch(self._subscriptions.announce_new_policy), self._sweep()]
+        chores = [
+            self.watch.run(),
+            self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
+            self._sweep(),
+        ]
+        chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
         if self._tokens:
             chores.append(self._tokens.keys.keep_fresh())
         try:
@@ -116,6 +128,10 @@ class Proxy:
             await self._activity.close()
             await asyncio.to_thread(self._policy.current.rego.close)
 
+    def _announce(self, upstream: str) -> None:
+        sites = {name for name, site in self._sites.items() if upstream in site.upstreams}
+        in_background(self._subscriptions.announce_change(sites))
+
     async def _readiness(self) -> tuple[int, dict[str, str]]:
         try:
             await self._identities.administrators()
@@ -125,7 +141,7 @@ class Proxy:
         return 200, {"status": "ready", "policy_version": self._policy.current.version, "latest_edit": edit}
 
     async def _survey(self) -> None:
-        for finished in asyncio.as_completed([upstream.survey() for upstream in self._upstreams.values()]):
+        for finished in asyncio.as_completed(map(first_survey, self._upstreams.values())):
             await finished
             for router in self._routers.values():
                 for clash in router.known_clashes():

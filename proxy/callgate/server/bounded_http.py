@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with a limit on a request's head, and one write for a reply in place of two."""
+"""uvicorn's HTTP protocol, with limits on a request's head, and one write for a reply in place of two."""
 
 import asyncio
 from typing import Any, cast
@@ -6,6 +6,7 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
+HEAD_SECONDS = 30
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
@@ -39,7 +40,7 @@ class _HeadAndBodyTogether:
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """Left alone, it would keep a head of any size, and before any key is checked."""
+    """Left alone, it would keep a head of any size for any time, and before any key is checked."""
 
     _room = MAX_HEAD_BYTES  # for what is not body: the head, and the trailers of a chunked request
 
@@ -47,6 +48,8 @@ class BoundedHttp(HttpToolsProtocol):
         super().connection_made(transport)
         self._writer = _HeadAndBodyTogether(transport)
         self.transport = cast(asyncio.Transport, self._writer)
+        self._waiting_after: object = self  # the last request after which a deadline was set
+        self._await_request()
 
     def on_response_complete(self) -> None:
         self._writer.flush()  # the reply to HEAD has no body
@@ -61,6 +64,18 @@ class BoundedHttp(HttpToolsProtocol):
             piece, data = data[: self._room], data[self._room :]
             self._room -= len(piece)
             super().data_received(piece)
+        if self.cycle is None or self.cycle.response_complete:
+            self._await_request()
+
+    def _await_request(self) -> None:
+        """Any byte stops uvicorn's own timer, and it has none for a new connection."""
+        if self._waiting_after is not self.cycle:
+            self._waiting_after = self.cycle
+            self.loop.call_later(HEAD_SECONDS, self._close_if_still, self.cycle)
+
+    def _close_if_still(self, cycle: object) -> None:
+        if self.cycle is cycle:
+            self.transport.close()
 
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEAD_BYTES

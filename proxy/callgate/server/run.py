@@ -57,7 +57,7 @@ class _Server(uvicorn.Server):
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS + 2,
         )
         super().__init__(config)
         self._watches, self._on_ready = watches, on_ready
@@ -74,6 +74,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for watch in self._watches:
             watch.end_standing_streams()
+            asyncio.get_running_loop().call_later(_DRAIN_SECONDS, watch.end_all)
         await super().shutdown(sockets)
 
 

@@ -14,7 +14,14 @@ from sqlalchemy import ColumnElement, Connection, and_, delete, insert, select, 
 from callgate.state.store import Store
 from callgate.state.tables import pins
 
-_SAME_IN_EVERY_VERSION = ("description", "inputSchema")
+_IN_EVERY_VERSION = ("description", "inputSchema")
+_FIELD_SINCE = {
+    "annotations": "2025-03-26",
+    "title": "2025-06-18",
+    "outputSchema": "2025-06-18",
+    "_meta": "2025-06-18",
+    "icons": "2025-11-25",
+}
 _canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
@@ -55,11 +62,20 @@ def review(store: Store, view: View, tools: Mapping[str, Any], now: float) -> se
     return {pin.tool for pin in known if pin.changed and pin.tool in seen}
 
 
+def changed_tools(store: Store, upstream: str) -> set[str]:
+    with store.read() as connection:
+        return set(
+            connection.scalars(select(pins.c.tool).where(pins.c.upstream == upstream, pins.c.changed.is_not(None)))
+        )
+
+
 def accept(connection: Connection, changed: list[Pin], now: float) -> None:
     for pin in changed:
         # Views that have not seen the change yet are pinned afresh, against the accepted one.
         behind = [
-            other for other in read_pins(connection, _same_tool(pin)) if not _agree(other.accepted, pin.changed or "")
+            other
+            for other in read_pins(connection, _same_tool(pin))
+            if not _agree(other.accepted, other.version, pin.changed or "")
         ]
         for other in behind:
             if other.changed is None:
@@ -70,14 +86,14 @@ def accept(connection: Connection, changed: list[Pin], now: float) -> None:
 def _bring_up_to_date(
     connection: Connection, view: View, seen: Mapping[str, str], known: list[Pin], now: float
 ) -> None:
-    in_any_view = {pin.tool: pin for pin in known}
+    in_any_view = {pin.tool: pin for pin in known}  # the newest version, which has the most fields
     in_this_view = {pin.tool: pin for pin in known if pin.version == view.version}
     new = []
     for tool, definition in seen.items():
         if pin := in_this_view.get(tool):
             if (changed := None if definition == pin.accepted else definition) != pin.changed:
                 connection.execute(update(pins).where(_this(pin)).values(changed=changed, since=now))
-        elif (other := in_any_view.get(tool)) and not _agree(other.accepted, definition):
+        elif (other := in_any_view.get(tool)) and not _agree(other.accepted, other.version, definition):
             new.append(Pin(*view, tool, other.accepted, definition, now))
         else:
             new.append(Pin(*view, tool, definition, None, now))
@@ -85,9 +101,20 @@ def _bring_up_to_date(
         connection.execute(insert(pins), [pin._asdict() for pin in new])
 
 
-def _agree(first: str, second: str) -> bool:
-    one, other = json.loads(first), json.loads(second)
-    return all(one.get(field) == other.get(field) for field in _SAME_IN_EVERY_VERSION)
+def _agree(pinned: str, pinned_version: str, seen: str) -> bool:
+    """A view may leave an optional field out, and may add one that the pinned version could not have."""
+    known, other = json.loads(pinned), json.loads(seen)
+    if any(known.get(field) != other.get(field) for field in _IN_EVERY_VERSION):
+        return False
+    # The legacy era has only objects as output, so a server wraps anything else.
+    is_wrapped = any(
+        type(schema := one.get("outputSchema")) is dict and schema.get("type") != "object" for one in (known, other)
+    )
+    return all(
+        known[field] == value if field in known else pinned_version < _FIELD_SINCE.get(field, "")
+        for field, value in other.items()
+        if field != "execution" and not (field == "outputSchema" and is_wrapped)
+    )
 
 
 def _same_tool(pin: Pin) -> ColumnElement[bool]:

@@ -5,7 +5,9 @@ from collections import Counter
 from typing import Any
 
 from callgate.calls.call import Call
+from callgate.calls.redaction import MASK
 from callgate.calls.refusal import RefusalError, state_unavailable
+from callgate.calls.shaping import Shaper
 from callgate.config import Site
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
@@ -44,9 +46,9 @@ class Storage:
 class BackendTarget(Target):
     looks_up_facts = True
 
-    def __init__(self, name: str, site_id: str, site: Site, storage: Storage) -> None:
+    def __init__(self, name: str, site_id: str, site: Site, storage: Storage, shaper: Shaper) -> None:
         super().__init__()
-        self.backend, self._storage = name, storage
+        self.backend, self._storage, self._shaper = name, storage, shaper
         self._backend = storage.backends[site_id] = open_backend(name, SiteResources(site_id, site.root, site.linters))
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
@@ -68,7 +70,23 @@ class BackendTarget(Target):
         return facts
 
     async def execute(self, call: Call, route: Route) -> Json:
+        if route.subject.name == "write_file" and _count_masks(call.arguments["content"]):
+            await self._refuse_to_store_masks(call.arguments)
         try:
             return await self._backend.call(route.subject.name, call.arguments)
         except ToolError as error:
             raise RefusalError(error.code, error.message, status="failed") from None
+
+    async def _refuse_to_store_masks(self, arguments: Json) -> None:
+        """An agent reads a file with its secrets masked. Written back, that text would destroy them."""
+        try:
+            stored = (await self._backend.call("read_file", {"path": arguments["path"]}))["content"][0]["text"]
+        except ToolError:
+            return
+        if _count_masks(arguments["content"]) > _count_masks(stored) < _count_masks(self._shaper.mask_secrets(stored)):
+            text = "This file holds a secret that was masked for you, and the write would put the mask in its place."
+            raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. Ask a person to edit it.")
+
+
+def _count_masks(text: str) -> int:
+    return text.count(MASK) + text.count("_***")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 from callgate.upstreams.background import in_background
-from callgate.upstreams.channel import ChannelError
+from callgate.upstreams.channel import ChannelError, SilenceError
 from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.tool_schema import ToolSchema, compile_schema
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
@@ -15,6 +15,7 @@ from callgate.wire.methods import TOOLS, ItemKind
 
 MAX_ITEMS = 100_000
 MAX_PAGES = 10_000
+_LIST_SECONDS = 60  # everyone who asks meanwhile waits for the same answer
 
 
 @dataclass(slots=True)
@@ -29,7 +30,7 @@ class Listing:
 
     def schema_of(self, tool: str) -> ToolSchema:
         if tool not in self._schemas:
-            self._schemas[tool] = compile_schema(self.items[tool].get("inputSchema"))
+            self._schemas[tool] = compile_schema(self.items[tool].get("inputSchema") or {})
         return self._schemas[tool]
 
 
@@ -56,9 +57,14 @@ class Catalog:
         listing = Listing({}, time.monotonic(), self._link.changes[kind])
         try:
             if self._link.offers(kind):
-                async for item in read_pages(self._link, kind.list_method, kind.field):
-                    if type(name := item.get(kind.name_field)) is str:
-                        listing.items.setdefault(name, item)
+                async with asyncio.timeout(_LIST_SECONDS):
+                    async for item in read_pages(self._link, kind.list_method, kind.field):
+                        if type(name := item.get(kind.name_field)) is str:
+                            listing.items.setdefault(name, item)
+        except TimeoutError:
+            raise SilenceError(
+                f"did not finish {kind.list_method} in {_LIST_SECONDS} seconds", may_have_run=False
+            ) from None
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 reason = f"answered {kind.list_method} with the error {error.code}"

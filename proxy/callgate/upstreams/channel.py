@@ -7,6 +7,8 @@ from callgate.calls.call import Emit
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import parse_relayed
 
+_PERSON_SECONDS = 3600
+
 
 class ChannelError(Exception):
     """The upstream's fault, or the network's. The message completes "The upstream `x` ...", and holds no secret."""
@@ -55,6 +57,11 @@ def read_upstream_message(content: bytes) -> Json:
     if type(message) is not dict or type(message.get("method", "")) is not str:
         raise ChannelError("sent something that is not a JSON-RPC message")
     return message
+
+
+def patience_after(message: Json, timeout: float) -> float:
+    """Once a server has asked the client something, it is a person who keeps it waiting."""
+    return max(timeout, _PERSON_SECONDS) if "id" in message else timeout
 
 
 def too_large(limit: int) -> ChannelError:

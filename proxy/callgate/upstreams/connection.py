@@ -30,14 +30,14 @@ class Connection(asyncio.Protocol):
         self._loop, self._parser = asyncio.get_running_loop(), httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
         self._unread = self._overhead = 0
-        self._patience = math.inf
+        self.patience = math.inf
         self._expecting = self._abandoned = self._may_finish = self._keep_alive = False
         self._failure: ChannelError | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     async def request(self, head: bytes, body: bytes, patience: float) -> None:
         """Returns when the response's head has come. Raises ChannelError."""
-        self.status, self.complete, self._overhead, self._patience = 0, False, 0, patience
+        self.status, self.complete, self._overhead, self.patience = 0, False, 0, patience
         self._expecting, self._abandoned, self._may_finish = True, False, False
         self.transport.writelines((head, body))
         while not self.status:
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
     async def _wait(self) -> None:
         if self._failure:
             raise self._failure
-        self.deadline = time.monotonic() + self._patience
+        self.deadline = time.monotonic() + self.patience
         self._waiter = self._loop.create_future()
         await self._waiter
         self.deadline = math.inf

@@ -42,24 +42,29 @@ class Endpoint:
         own = self._settings.accounts[credentials].headers if credentials else {}
         return None if "authorization" in map(str.lower, own) else self._tokens
 
-    async def request(self, method: str, headers: Mapping[str, str], body: bytes, *, patient: bool) -> Connection:
+    async def request(
+        self, method: str, headers: Mapping[str, str], body: bytes, *, patient: bool, url: str | None = None
+    ) -> Connection:
         """The connection, with the head of its response. The caller releases it. Raises ChannelError."""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         if not lines.count("\n") == lines.count("\r") == len(headers):
             raise ChannelError("cannot be sent a header with a line break", may_have_run=False)
-        head = f"{method}{self._head}{lines}content-length: {len(body)}\r\n\r\n".encode("latin-1", "replace")
+        start = self._connections.head_for(url) if url else self._head
+        head = f"{method}{start}{lines}content-length: {len(body)}\r\n\r\n".encode("latin-1", "replace")
         connection = await self._connections.take()
         try:
             await connection.request(head, body, math.inf if patient else self.timeout)
         except BaseException:
             connection.release()
             raise
+        if url and connection.status < 300 and url.rstrip("/") == self._settings.url.rstrip("/"):
+            self._head = start  # a final slash is worth remembering, and a passing detour is not
         return connection
 
-    def follow(self, location: str) -> bool:
-        """Take up a redirect that stays at the origin, such as to a final slash. Credentials go nowhere else."""
-        target = urljoin(self._settings.url, location)
-        if not location or origin_of(target) != origin_of(self._settings.url):
-            return False
-        self._head = self._connections.head_for(target)
-        return True
+    def redirect(self, response: Connection) -> str:
+        """Where a redirect leads, if it stays at the origin. Credentials go nowhere else."""
+        try:
+            target = urljoin(self._settings.url, location := response.header(b"location"))
+            return target if location and origin_of(target) == origin_of(self._settings.url) else ""
+        except ValueError:
+            return ""

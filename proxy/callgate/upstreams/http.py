@@ -1,6 +1,7 @@
 """A channel to a Streamable HTTP server."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -10,11 +11,14 @@ from callgate.upstreams.channel import (
     RejectedError,
     SessionLostError,
     SilenceError,
+    patience_after,
     read_upstream_message,
     too_large,
+    too_slow,
 )
 from callgate.upstreams.connection import Connection
 from callgate.upstreams.endpoint import Endpoint
+from callgate.wire.errors import quoted
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import dump
 from callgate.wire.sse import EventReader, EventTooLargeError
@@ -70,21 +74,29 @@ class HttpChannel:
         return "mcp-session-id" in self._headers
 
     async def _request(
-        self, method: str, headers: Mapping[str, str], body: bytes = b"", *, patient: bool = False, again: bool = False
+        self,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        patient: bool = False,
+        again: str | None = None,
     ) -> Connection:
+        """`again` is set for a second attempt: empty, or where the first was redirected."""
         if self._tokens:
             self._headers["authorization"] = await self._tokens.authorization()
         sent = {**headers, **self._headers}
-        response = await self._endpoint.request(method, sent, body, patient=patient)
-        if response.status < 300 or again:
+        response = await self._endpoint.request(method, sent, body, patient=patient, url=again)
+        if response.status < 300 or again is not None:
             return response
         # A stale token and a redirect both say that the request did not run, and how to send it again.
+        url = self._endpoint.redirect(response) if response.status in (307, 308) else ""
         if response.status == 401 and self._tokens:
             self._tokens.discard(sent["authorization"])
-        elif response.status not in (307, 308) or not self._endpoint.follow(response.header(b"location")):
+        elif not url:
             return response
         response.discard()
-        return await self._request(method, headers, body, patient=patient, again=True)
+        return await self._request(method, headers, body, patient=patient, again=url)
 
     async def _read_json(self, response: Connection, request: Json) -> Json:
         status, established = response.status, request["method"] not in ("initialize", "server/discover")
@@ -95,7 +107,7 @@ class HttpChannel:
         body = await self._read_body(response)
         if status == 200:
             message = read_upstream_message(body)
-            if "method" in message or (message.get("id") != request["id"] and "error" not in message):
+            if "method" in message or (message.get("id") != request["id"] and message.get("error") is None):
                 raise ChannelError("answered another request")
             return message
         try:
@@ -110,6 +122,8 @@ class HttpChannel:
         raise RejectedError(f"answered with HTTP {status}{hint}", may_have_run=not 300 <= status < 500)
 
     async def _read_body(self, response: Connection) -> bytes:
+        if (encoding := response.header(b"content-encoding").lower()) not in ("", "identity"):
+            raise ChannelError(f"sent a reply in the encoding {quoted(encoding)}, which it was not asked for")
         chunks, size = [], 0
         while chunk := await response.read():
             chunks.append(chunk)
@@ -121,6 +135,8 @@ class HttpChannel:
         self, response: Connection, events: EventReader, request_id: object, on_message: Emit
     ) -> Json | None:
         """The response to the request, or None if the stream ends first."""
+        timeout, heard_at = response.patience, time.monotonic()
+        patience = timeout
         while chunk := await _next_chunk(response, events):
             try:
                 completed = events.feed(chunk)
@@ -129,9 +145,14 @@ class HttpChannel:
             for message in map(read_upstream_message, completed):
                 if "method" in message:
                     await on_message(message)
+                    patience, heard_at = patience_after(message, timeout), time.monotonic()
                 elif request_id is not None and message.get("id") in (request_id, None):
                     response.let_finish()
                     return message
+            # Keep-alive comments come from a server whose tool hangs too, so only a message counts as a sign of life.
+            response.patience = heard_at + patience - time.monotonic()
+            if response.patience <= 0:
+                raise too_slow(timeout)
         return None
 
     async def _resume(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from itertools import count
 
-from callgate.calls.call import Client, Emit, discard
+from callgate.calls.call import PAUSE, Client, Emit
 from callgate.calls.redaction import Redaction
 from callgate.calls.refusal import upstream_error
 from callgate.upstreams.background import in_background
@@ -37,6 +37,7 @@ class Link:
         self.changes = dict.fromkeys((kind for kinds in LIST_CHANGES.values() for kind in kinds), 0)
         # Not every message says which call it comes of, so what one call must hide is hidden in all of them.
         self.redactions: frozenset[Redaction] = frozenset()
+        self.roots_told: asyncio.Event | None = None  # while a request for the client's roots is unanswered
         self.busy = 0
         self.last_used = time.monotonic()
         self._headers: dict[str, str] = {}
@@ -64,7 +65,7 @@ class Link:
                 probe.exception()
 
     async def request(
-        self, method: str, params: Json, client: Client, on_message: Emit = discard, headers: Mapping[str, str] = {}
+        self, method: str, params: Json, client: Client, on_message: Emit | None = None, headers: Mapping[str, str] = {}
     ) -> Json:
         """The result. Raises RpcError for the server's error, and ChannelError."""
         request_id = next(self._ids)
@@ -84,7 +85,8 @@ class Link:
                 if token is None or object_at(message, "params").get("progressToken") != request_id:
                     return
                 message["params"]["progressToken"] = token
-            await on_message(message)
+            # During the proxy's own requests, what a server says or asks is still for the client.
+            await (on_message or self._on_unrelated)(message)
 
         self.busy += 1
         try:
@@ -150,6 +152,8 @@ class Link:
         return True
 
     async def _on_unrelated(self, message: Json) -> None:
+        if message is PAUSE:
+            return
         self._note_changes(message)
         if "id" in message and not self.listeners:
             await self.send(unanswerable(message))
@@ -176,7 +180,7 @@ def _envelope(client: Client) -> Json:
 
 
 def _result_of(response: Json) -> Json:
-    if "error" in response:
+    if response.get("error") is not None:
         raise upstream_error(response["error"])
     result = response.get("result")
     if type(result) is not dict:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,13 +22,16 @@ from callgate.upstreams.link import Link
 from callgate.upstreams.services import Services
 from callgate.upstreams.stdio import StdioChannel
 
-IDLE_SECONDS = 30 * 60
+_IDLE_SECONDS, _ABANDONED_SECONDS = 30 * 60, 2 * 60
+_SETTLE_SECONDS = 0.25  # a line that was used this lately is between two steps of a call
+_ROOM_SECONDS = 10
 _DEFAULT_PROCESSES, _DEFAULT_SESSIONS = 32, 10_000
 _GREETING_SECONDS = 120  # npx may have to download the server first
 _RESTART_SECONDS = 0.5  # between attempts, while the upstream cannot be had
 
 Account = tuple[str, str]  # site and name
 Owner = tuple[Account, str]  # with a legacy client's session id
+Preparation = Callable[[Link], AbstractAsyncContextManager[None]]
 _ANY_SITE = "*"  # of a link that holds no state, and serves everyone who has the same credentials
 
 
@@ -48,6 +52,13 @@ class Line:
             return time.monotonic() > self.failed_at + _RESTART_SECONDS
         return self.ready and self.link.channel.closed
 
+    @property
+    def idle_seconds(self) -> float:
+        """None pass while its client has a request or a stream open."""
+        if not self.opening.done() or self.link.busy or (self.session and self.session.running):
+            return 0
+        return time.monotonic() - max(self.link.last_used, self.session.listened_until if self.session else 0)
+
 
 class Pool:
     def __init__(self, name: str, settings: Upstream, services: Services) -> None:
@@ -58,25 +69,27 @@ class Pool:
         )
         self._capacity = settings.max_sessions or (_DEFAULT_SESSIONS if settings.url else _DEFAULT_PROCESSES)
         self._lines: dict[Owner, Line] = {}
-        self._speaks_modern: bool | None = None
-        self._speaks_legacy: bool | None = None
-
-    @property
-    def is_legacy_untried(self) -> bool:
-        return self._speaks_legacy is None
+        self.speaks_modern: bool | None = None  # None until that era has been tried
+        self.speaks_legacy: bool | None = None
 
     def open_line(self, account: Account, client: Client) -> Line | None:
         """The client's line, if it is ready."""
         line = self._lines.get(self._owner(account, client))
         return line if line and line.ready and not line.link.channel.closed else None
 
-    async def line(self, account: Account, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> Line:
-        """Raises ChannelError. `on_open` prepares a new link that is this client's own."""
+    async def line(self, account: Account, client: Client, prepare: Preparation) -> Line:
+        """Raises ChannelError. `prepare` stands around the greeting of a new link that is this client's own."""
+        give_up_at = time.monotonic() + _ROOM_SECONDS
         while True:
             owner = self._owner(account, client)
             line = self._lines.get(owner)
+            if line is None and len(self._lines) >= self._capacity and not self._make_room(account):
+                if time.monotonic() > give_up_at:
+                    raise ChannelError(f"has {self._capacity} sessions in use (its `max_sessions`)", may_have_run=False)
+                await asyncio.sleep(_SETTLE_SECONDS)
+                continue
             if line is None or line.is_spent:
-                line = self._start(owner, client, on_open)
+                line = self._start(owner, client, prepare)
             await asyncio.shield(line.opening)
             if owner == self._owner(account, client):
                 return line
@@ -91,8 +104,9 @@ class Pool:
 
     def sweep(self) -> None:
         for owner, line in list(self._lines.items()):
-            is_idle = _is_free(line) and not _is_heard(line) and line.link.last_used < time.monotonic() - IDLE_SECONDS
-            if line.is_spent or is_idle:
+            # A client that has closed its standing stream has most likely gone without a word.
+            limit = _ABANDONED_SECONDS if line.session and line.session.listened_until else _IDLE_SECONDS
+            if line.is_spent or line.idle_seconds > limit:
                 self.release(owner)
 
     async def close(self) -> None:
@@ -102,9 +116,9 @@ class Pool:
         await asyncio.gather(*map(self._close, lines))
 
     def _owner(self, account: Account, client: Client) -> Owner:
-        if client.session and self._speaks_legacy is not False:
+        if client.session and self.speaks_legacy is not False:
             return account, client.session.id
-        return (_ANY_SITE, self._credentials(account)) if self._endpoint and self._speaks_modern else account, ""
+        return (_ANY_SITE, self._credentials(account)) if self._endpoint and self.speaks_modern else account, ""
 
     def _credentials(self, account: Account) -> str:
         """The account's key under the upstream's `accounts`, if it has one."""
@@ -123,53 +137,51 @@ class Pool:
                 "has tools that cannot be compared with their pins just now", may_have_run=False
             ) from None
 
-    def _start(self, owner: Owner, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> Line:
+    def _start(self, owner: Owner, client: Client, prepare: Preparation) -> Line:
         self.release(owner)
-        if len(self._lines) >= self._capacity:
-            self._make_room(owner[0])
         link, session = Link(), client.session if owner[1] else None
         line = self._lines[owner] = Line(
             link, Catalog(link, partial(self._review, self._credentials(owner[0]))), session
         )
-        line.opening = in_background(self._open(line, owner, client, on_open))
+        line.opening = in_background(self._open(line, owner, client, prepare))
         if session:
             session.when_over[self._name] = partial(self.release, owner)
         return line
 
-    def _make_room(self, account: Account) -> None:
+    def _make_room(self, account: Account) -> bool:
         """An account that wants one more gives up one of its own first."""
-        idle = [
-            (owner[0] != account, _is_heard(line), line.link.last_used, owner)
-            for owner, line in self._lines.items()
-            if _is_free(line)
+        lines = self._lines.items()
+        spare = [
+            (owner[0] != account, line.link.last_used, owner)
+            for owner, line in lines
+            if line.idle_seconds > _SETTLE_SECONDS
         ]
-        if not idle:
-            raise ChannelError(f"has {self._capacity} sessions at work (its `max_sessions`)", may_have_run=False)
-        self.release(min(idle)[-1])
+        if spare:
+            self.release(min(spare)[-1])
+        return bool(spare)
 
-    async def _open(self, line: Line, owner: Owner, client: Client, on_open: Callable[[Link], Awaitable[None]]) -> None:
-        link, modern_first = line.link, not owner[1] and self._speaks_modern is not False
+    async def _open(self, line: Line, owner: Owner, client: Client, prepare: Preparation) -> None:
+        link, modern_first = line.link, not owner[1] and self.speaks_modern is not False
         try:
-            async with asyncio.timeout(min(_GREETING_SECONDS, self._settings.timeout)):
+            around = nullcontext() if owner[0][0] == _ANY_SITE else prepare(link)
+            async with asyncio.timeout(min(_GREETING_SECONDS, self._settings.timeout)), around:
                 await self._greet(link, owner[0], client, modern_first=modern_first)
                 if modern_first or link.modern:
-                    self._speaks_modern = link.modern
+                    self.speaks_modern = link.modern
                 if not modern_first or not link.modern:
-                    self._speaks_legacy = not link.modern
-                if owner[0][0] != _ANY_SITE:
-                    await on_open(link)
+                    self.speaks_legacy = not link.modern
         except (ChannelError, TimeoutError) as error:
             line.failed_at = time.monotonic()
             in_background(_close_channel(link))
             raise ChannelError(str(error) or "did not finish the MCP handshake in time", may_have_run=False) from None
-        line.ready = True
+        line.ready, link.last_used = True, time.monotonic()
 
     async def _greet(self, link: Link, account: Account, client: Client, *, modern_first: bool) -> None:
         await link.connect(partial(self._make_channel, account))
         try:
             await link.greet(client, modern_first=modern_first)
         except ChannelError:
-            if self._endpoint or not modern_first or self._speaks_modern:
+            if self._endpoint or not modern_first or self.speaks_modern:
                 raise
             # Some legacy servers exit on a method that they do not know.
             await link.channel.close()
@@ -189,12 +201,3 @@ class Pool:
 async def _close_channel(link: Link) -> None:
     if hasattr(link, "channel"):
         await link.channel.close()
-
-
-def _is_heard(line: Line) -> bool:
-    """Its client holds a stream open, for what the upstream may say at any time."""
-    return bool(line.session and line.session.running)
-
-
-def _is_free(line: Line) -> bool:
-    return line.opening.done() and not line.link.busy

@@ -13,7 +13,17 @@ from callgate.config import Upstream
 from callgate.upstreams import janitor
 from callgate.upstreams.channel import ChannelError
 
-_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
+# None is a secret. Without the last four, npx and uvx cannot download on a network that has its own authority.
+_INHERITED = (
+    "PATH",
+    "HOME",
+    "LANG",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+)
 _GRACE_SECONDS = 1.0
 
 

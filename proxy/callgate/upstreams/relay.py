@@ -1,5 +1,6 @@
 """What an upstream sends besides results. Each message is judged and shaped before the client sees it."""
 
+import asyncio
 from contextlib import suppress
 
 from callgate.calls.call import PAUSE, Call, Emit
@@ -95,7 +96,15 @@ class Relay:
             await link.send(jsonrpc.failure(request["id"], error))
         else:
             asked_id = _own_id(link, request["id"])
-            session.asked[asked_id] = lambda outcome: link.send({"jsonrpc": "2.0", "id": request["id"], **outcome})
+            answered = asyncio.Event()
+            if method == "roots/list":
+                link.roots_told = answered
+
+            async def pass_back(outcome: Json) -> None:
+                await link.send({"jsonrpc": "2.0", "id": request["id"], **outcome})
+                answered.set()
+
+            session.asked[asked_id] = pass_back
             await call.emit(jsonrpc.request(asked_id, method, params))
 
 

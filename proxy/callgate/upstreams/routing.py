@@ -21,7 +21,7 @@ from callgate.wire.methods import PROMPTS, RESOURCES, TASK_METHODS, TASK_READS, 
 TRUSTED_SECONDS = 30  # a schema serves this long, unless the upstream announces a change
 _RECENT_SECONDS = 0.2  # a flood of unknown names must not become a flood of lists
 _PATIENCE_SECONDS = 5
-_PATIENCE_IN_TROUBLE_SECONDS = 0.5
+_SHORT_PATIENCE_SECONDS = 1  # for one that is known to be in trouble, or whose last list can stand in
 
 
 class Gathered(NamedTuple):
@@ -34,13 +34,16 @@ async def gather_listings(call: Call, targets: Sequence[Target], kind: ItemKind,
     is_alone = len(targets) == 1 and call.method != "initialize"
 
     async def ask(target: Target) -> Listing | str:
-        patience = _PATIENCE_IN_TROUBLE_SECONDS if target.trouble else _PATIENCE_SECONDS
+        earlier = target.earlier_listing(call, kind)
+        patience = _SHORT_PATIENCE_SECONDS if target.trouble or earlier else _PATIENCE_SECONDS
         listing = in_background(target.listing(call, kind, max_age))
         try:
             return await asyncio.wait_for(asyncio.shield(listing), None if is_alone else patience)
         except RefusalError:
             return target.trouble
         except TimeoutError:
+            if earlier:
+                return earlier
             target.trouble = target.trouble or f"The upstream `{target.upstream}` is slow to answer."
             return target.trouble
 
@@ -130,7 +133,10 @@ class Router:
             if names[target] in listings[target].withheld:
                 raise RefusalError("TOOL_CHANGED", f"{target.changed_text(names[target])} Nothing was run.")
             return target, names[target], listings[target]
-        message = " ".join([f"There is no {kind.noun} {quoted(exposed)}.", *troubles.values()])
+        if troubles:
+            text = f"No target that answers has the {kind.noun} {quoted(exposed)}. {' '.join(troubles.values())}"
+            raise RefusalError("UPSTREAM_UNAVAILABLE", f"{text} Nothing was run.", status="failed")
+        message = f"There is no {kind.noun} {quoted(exposed)}."
         raise RefusalError("UNKNOWN_TOOL", message) if kind is TOOLS else RpcError(errors.INVALID_PARAMS, message)
 
     async def _route_task(self, call: Call) -> Route:

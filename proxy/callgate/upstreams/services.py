@@ -1,5 +1,6 @@
 """What every upstream needs of the proxy around it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from callgate.calls.admission import Admission
@@ -16,4 +17,5 @@ class Services:
     shaper: Shaper
     store: Store
     tasks: TaskBook
+    announce: Callable[[str], None]  # tells clients that this upstream's lists have changed
     max_reply_bytes: int

@@ -1,6 +1,7 @@
 """A channel to a server on its standard input and output: one JSON message a line."""
 
 import asyncio
+import json
 import logging
 from asyncio.subprocess import Process
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from contextlib import suppress
 from callgate.calls.call import Emit
 from callgate.state.masking import defuse
 from callgate.upstreams import processes
-from callgate.upstreams.channel import ChannelError, read_upstream_message, too_large, too_slow
+from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_message, too_large, too_slow
 from callgate.wire.eras import SUBSCRIPTION_KEY
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import dump
@@ -46,14 +47,16 @@ class StdioChannel:
             self._calls[request["id"]] = inbox
         try:
             await self.send(request, headers)
+            patience = self._timeout
             while True:
-                async with asyncio.timeout(None if patient else self._timeout):
+                async with asyncio.timeout(None if patient else patience):
                     message = await inbox.get()
                 if isinstance(message, ChannelError):
                     raise message
                 if "method" not in message:
                     return message
                 await on_message(message)
+                patience = patience_after(message, self._timeout)
         except TimeoutError:
             raise too_slow(self._timeout) from None
         finally:
@@ -110,11 +113,14 @@ class StdioChannel:
         try:
             message = read_upstream_message(line)
         except ChannelError as error:
-            # It may have been a response, and nobody should wait for that.
-            for waiting in self._calls.values() if b'"jsonrpc"' in line else ():
-                waiting.put_nowait(error)
+            with suppress(ValueError, RecursionError):  # a laxer reader can often tell whose reply it was
+                if "method" not in (lax := json.loads(line)) and (waiting := self._inbox_for(lax)):
+                    waiting.put_nowait(error)
+            log.warning("The upstream `%s` %s.", self._name, error)
             return
         inbox = self._inbox_for(message)
+        if inbox and "method" not in message:
+            self._calls.pop(message["id"], None)  # what comes next is not for a call that is over
         if inbox is None:
             if "method" in message:
                 await self._on_unrelated(message)

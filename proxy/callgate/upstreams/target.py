@@ -57,6 +57,10 @@ class Target(Executor):
     async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
         """What this caller's client is offered. Raises RefusalError."""
 
+    def earlier_listing(self, call: Call, kind: ItemKind) -> Listing | None:
+        """What this caller's client was offered last, if nothing has been announced since."""
+        return None
+
     def last_names(self, kind: ItemKind) -> Collection[str]:
         return self.last_listed[kind].items if kind in self.last_listed else ()
 

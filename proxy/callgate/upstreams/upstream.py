@@ -1,7 +1,10 @@
 """An upstream MCP server as a target."""
 
+import asyncio
 import logging
-from contextlib import suppress
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 from callgate.calls.call import Call
@@ -25,6 +28,7 @@ from callgate.wire.methods import LEGACY_ONLY, PROMPTS, TOOLS, ItemKind
 log = logging.getLogger("callgate")
 
 _SURVEYOR: Account = ("", "")
+_ROOTS_SECONDS, _ROOTS_SETTLE_SECONDS = 2, 0.05
 
 
 class UpstreamTarget(Target):
@@ -32,25 +36,26 @@ class UpstreamTarget(Target):
         super().__init__()
         self.upstream, self.prefix = name, settings.prefix
         self.relay, self.pool = Relay(self, services), Pool(name, settings, services)
-        self._settings, self._tasks = settings, services.tasks
+        self.awaiting_operator: set[str] = set()  # tools that were withheld, and are not known to be accepted
+        self._settings, self._services = settings, services
         if settings.command and settings.local:
             self.paths = PathView(resolve_links=LocalPaths(settings))
 
-    async def survey(self) -> None:
-        """Learn what it offers before any client asks, so that a wrong setting shows at the start."""
+    async def survey(self) -> bool:
+        """Learn what it offers without a client, so that a wrong setting shows early. False if that fails."""
         if self._settings.accounts and not (self._settings.headers or self._settings.oauth):
-            return  # only its accounts have credentials
+            return False  # only its accounts have credentials
         try:
-            line = self._heard_from(await self.pool.line(_SURVEYOR, OWN_CLIENT, _no_preparation))
-            for kind in (TOOLS, PROMPTS):
-                self.last_listed[kind] = await line.catalog.fetch(kind)
-            log.info("The upstream `%s` has %d tools.", self.upstream, len(self.last_listed[TOOLS].items))
-            for tool in self.last_listed[TOOLS].withheld:
-                warn_once(self.changed_text(tool))
+            line = self._heard_from(await self.pool.line(_SURVEYOR, OWN_CLIENT, lambda _: nullcontext()))
+            for kind in (PROMPTS, TOOLS):
+                self._note_listing(kind, await line.catalog.fetch(kind))
         except ChannelError as error:
             self.unavailable(error)
+            return False
         finally:
             self.pool.release_account(_SURVEYOR)
+        self._recovered()
+        return True
 
     def open_line(self, call: Call) -> Line | None:
         return self.pool.open_line(_account(call), call.client)
@@ -72,11 +77,13 @@ class UpstreamTarget(Target):
                 listing = await (await self.line(call)).catalog.fetch(kind)
         except ChannelError as error:
             raise self.unavailable(error) from None
-        self.last_listed[kind] = listing
+        self._note_listing(kind, listing)
         self._recovered()
-        for tool in listing.withheld:
-            warn_once(self.changed_text(tool))
         return listing
+
+    def earlier_listing(self, call: Call, kind: ItemKind) -> Listing | None:
+        line = self.open_line(call)
+        return line.catalog.cached(kind, math.inf) if line else None
 
     async def execute(self, call: Call, route: Route) -> Json:
         params, headers = self._addressed(call, route)
@@ -88,7 +95,7 @@ class UpstreamTarget(Target):
         except ChannelError as error:
             raise self.unavailable(error) from None
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
-            await self._tasks.note_result(call, self.upstream, route.subject.name, result)
+            await self._services.tasks.note_result(call, self.upstream, route.subject.name, result)
         elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
             uris = call.client.session.subscriptions.setdefault(self.upstream, set())
             (uris.add if call.method == "resources/subscribe" else uris.discard)(route.subject.name)
@@ -126,6 +133,8 @@ class UpstreamTarget(Target):
         if call.id is None:
             await link.send(notification(call.method, params))
             return {}
+        if link.roots_told:
+            await _let_roots_arrive(link, link.roots_told)
         if call.redactions and not (link.modern and link.channel.closing_cancels):
             link.redactions |= call.redactions
         result = await link.request(call.method, params, call.client, partial(self.relay.pass_on, call, link), headers)
@@ -133,10 +142,15 @@ class UpstreamTarget(Target):
             await self.relay.check_requests_within(call, link, result)
         return result
 
-    async def _prepare(self, call: Call, link: Link) -> None:
+    @asynccontextmanager
+    async def _prepare(self, call: Call, link: Link) -> AsyncIterator[None]:
         client = call.client
-        if client.session and not link.modern:
+        if client.session:  # a server may ask for the client's roots the moment that it has been greeted
             link.listeners.append(self.relay.listener_for(client.session, link))
+        yield
+        if link.modern:
+            link.listeners.clear()
+        elif client.session:
             client.session.resumable |= link.channel.resumable
             if client.log_level and "logging" in link.capabilities:
                 with suppress(RpcError):
@@ -151,15 +165,26 @@ class UpstreamTarget(Target):
         self.instructions = line.link.instructions
         return line
 
+    def _note_listing(self, kind: ItemKind, listing: Listing) -> None:
+        self.last_listed[kind] = listing
+        self.awaiting_operator.update(listing.withheld)
+        for tool in listing.withheld:
+            warn_once(self.changed_text(tool))
+
     def _recovered(self) -> None:
         if self.trouble:
             log.info("The upstream `%s` answers again.", self.upstream)
             self.trouble = ""
+            self._services.announce(self.upstream)
 
 
 def _account(call: Call) -> Account:
     return call.caller.visit.site, call.caller.principal.account
 
 
-async def _no_preparation(_link: Link) -> None:
-    pass
+async def _let_roots_arrive(link: Link, told: asyncio.Event) -> None:
+    """A link opens only when it is needed, so its first call would race the roots that are to confine it."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(told.wait(), _ROOTS_SECONDS)
+        await asyncio.sleep(_ROOTS_SETTLE_SECONDS)
+    link.roots_told = None if link.roots_told is told else link.roots_told

@@ -11,12 +11,14 @@ import msgspec
 from callgate.wire.errors import PARSE_ERROR, MalformedError, quoted
 
 MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
 MAX_NUMBER_CHARS = 400
 
 dump = msgspec.json.Encoder(decimal_format="number").encode
 
 _SHORT_BYTES = 4096
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_ESCAPE = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)")  # the last is a lone half
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -53,7 +55,7 @@ def parse_strictly(content: bytes) -> Any:
         value = _strict(content)
         # Short text with few brackets cannot be deep, which spares most messages the walk.
         if len(content) > _SHORT_BYTES or content.count(b"{") + content.count(b"[") > MAX_DEPTH:
-            _check_depth(value)
+            _check_size(value)
     except RecursionError:
         raise MalformedError(f"The message nests more than {MAX_DEPTH} deep.") from None
     except (msgspec.MsgspecError, ValueError) as error:
@@ -71,9 +73,12 @@ def _fault(content: bytes, error: Exception) -> str:
     return f"{reason}, or an escape is half a Unicode character" if _SURROGATE_ESCAPE.search(content) else reason
 
 
-def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
+def _check_size(value: Any) -> None:
+    """Raises RecursionError if it is too deep."""
+    level, count = [value] if type(value) in (dict, list) else [], 0
     for _ in range(MAX_DEPTH):
+        if (count := count + sum(map(len, level))) > MAX_VALUES:
+            raise MalformedError(f"The message holds over {MAX_VALUES:,} values.", status=413)
         level = [
             child
             for parent in level
@@ -88,6 +93,10 @@ def _check_depth(value: Any) -> None:
 def parse_relayed(content: bytes) -> Any:
     """For what an upstream sends. It is written out again, so a repeated key cannot slip by. Raises ValueError."""
     try:
-        return _relayed(content[3:] if content[:3] == _BYTE_ORDER_MARK else content)
+        return _relayed(content.removeprefix(_BYTE_ORDER_MARK))
     except (msgspec.MsgspecError, RecursionError, ArithmeticError) as error:
-        raise ValueError(str(error)) from None
+        # JavaScript writes half a character when a string is cut inside an emoji.
+        mended = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], content)
+        if mended == content:
+            raise ValueError(str(error)) from None
+        return parse_relayed(mended)

@@ -1,0 +1,46 @@
+import asyncio
+
+import pytest
+import uvicorn
+
+from callgate.doors.exchange import Exchange
+from callgate.server import bounded_http
+from callgate.server.run import bind
+
+pytestmark = pytest.mark.anyio
+
+REQUEST = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n"
+
+
+@pytest.fixture
+async def connect(monkeypatch):
+    async def app(scope, receive, send):
+        await asyncio.sleep(0.4 if scope["path"] == "/slow" else 0)
+        await Exchange(receive, send).respond(200, b"{}")
+
+    monkeypatch.setattr(bounded_http, "HEAD_SECONDS", 0.2)
+    listener = bind("127.0.0.1:0")
+    listener.listen()
+    server = uvicorn.Server(uvicorn.Config(app, http=bounded_http.BoundedHttp, lifespan="off", log_config=None))
+    serving = asyncio.create_task(server.serve([listener]))
+    yield lambda: asyncio.open_connection(*listener.getsockname())
+    server.should_exit = True
+    await serving
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HT", REQUEST + b"\r\n", REQUEST + b"GET"])
+async def test_a_connection_that_never_finishes_a_head_is_closed(connect, sent):
+    reader, writer = await connect()
+    if sent.startswith(REQUEST):
+        writer.write(REQUEST)
+        await reader.readuntil(b"{}")
+    writer.write(sent.removeprefix(REQUEST))
+    assert await asyncio.wait_for(reader.read(), 3) == b""
+    writer.close()
+
+
+async def test_a_slow_reply_is_not_cut_off_and_a_reply_with_no_body_is_not_held(connect):
+    reader, writer = await connect()
+    writer.write(REQUEST.replace(b"GET /", b"HEAD /slow"))
+    assert (await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 3)).startswith(b"HTTP/1.1 200")
+    writer.close()

@@ -1,0 +1,61 @@
+import pytest
+
+from callgate.calls.refusal import RefusalError
+from callgate.upstreams.tool_schema import ToolSchema
+
+
+def fault(schema, arguments):
+    with pytest.raises(RefusalError) as caught:
+        ToolSchema(schema).check(arguments)
+    return caught.value.code, caught.value.text
+
+
+def taking(argument, **more):
+    return {"type": "object", "properties": {"a": argument}, **more}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (taking({"type": "array", "items": [{"type": "string"}, {"type": "number"}]}), ["a", 1], ["a", "b"]),
+        (taking({"type": "string", "pattern": "(?P<n>[a"}), "a", 1),
+        (taking({"type": "string", "required": True}), "a", 1),
+        (taking({"type": "number", "minimum": 0, "exclusiveMinimum": True}), 1, -1),
+        (taking({"type": "string"}, **{"$schema": "https://example.com/own-dialect"}), "a", 1),
+    ],
+)
+def test_a_schema_with_a_common_fault_still_checks_types(schema, good, bad):
+    assert ToolSchema(schema).check({"a": good}) == {"a": good}
+    assert fault(schema, {"a": bad})[0] == "INVALID_ARGUMENTS"
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"), [({"type": "text"}, "at properties/a/type"), ({"$ref": "#/$defs/absent"}, "absent")]
+)
+def test_a_schema_whose_types_are_unclear_refuses_every_call_and_says_where(argument, words):
+    code, text = fault(taking(argument), {})
+    assert (code, words in text) == ("TOOL_SCHEMA_INVALID", True)
+
+
+def test_a_fault_deep_in_a_recursive_schema_is_reported_without_trying_every_alternative():
+    branches = [{"type": "object", "properties": {"of": {"$ref": "#/$defs/test"}, "op": {"const": op}}} for op in "abc"]
+    schema = taking({"$ref": "#/$defs/test"}, **{"$defs": {"test": {"anyOf": [*branches, {"type": "string"}]}}})
+    value = 1
+    for _ in range(12):
+        value = {"op": "a", "of": value}
+    assert "`arguments.a`: something in it is wrong" in fault(schema, {"a": value})[1]
+
+
+def test_defaults_are_filled_in_at_every_depth_but_not_for_one_of_several_kinds():
+    option = {"type": "object", "properties": {"force": {"default": True}, "note": {"default": None}}}
+    assert ToolSchema(taking({"type": "array", "items": option})).check({"a": [{}]}) == {"a": [{"force": True}]}
+    assert ToolSchema(taking({"anyOf": [option, taking({})]})).check({"a": {}}) == {"a": {}}
+
+
+@pytest.mark.parametrize(
+    ("argument", "is_packed"),
+    [({}, True), ({"type": ["string", "array"]}, True), ({"anyOf": [{"type": "string"}, {"type": "null"}]}, False)],
+)
+def test_json_in_a_string_counts_only_where_a_structure_could_stand(argument, is_packed):
+    schema = ToolSchema(taking(argument))
+    assert (schema.packed({"a": "[1]"}), schema.packed({"a": "[slug].tsx"})) == (["a"] * is_packed, [])

@@ -96,3 +96,15 @@ def test_a_childs_secret_is_masked_in_replies_and_in_the_log_but_its_folder_is_n
     environment = json.loads(text_of(proxy.call("environment")))
     assert (environment["API_TOKEN"], environment["DATA"]) == ("[REDACTED]", str(tmp_path))
     eventually(lambda: "my token is [REDACTED]" in proxy.log)
+
+
+def test_a_sites_file_keeps_its_ordinary_words_and_a_masked_one_says_so(start_proxy):
+    upstream = stdio_upstream(env={"NODE_ENV": "${MODE}", "DB": "postgres://app:postgres@db", "API_TOKEN": SHARED})
+    proxy = start_proxy(upstreams={"up": upstream}, policy=ALLOW_ALL, env={"MODE": "production"})
+    ordinary = "cgk_default_timeout = 5  # postgres, in production"
+    (proxy.root / "plain.txt").write_text(ordinary)
+    (proxy.root / "leaky.txt").write_text(SHARED)
+    plain, leaky = (proxy.call("read_file", {"path": path}) for path in ("plain.txt", "leaky.txt"))
+    assert (text_of(plain), text_of(leaky)) == (ordinary, "[REDACTED]")
+    assert "callgate/receipt" not in plain.get("_meta", {})
+    assert leaky["_meta"]["callgate/receipt"] == {"status": "ok", "masked": True}

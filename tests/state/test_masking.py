@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callgate.state.masking import defuse, mask_keys
+from callgate.state.masking import defuse, mask_keys, mask_whole_keys
 
 KEY = "cgk_" + "Ab3-_" * 8 + "wxyz"
 ADDRESS = "cga_" + "Zy9_-" * 8 + "abcd"
@@ -46,3 +46,7 @@ def test_no_text_and_no_cut_lets_a_key_or_a_control_character_through(before, ke
     assert shown.isprintable()
     assert key[:8] not in shown
     assert not shown.lstrip().startswith(("=", "+", "-", "@"))
+
+
+def test_only_a_key_of_full_length_is_a_whole_key():
+    assert mask_whole_keys(f"{KEY} {ADDRESS} cgk_default_timeout") == "cgk_*** cga_*** cgk_default_timeout"

@@ -1,30 +1,20 @@
-"""Masks text and fields in every part of a message alike: text, structured content, JSON within text, and blobs."""
+"""What policy asks to have masked: the matches of patterns, the values of fields, and every copy of those values."""
 
-import base64
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 import re2
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
+from callgate.calls import embedded
+from callgate.calls.rewriting import MASK, Path, Rewriter
 from callgate.wire.jsonrpc import Json
-from callgate.wire.jsontext import dump, parse_relayed
 
-MASK = "[REDACTED]"
+__all__ = ["MASK", "Redaction", "redact"]
 
 _MIN_COPY_CHARS = 4  # a shorter value turns up elsewhere by chance
-_PATTERNS_AT_ONCE = 2000
-# What the protocol itself needs to read. Inside a payload, the same words are data.
-_PROTOCOL_VALUES = frozenset(
-    "type mimeType role resultType requestState progressToken progress total level taskId status ttl ttlMs cacheScope "  # noqa: SIM905
-    "pollInterval pollIntervalMs createdAt lastUpdatedAt nextCursor method mode protocolVersion priority size".split()
-)
-_PROTOCOL_FIELDS = _PROTOCOL_VALUES | {"content", "contents", "messages", "resource", "text", "blob", "data", "uri"}
-_PAYLOADS = frozenset({"structuredContent", "data", "_meta"})
-
-Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -35,87 +25,61 @@ class Redaction:
     field: str = ""
 
 
-def redact(message: Json, redactions: Iterable[Redaction]) -> Json:
+def redact(message: Json, redactions: Collection[Redaction]) -> Json:
+    """Raises RecursionError."""
     patterns = [one.regex for one in redactions if one.regex]
-    fields = [tuple(one.field.casefold().split(".")) for one in redactions if one.field]
-    if fields:
-        hidden: set[str] = set()
-        message = _Rewriter(_text_masker(map(_assignment, fields), group=1), fields, hidden).message(message)
-        # The same value is often said again in prose.
-        patterns += [re2.escape(value) for value in sorted(hidden) if len(value) >= _MIN_COPY_CHARS]
-    return rewrite_texts(message, _text_masker(patterns)) if patterns else message
+    copies: list[str] = []
+    if fields := {tuple(one.field.casefold().split(".")) for one in redactions if one.field}:
+        hider = _FieldHider(fields)
+        message = hider.message(message)
+        copies = [value for value in hider.hidden if len(value) >= _MIN_COPY_CHARS and value not in MASK]
+    return Rewriter(_masker(patterns, copies)).message(message) if patterns or copies else message
 
 
-def rewrite_texts(message: Json, mask: Callable[[str], str]) -> Json:
-    return _Rewriter(mask, (), set()).message(message)
+class _FieldHider(Rewriter):
+    def __init__(self, fields: set[Path]) -> None:
+        super().__init__(lambda text: text)
+        self.hidden: set[str] = set()
+        self._fields, self._longest = fields, max(map(len, fields))
+        self._names = {field[-1] for field in fields}
+        self._assignments = embedded.assignments(sorted(self._names))
 
+    def _below(self, path: Path, key: str) -> Path:
+        return (*path, key.casefold())[-self._longest :] if key else path
 
-class _Rewriter:
-    def __init__(self, mask: Callable[[str], str], fields: Sequence[tuple[str, ...]], hidden: set[str]) -> None:
-        self._mask, self._fields, self._hidden = mask, fields, hidden
+    def _member(self, key: str, value: Any, path: Path) -> Any:
+        path = self._below(path, key)
+        if key and path[-1] in self._names and any(path[-len(field) :] == field for field in self._fields):
+            self.hidden.update(_leaves(value))
+            return MASK
+        return self.data(value, path) if type(value) in (str, dict, list) else value
 
-    def message(self, message: Json) -> Json:
-        rewritten = {}
-        for key, value in message.items():
-            if key in _PROTOCOL_VALUES and type(value) not in (dict, list):
-                rewritten[key] = value
-            elif type(value) is str and (key == "blob" or (key == "data" and "mimeType" in message)):
-                rewritten[key] = self._blob(value)
-            elif key in _PAYLOADS:
-                rewritten[key] = self._data(value, ())
-            elif key not in _PROTOCOL_FIELDS and self._is_hidden((key,)):
-                rewritten[key] = self._hide(value)
-            else:
-                rewritten[key] = self._part(value)
-        return rewritten
-
-    def _part(self, value: Any) -> Any:
-        if type(value) is list:
-            return [self._part(member) for member in value]
-        return self.message(value) if type(value) is dict else self._data(value, ())
-
-    def _data(self, value: Any, path: tuple[str, ...]) -> Any:
-        if self._is_hidden(path):
-            return self._hide(value)
-        if type(value) is str:
-            return self._text(value)
-        if type(value) is list:
-            return [self._data(member, path) for member in value]
-        if type(value) is dict:
-            return {
-                key if self._fields else self._mask(key): self._data(inner, (*path, key))
-                for key, inner in value.items()
-            }
-        is_number = type(value) in (int, float, Decimal)
-        return MASK if is_number and not self._fields and self._mask(str(value)) != str(value) else value
-
-    def _text(self, text: str) -> str:
-        """JSON within text is rewritten as JSON, since its escapes would hide things from a pattern."""
-        if text.lstrip()[:1] in ("{", "["):
-            try:
-                inner = parse_relayed(text.encode())
-            except ValueError:
-                return self._mask(text)
-            if (rewritten := self._data(inner, ())) != inner:
-                text = dump(rewritten).decode()
-            if self._fields:
-                return text
-        return self._mask(text)
-
-    def _blob(self, encoded: str) -> str:
-        try:
-            text = base64.b64decode(encoded).decode()
-        except ValueError:
-            return encoded  # a picture or a sound, which no pattern can read
-        rewritten = self._text(text)
-        return encoded if rewritten == text else base64.b64encode(rewritten.encode()).decode()
-
-    def _is_hidden(self, path: tuple[str, ...]) -> bool:
-        return any(tuple(map(str.casefold, path[-len(field) :])) == field for field in self._fields)
-
-    def _hide(self, value: Any) -> str:
-        self._hidden.update(_leaves(value))
-        return MASK
+    def _text(self, text: str, path: Path) -> str:
+        """JSON is read as JSON, where a path can be followed. Around it, a field's last name is enough."""
+        pieces, copied = [], 0
+        opening, named = embedded.JSON_START.search(text), self._assignments.search(text)
+        while opening or named:
+            if opening and (not named or opening.start() < named.start()):
+                start = opening.start()
+                value, end = embedded.read_json(text, start)
+                if value is None:
+                    opening = embedded.JSON_START.search(text, end)
+                    continue
+                rewritten = self.data(value, self._below(path, embedded.label_before(text, start)))
+                replacement = embedded.write_json(rewritten) if rewritten != value else ""
+            elif named:
+                start, end = named.end(), embedded.value_end(text, named)
+                written = text[start:end]
+                self.hidden.update(embedded.values_in(written))
+                replacement = written.strip() and (f" {MASK}" if written[0].isspace() else MASK)
+            if replacement:
+                pieces += [text[copied:start], replacement]
+                copied = end
+            if opening and opening.start() < end:
+                opening = embedded.JSON_START.search(text, end)
+            if named and named.start() < end:
+                named = self._assignments.search(text, end)
+        return "".join([*pieces, text[copied:]]) if pieces else text
 
 
 def _leaves(value: Any) -> Iterator[str]:
@@ -126,29 +90,24 @@ def _leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _assignment(field: tuple[str, ...]) -> str:
-    """The field as it is written in text that is not JSON: `name: value`, `name=value`, `'name': 'value'`."""
-    value = r""""(?:[^"\\]|\\.)*"|'[^']*'|[^\s][^\r\n]*"""
-    return rf"""(?i)(?:^|[^\pL\pN_]){re2.escape(field[-1])}["']?[ \t]*[:=][ \t]*({value})"""
-
-
-def _text_masker(patterns: Iterable[str], group: int = 0) -> Callable[[str], str]:
-    regexes = _compiled(list(patterns), group)
+def _masker(patterns: list[str], copies: list[str]) -> Callable[[str], str]:
+    # Each pattern runs alone, so that a match cannot hide one that overlaps it.
+    regexes = [_regex(pattern) for pattern in patterns]
+    # The library's own choice, a DFA for few values, takes gigabytes if they are long.
+    finder = BytesAhoCorasick(map(_bytes, copies), MatchKind.LeftmostLongest, Implementation.NoncontiguousNFA)
 
     def mask(text: str) -> str:
-        content = text.encode()
-        spans = sorted(match.span(group) for regex in regexes for match in regex.finditer(content))
-        return _without(content, spans).decode(errors="replace") if spans else text
+        content = _bytes(text)
+        spans = [match[1:] for match in finder.find_matches_as_indexes(content)] if copies else []
+        for regex in regexes:
+            spans += [match.span() for match in regex.finditer(content)]
+        return _without(content, sorted(spans)).decode(errors="replace") if spans else text
 
     return mask
 
 
-def _compiled(patterns: list[str], group: int) -> list[Any]:
-    """A few patterns each run alone, so that a match cannot hide one that overlaps it. A great many are joined."""
-    if group or len(patterns) <= 8:
-        return [_regex(pattern) for pattern in patterns]
-    starts = range(0, len(patterns), _PATTERNS_AT_ONCE)
-    return [_joined(patterns[start : start + _PATTERNS_AT_ONCE]) for start in starts]
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")  # JSON within text may hold half a character
 
 
 @lru_cache(maxsize=1024)
@@ -156,13 +115,7 @@ def _regex(pattern: str) -> Any:
     return re2.compile(pattern.encode())
 
 
-def _joined(patterns: list[str]) -> Any:
-    options = re2.Options()
-    options.longest_match, options.never_capture, options.max_mem, options.log_errors = True, True, 2**28, False
-    return re2.compile("|".join(f"(?:{pattern})" for pattern in patterns).encode(), options)
-
-
-def _without(content: bytes, spans: list[Span]) -> bytes:
+def _without(content: bytes, spans: list[tuple[int, int]]) -> bytes:
     pieces, position = [], 0
     for start, end in spans:
         if end > max(start, position):

@@ -1,20 +1,25 @@
 """The last stage before a client sees anything: the proxy's own secrets are masked, and so is what policy asks for."""
 
+import asyncio
 import re
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from itertools import chain
+from json.encoder import encode_basestring
 
-from callgate.calls.redaction import MASK, Redaction, redact, rewrite_texts
-from callgate.calls.refusal import RefusalError
-from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX, mask_keys
+from callgate.calls.redaction import MASK, Redaction, redact
+from callgate.calls.refusal import RECEIPT_KEY, RefusalError
+from callgate.calls.rewriting import Rewriter
+from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX, mask_keys, mask_whole_keys
 from callgate.wire.errors import RpcError
-from callgate.wire.jsonrpc import Json
+from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import dump
 
 _TOKENS_KEPT = 4  # of each upstream: one that was replaced may not have run out yet
-# A blob is in base64, where anything may be.
-_MAY_HIDE_A_SECRET = (KEY_PREFIX.encode(), ADDRESS_PREFIX.encode(), b'"blob"')
+_INLINE_BYTES = 16_384  # a longer message is shaped in a thread, so that other calls go on
+# The last two are in base64, where anything may be.
+_MAY_HIDE_A_SECRET = (KEY_PREFIX.encode(), ADDRESS_PREFIX.encode(), b'"blob":"', b'"data":"')
+_TOO_DEEP = "The reply nests too deeply to be checked for secrets, so it is withheld. The call may have run."
 
 
 class Shaper:
@@ -29,31 +34,65 @@ class Shaper:
         self._prepare()
 
     def mask_secrets(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        return mask_keys(text)
+        """For a log line, where a key may have been cut short."""
+        return mask_keys(self._mask_reply(text))
 
     async def shape(self, message: Json, redactions: Collection[Redaction]) -> Json:
-        # One look at the text spares nearly every message the walk.
-        content = dump(message)
-        for sign in self._signs:
-            if sign in content:
-                message = rewrite_texts(message, self.mask_secrets)
-                break
-        return redact(message, redactions) if redactions else message
+        """Raises RefusalError."""
+        try:
+            # One look at the text spares nearly every message the walk.
+            content, is_suspect = dump(message), False
+            for sign in self._signs:
+                if sign in content:
+                    is_suspect = True
+                    break
+            if not is_suspect and not redactions:
+                return message
+            if len(content) <= _INLINE_BYTES:
+                return self._shaped(message, is_suspect, redactions)
+            return await asyncio.to_thread(self._shaped, message, is_suspect, tuple(redactions))
+        except RecursionError:
+            raise RefusalError("REPLY_TOO_DEEP", _TOO_DEEP, status="failed") from None
 
     async def shape_error(self, error: BaseException, redactions: Collection[Redaction]) -> None:
         if isinstance(error, RpcError):
-            shaped = await self.shape({"message": error.message, "data": error.data}, redactions)
-            error.message, error.data = shaped["message"], shaped["data"]
+            error.message, error.data = await self._shaped_error(error.message, error.data, redactions)
         elif isinstance(error, RefusalError):
-            error.text = (await self.shape({"text": error.text}, redactions))["text"]
+            error.text, _ = await self._shaped_error(error.text, None, redactions)
+
+    async def _shaped_error(self, text: str, data: object, redactions: Collection[Redaction]) -> tuple[str, object]:
+        try:
+            shaped = await self.shape({"message": text.encode(errors="replace").decode(), "data": data}, redactions)
+        except RefusalError as refusal:
+            return refusal.text, None
+        return shaped.get("message", MASK), shaped.get("data")
+
+    def _shaped(self, message: Json, is_suspect: bool, redactions: Collection[Redaction]) -> Json:
+        masked = Rewriter(self._mask_reply).data(message) if is_suspect else message
+        shaped = redact(masked, redactions) if redactions else masked
+        if is_suspect and "content" in shaped and masked != message:
+            # Or an agent would take the mask for the file's text, and write it back.
+            shaped["_meta"] = {**object_at(shaped, "_meta"), RECEIPT_KEY: {"status": "ok", "masked": True}}
+        return shaped
+
+    def _mask_reply(self, text: str) -> str:
+        for secret, mask in self._masks:
+            text = text.replace(secret, mask)
+        return mask_whole_keys(text)
 
     def _prepare(self) -> None:
-        self._secrets = sorted({*self._configured, *chain(*self._tokens.values())}, key=len, reverse=True)
-        self._signs = (*_MAY_HIDE_A_SECRET, *map(_plainest_part, self._secrets))
+        secrets = {*self._configured, *chain(*self._tokens.values())}
+        # JSON that was cut short cannot be parsed, and shows a secret with its escapes.
+        forms = secrets | {encode_basestring(secret)[1:-1] for secret in secrets}
+        self._masks = [(form, _mask_for(form)) for form in sorted(forms, key=len, reverse=True)]
+        self._signs = (*_MAY_HIDE_A_SECRET, *map(_plainest_part, secrets))
+
+
+def _mask_for(secret: str) -> str:
+    """A password that is a secret only in its place comes as `:password@`, and the URL keeps its form."""
+    return f":{MASK}@" if secret.startswith(":") and secret.endswith("@") else MASK
 
 
 def _plainest_part(secret: str) -> bytes:
     """The longest run that no writer of JSON escapes, so that it shows in JSON within JSON too."""
-    return max(re.findall(rb"[A-Za-z0-9_.-]+", secret.encode()), key=len, default=b"")
+    return max(re.findall(rb"[A-Za-z0-9_.:@-]+", secret.encode()), key=len, default=b"")

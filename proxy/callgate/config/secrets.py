@@ -11,25 +11,42 @@ MIN_SECRET_CHARS = 8  # a shorter text turns up by chance
 
 _CREDENTIAL_NAME = re.compile(r"(?i)authorization|cookie|credential|passw|secret|token|(api|_|-|^)(key|pat|pass|auth)$")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# Letters that can be pronounced, in one case or with capitals at the start of words.
+_WORD = re.compile(r"(?!.*(?i:[b-df-hj-np-tv-xz]{6}))(?=.{,20}$)(?:[A-Z]+|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*)")
+_SEPARATORS = re.compile(r"[ ,./:@_~-]+")
 
 
 def secrets_in(steps: Steps, value: str, variables: dict[str, str]) -> set[str]:
-    """`variables` are those that were put into this value."""
+    """`variables` are those that were put into this value. A weak password in a URL is given as `:password@`."""
     if steps[0] not in ("upstreams", "opa"):
         return set()
     # A folder's name would be masked in every path below it.
-    return {
-        text for text in _candidates(steps, value, variables) if len(text) >= MIN_SECRET_CHARS and not _is_path(text)
-    }
+    secrets = {text for text in _candidates(steps, value, variables) if _is_long(text) and not _is_path(text)}
+    for written in _URL_PASSWORD.findall(value):
+        for password in (written, unquote(written)):
+            secrets.add(password if _is_long(password) and not _WORD.fullmatch(password) else f":{password}@")
+    return secrets
 
 
 def _candidates(steps: Steps, value: str, variables: dict[str, str]) -> Iterator[str]:
     is_handed_over = "headers" in steps[2:] or "env" in steps[2:]
-    yield from (text for name, text in variables.items() if is_handed_over or _CREDENTIAL_NAME.search(name))
+    for name, text in variables.items():
+        if _CREDENTIAL_NAME.search(name) or (is_handed_over and not _is_ordinary(text)):
+            yield text
     if steps[-1] != "token_url" and _CREDENTIAL_NAME.search(str(steps[-1])):
         yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)
-    for password in _URL_PASSWORD.findall(value):
-        yield from (password, unquote(password))
+
+
+def _is_long(text: str) -> bool:
+    return len(text) >= MIN_SECRET_CHARS
+
+
+def _is_ordinary(text: str) -> bool:
+    """A word, a name, a path or a plain URL: words and small numbers, and at most one odd bit such as `k8s`."""
+    parts = [re.sub(r"\d{1,5}$", "", part) for part in _SEPARATORS.split(text)]
+    odd = [part for part in parts if part and not _WORD.fullmatch(part)]
+    is_random = len(odd) > 1 or any(len(part) > 3 or part.isdigit() for part in odd) or re.search(r"(\d[ -]?){9}", text)
+    return not is_random and not _URL_PASSWORD.search(text)
 
 
 def _is_path(text: str) -> bool:

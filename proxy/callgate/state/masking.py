@@ -7,12 +7,18 @@ ADDRESS_PREFIX = "cga_"
 
 # Keys that were cut short match too. The first 16 characters after an address's prefix are no secret.
 _KEY = re.compile(r"cg(?:k_[A-Za-z0-9_-]{8,}|a_[A-Za-z0-9_-]{24,})")
+_WHOLE_KEY = re.compile(r"(cg[ka]_)[A-Za-z0-9_-]{44,}")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def mask_keys(text: str) -> str:
     """Replace each connection key and address key with its prefix and `***`."""
     return _KEY.sub(lambda key: f"{key[0][: len(KEY_PREFIX)]}***", text)
+
+
+def mask_whole_keys(text: str) -> str:
+    """For replies, where a shorter text such as `cgk_default_timeout` is someone's own."""
+    return _WHOLE_KEY.sub(r"\1***", text) if "cg" in text else text
 
 
 def defuse(text: str, limit: int) -> str:

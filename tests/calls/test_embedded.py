@@ -23,20 +23,20 @@ def masked(text, *redactions):
         ("ssn: V\nThe number V is on file", "ssn: M\nThe number M is on file"),
         ("ssn=V is on file", "ssn=M"),
         ("- **SSN:** V\n- **Age:** 3", "- **SSN:** M\n- **Age:** 3"),
-        ('Found:\n{\n  "ssn": [\n    "V",\n    "B"\n  ]\n}\nDone', 'Found:\n{"ssn":"M"}\nDone'),
-        ('```json\n[{"ssn": "V", "a": 1.10}]\n```', '```json\n[{"ssn":"M","a":1.10}]\n```'),
+        ('Found:\n{\n  "ssn": [\n    "V",\n    "B"\n  ]\n}\nDone', 'Found:\n{"ssn": "M"}\nDone'),
+        ('```json\n[{"ssn": "V", "a": 1.10}]\n```', '```json\n[{"ssn": "M", "a": 1.10}]\n```'),
         ("ssn:\n  - B\n\n  - V\nage: 3", "ssn: M\nage: 3"),
         ("a:\r\n  ssn:\r\n  - V\r\n  age: 3", "a:\r\n  ssn: M\r\n  age: 3"),
         ("- ssn:\n    us: V\n  age: 3\n- ssn:\n- age: 4", "- ssn: M\n  age: 3\n- ssn:\n- age: 4"),
         ('ssn: ["B", "V', "ssn: M"),
         ("ssn: |\n  V\nage: 3", "ssn: M\nage: 3"),
         ("{'ssn': ['B',\n 'V'], 'age': 3}", "{'ssn': M, 'age': 3}"),
-        (r'Result: {"body": "{\"ssn\": \"V\"}"}', r'Result: {"body":"{\"ssn\":\"M\"}"}'),
-        (r'Result: "{\"ssn\": \"V\"}"', r'Result: "{\"ssn\":\"M\"}"'),
+        (r'Result: {"body": "{\"ssn\": \"V\"}"}', r'Result: {"body": "{\"ssn\": \"M\"}"}'),
+        (r'Result: "{\"ssn\": \"V\"}"', r'Result: "{\"ssn\": \"M\"}"'),
         (r'{"body": "{\"ssn\": \"V\", \"cu', r'{"body": "{\"ssn\": M, \"cu'),
-        ('{"a": {"ssn": "V"}, "a": 1}', '{"a":{"ssn":"M"},"a":1}'),
-        ('{"ssn": "V", "ssn": 1, "x": NaN, "y": "\\ud83d"}', '{"ssn":"M","ssn":"M","x":NaN,"y":"\\ud83d"}'),
-        ('{"ssn": 1, "name": "x"}\n{"a": 1}\n{"ssn": "V"}', '{"ssn":"M","name":"x"}\n{"a": 1}\n{"ssn":"M"}'),
+        ('{"a": {"ssn": "V"}, "a": 1}', '{"a": {"ssn": "M"}, "a": 1}'),
+        ('{"ssn": "V", "ssn": 1, "x": NaN, "y": "\\ud83d"}', '{"ssn": "M", "ssn": "M", "x": NaN, "y": "\\ud83d"}'),
+        ('{"ssn": 1, "name": "x"}\n{"a": 1}\n{"ssn": "V"}', '{"ssn": "M", "name": "x"}\n{"a": 1}\n{"ssn": "M"}'),
         ('[{"ssn": 1, "a": 2}, {"ssn": [\n"V",\n"cu', '[{"ssn": M, "a": 2}, {"ssn": M'),
     ],
 )
@@ -47,9 +47,9 @@ def test_a_field_is_found_however_it_is_written_and_so_are_its_copies(written, e
 @pytest.mark.parametrize(
     ("written", "expected"),
     [
-        ('See {"customer": {"name": "V"}, "name": "pen"}.', 'See {"customer":{"name":"M"},"name":"pen"}.'),
-        ('customer: {"name": "V"}\nproduct: {"name": "pen"}', 'customer: {"name":"M"}\nproduct: {"name": "pen"}'),
-        (r'{"customer": "{\"name\": \"V\"}"}', r'{"customer":"{\"name\":\"M\"}"}'),
+        ('See {"customer": {"name": "V"}, "name": "pen"}.', 'See {"customer": {"name": "M"}, "name": "pen"}.'),
+        ('customer: {"name": "V"}\nproduct: {"name": "pen"}', 'customer: {"name": "M"}\nproduct: {"name": "pen"}'),
+        (r'{"customer": "{\"name\": \"V\"}"}', r'{"customer": "{\"name\": \"M\"}"}'),
     ],
 )
 def test_a_path_is_followed_in_json_among_prose(written, expected):
@@ -68,4 +68,4 @@ def test_a_path_is_followed_in_json_among_prose(written, expected):
 def test_json_is_read_whole_and_written_back_the_same(data, padding):
     text = json.dumps(["x" * padding, data])
     value, end = read_json(f"so {text} then", 3)
-    assert (json.loads(write_json(value)), end) == (json.loads(text), 3 + len(text))
+    assert (json.loads(write_json(value, text)), end) == (json.loads(text), 3 + len(text))

@@ -48,6 +48,13 @@ def test_what_does_not_match_is_untouched_and_so_is_what_the_protocol_needs():
     assert redact(result, [Redaction(regex="[a-z]*"), Redaction(field="type"), Redaction(field="text")]) == result
 
 
+@pytest.mark.parametrize("other", [CARD, Redaction(field="card")])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_mask_does_not_spoil_a_pattern_that_spans_a_key_and_its_value(other, indent):
+    written = json.dumps({"card": NUMBER, "token": "hidden"}, indent=indent)
+    assert "hidden" not in masked_text(written, other, Redaction(regex=r'"token": "\w+"'))
+
+
 def test_overlapping_matches_leave_no_piece():
     assert masked_text("x abcdef y", Redaction(regex="abcd"), Redaction(regex="cdef")) == f"x {MASK} y"
 

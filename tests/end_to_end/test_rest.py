@@ -43,7 +43,7 @@ def test_a_call_goes_through_the_same_pipeline(proxy):
     assert send(proxy, "POST", "tools/write_file", json={"path": "a.txt", "content": "hello"}).status_code == 200
     assert text_of(send(proxy, "POST", "tools/read_file", json={"path": "a.txt"}).json()) == "hello"
     assert send(proxy, "POST", "tools/list_files").json()["structuredContent"]["entries"][0]["path"] == "a.txt"
-    assert text_of(send(proxy, "POST", "tools/up_echo", json={"a": "s3cr3t"}).json()) == '{"a":"[REDACTED]"}'
+    assert text_of(send(proxy, "POST", "tools/up_echo", json={"a": "s3cr3t"}).json()) == '{"a": "[REDACTED]"}'
     assert ("write_file", "a.txt") in [(entry["name"], entry["target"]) for entry in proxy.command("audit", "list")]
 
 

@@ -11,6 +11,7 @@ from typing import Any
 JSON_START = re.compile(r'\{\s*"|\[\s*[\[{"]|"[\[{][\[{\s]*\\|\A[\["]')
 
 _FIRST_WINDOW = 512
+_SPACED_COMMA = re.compile(r',\s+["{\[]')
 # A string that was cut short ends with its line, or each quote in it would start another search for the end.
 _QUOTED = r""""(?:[^"\\\r\n]|\\.)*+"?|'[^'\r\n]*+'"""
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'[^']*+'|\\"(?:[^"\\]|\\[^"]|\\\\\\")*+\\\"""")
@@ -62,18 +63,21 @@ def read_json(text: str, start: int) -> tuple[Any, int]:
             return value, start + length
 
 
-def write_json(value: Any) -> str:
+def write_json(value: Any, original: str) -> str:
+    """With the original's spacing, or a pattern that spans a key and its value would no longer match."""
+    colon, comma = ": " if '": ' in original else ":", ", " if _SPACED_COMMA.search(original) else ","
     # Half a character goes back to being an escape.
-    return _written(value).encode(errors="backslashreplace").decode()
+    return _written(value, colon, comma).encode(errors="backslashreplace").decode()
 
 
-def _written(value: Any) -> str:
+def _written(value: Any, colon: str, comma: str) -> str:
     if type(value) is str:
         return encode_basestring(value)
     if type(value) is dict:
-        return "{" + ",".join([f"{encode_basestring(key)}:{_written(inner)}" for key, inner in value.items()]) + "}"
+        entries = [f"{encode_basestring(key)}{colon}{_written(inner, colon, comma)}" for key, inner in value.items()]
+        return "{" + comma.join(entries) + "}"
     if type(value) is list:
-        return "[" + ",".join([_written(member) for member in value]) + "]"
+        return "[" + comma.join([_written(member, colon, comma) for member in value]) + "]"
     return value if type(value) is _Number else json.dumps(value)
 
 

@@ -66,7 +66,7 @@ class _FieldHider(Rewriter):
                     opening = embedded.JSON_START.search(text, end)
                     continue
                 rewritten = self.data(value, self._below(path, embedded.label_before(text, start)))
-                replacement = embedded.write_json(rewritten) if rewritten != value else ""
+                replacement = embedded.write_json(rewritten, text[start:end]) if rewritten != value else ""
             elif named:
                 start, end = named.end(), embedded.value_end(text, named)
                 written = text[start:end]

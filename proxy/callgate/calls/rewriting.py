@@ -102,7 +102,7 @@ class Rewriter:
         while opening := JSON_START.search(text, position):
             value, position = read_json(text, opening.start())
             if value is not None and (rewritten := self.data(value)) != value:
-                pieces += [text[copied : opening.start()], write_json(rewritten)]
+                pieces += [text[copied : opening.start()], write_json(rewritten, text[opening.start() : position])]
                 copied = position
         return self._mask("".join([*pieces, text[copied:]]) if pieces else text)
 

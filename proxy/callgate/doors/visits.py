@@ -2,15 +2,14 @@
 
 from callgate.calls.call import Visit
 from callgate.doors.exchange import Exchange, Scope, read_headers
-
-_CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
+from callgate.policy.input_schema import CREDENTIAL_HEADERS
 
 
 def read_visit(scope: Scope, site: str, address_key: str | None = None) -> Visit:
     headers = read_headers(scope)
     scheme, _, bearer = headers.pop("authorization", "").partition(" ")
-    if not _CREDENTIALS.isdisjoint(headers):
-        headers = {name: value for name, value in headers.items() if name not in _CREDENTIALS}
+    if not CREDENTIAL_HEADERS.isdisjoint(headers):
+        headers = {name: value for name, value in headers.items() if name not in CREDENTIAL_HEADERS}
     client_ip = scope["client"][0] if scope.get("client") else ""
     if address_key is not None:
         return Visit(site, "address", address_key, client_ip, headers)

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 import certifi
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from callgate.policy.live import LivePolicy
 from callgate.server import run
 from callgate.server.app import Proxy
 from callgate.state.store import Store
+from callgate.workbench.lint import warnings
 
 KEYLESS_KEY_ID = "intercept"
 
@@ -90,7 +92,7 @@ class _SharedPolicy(LivePolicy):
     """Loads an edit once, and tells every proxy."""
 
     def __init__(self, config: Config) -> None:
-        super().__init__(config.policies, config.opa)
+        super().__init__(config.policies, config.opa, partial(warnings, config=config))
         self._followers: list[Callable[[], Awaitable[None]]] = []
 
     async def watch(self, on_change: Callable[[], Awaitable[None]]) -> None:

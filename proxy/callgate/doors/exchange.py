@@ -101,6 +101,7 @@ class Watch:
 
     def remove(self, exchange: Exchange) -> None:
         self._open.discard(exchange)
+        exchange.reply = None  # it points back, and a cycle would keep the whole request until the collector came
         if exchange.listener:
             exchange.listener.cancel()
 

@@ -39,7 +39,7 @@ class Connection(asyncio.Protocol):
         """Returns when the response's head has come. Raises ChannelError."""
         self.status, self.complete, self._overhead, self.patience = 0, False, 0, patience
         self._expecting, self._abandoned, self._may_finish = True, False, False
-        self.transport.writelines((head, body))
+        self._loop.call_soon(self._write, head, body)
         while not self.status:
             await self._wait()
 
@@ -75,6 +75,11 @@ class Connection(asyncio.Protocol):
         self.lost, self._failure = True, self._failure or reason
         self.transport.abort()
         self._wake()
+
+    def _write(self, head: bytes, body: bytes) -> None:
+        """The requests of one turn of the loop go out together, so the upstream is woken once for all of them."""
+        if not self.lost:
+            self.transport.writelines((head, body))
 
     def _take(self) -> bytes:
         if self._unread > _HIGH_WATER_BYTES and not self.lost:

@@ -144,6 +144,21 @@ def test_reissue_and_demotion_end_an_address_and_its_streams(proxy, change):
         assert [message["error"]["data"]["code"] for message in stream] == ["MCP_ADDRESS_REVOKED_OR_INVALID"]
 
 
+def test_a_change_of_role_ends_a_stream_that_was_opened_under_the_old_one(proxy):
+    with proxy.stream("subscriptions/listen", LISTEN, key=proxy.issue_key("riser")) as stream:
+        next(stream)
+        proxy.command("accounts", "add", "riser", "--site", "demo", "--role", "approver", "--execute")
+        assert [message["error"]["data"]["code"] for message in stream] == ["RIGHTS_CHANGED"]
+
+
+def test_rules_see_headers_but_no_credentials(start_proxy):
+    proxy = start_proxy()
+    rule = 'deny contains {"id": "shown", "message": concat(" ", sort(object.keys(input.http.headers)))}'
+    proxy.edit_policy(f"package callgate.shown\n\n{rule}\n", "shown.rego")
+    shown = proxy.call("list_files", headers={"cookie": "a", "x-api-key": "a", "x-team": "a"})["content"][0]["text"]
+    assert [name in shown for name in ("x-team", "cookie", "x-api-key", "authorization")] == [True, False, False, False]
+
+
 def test_a_session_belongs_to_the_key_that_opened_it(proxy):
     session = proxy.session()
     for other_key in [proxy.issue_key("someone"), proxy.issue_key("agent")]:

@@ -97,6 +97,21 @@ def test_the_standing_stream_carries_only_what_the_policy_lets_through(proxy, up
     assert len(upstream.requests("resources/subscribe")) == 2
 
 
+def test_what_a_call_must_hide_is_hidden_on_the_standing_stream_too(proxy, upstream):
+    called, session = threading.Event(), proxy.session()
+
+    def later():
+        called.wait(10)
+        yield b"data: %b\n\n" % json.dumps(notification("message", level="info", data="the s3cr3t")).encode()
+
+    upstream.on_get = lambda _: Raw(later(), STREAM)
+    session.call("echo")
+    upstream.on_get = lambda _: Raw([], status=405)
+    called.set()
+    with session.open("GET") as response:
+        assert next(messages_of(response))["params"]["data"] == "the [REDACTED]"
+
+
 def test_only_the_revision_that_has_batches_may_send_one_and_each_message_is_judged(proxy, upstream):
     def send_batch(session):
         calls = [session.message("tools/call", {"name": name}) for name in ("echo", "closed")]

@@ -1,5 +1,6 @@
 """The official TypeScript clients, through the proxy to the official TypeScript server."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -45,6 +46,7 @@ async def test_the_filesystem_server_is_confined_to_the_clients_roots(start_prox
     proxy.tool_names()
 
     async def roots(_context):
+        await asyncio.sleep(0.3)  # the first call must wait for this
         return ListRootsResult(roots=[Root(uri=(tmp_path / "shared/inside").as_uri())])
 
     for _ in range(3):

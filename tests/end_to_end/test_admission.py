@@ -129,6 +129,7 @@ def test_revoking_a_key_holds_at_once_and_ends_its_streams_and_calls(proxy, upst
     caller.join(10)
     released.set()
     assert code_of(replies[0]) == (401, "KEY_REVOKED_OR_INVALID")
+    assert "already under way" in replies[0].json()["error"]["message"]
 
 
 @pytest.mark.parametrize(

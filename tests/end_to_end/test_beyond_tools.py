@@ -117,6 +117,20 @@ async def test_a_masked_result_still_suits_a_client_that_checks_output_schemas(p
     assert result.structured_content == json.loads(text_of(result)) == {"name": "Test", "card": "[REDACTED]"}
 
 
+def test_a_tool_that_rego_may_redact_is_listed_without_its_output_schema(proxy):
+    def has_schema():
+        return next(
+            "outputSchema" in tool
+            for tool in proxy.post("tools/list").json()["result"]["tools"]
+            if tool["name"] == "notes_touch"
+        )
+
+    assert has_schema()
+    rule = 'obligations contains {"id": "mask", "redact": [{"field": "pin"}]}'
+    proxy.edit_policy(f"# METADATA\n# custom:\n#   tools: [touch]\npackage callgate.masks\n\n{rule}\n", "masks.rego")
+    assert not has_schema()
+
+
 def test_instructions_reach_only_those_who_may_use_the_upstream(proxy):
     proxy.tool_names()
     assert proxy.post("server/discover").json()["result"]["instructions"] == "Keep notes here."

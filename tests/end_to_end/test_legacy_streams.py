@@ -97,6 +97,27 @@ def test_the_standing_stream_carries_only_what_the_policy_lets_through(proxy, up
     assert len(upstream.requests("resources/subscribe")) == 2
 
 
+def test_a_client_that_only_listens_is_subscribed_again_after_the_upstream_restarts(proxy, upstream):
+    upstream.on["resources/subscribe"] = lambda *_: {}
+    upstream.on_get = lambda headers: Raw([], STREAM, 200 if headers["mcp-session-id"] in upstream.sessions else 404)
+    session = proxy.session()
+    with session.open("GET"):
+        session.post("resources/subscribe", {"uri": "note://watched"})
+        before = len(upstream.requests("resources/subscribe"))
+        upstream.sessions.clear()
+        eventually(lambda: len(upstream.requests("resources/subscribe")) > before)
+    upstream.on_get = lambda _: Raw([], status=405)
+
+
+def test_a_400_for_an_unknown_session_is_a_lost_session_too(proxy, upstream):
+    error = b'{"jsonrpc":"2.0","id":null,"error":{"code":-32000,"message":"Bad Request: No valid session ID provided"}}'
+    proxy.call("echo")  # so that its session is a live one
+    replies = [text_result("again"), Raw([error], status=400)]
+    upstream.act = lambda *_: replies.pop()
+    assert text_of(proxy.call("act")) == "again"
+    assert len({received.headers["mcp-session-id"] for received in upstream.requests()[-2:]}) == 2
+
+
 def test_what_a_call_must_hide_is_hidden_on_the_standing_stream_too(proxy, upstream):
     called, session = threading.Event(), proxy.session()
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.support.proxy import ALLOW_ALL, running_proxy, text_of
-from tests.support.scripted import scripted_upstream
+from tests.support.scripted import Raw, scripted_upstream
 
 
 def stock(script, name, uris, templates):
@@ -75,3 +75,22 @@ def test_a_hanging_upstream_holds_up_no_other(start_proxy, start_upstream):
     assert [tool["name"] for tool in listed["tools"]] == ["echo"]
     assert "`stuck` is slow" in listed["_meta"]["callgate/problems"][0]
     released.set()
+
+
+def test_one_accounts_bad_credentials_and_one_failed_call_trouble_nobody_else(start_proxy, start_upstream):
+    upstream = start_upstream("modern")
+    listing = upstream.on["tools/list"]
+    upstream.on["tools/list"] = lambda *_: (
+        Raw([], status=401) if "x-stale" in upstream.received[-1].headers else listing()
+    )
+    upstream.tool("broken", lambda *_: Raw([], status=500))
+    settings = {
+        "url": upstream.url,
+        "headers": {"X-Team": "all"},
+        "accounts": {"finance": {"headers": {"X-Stale": "1"}}},
+    }
+    proxy = start_proxy(upstreams={"up": settings}, policy=ALLOW_ALL, backends=[])
+    assert "`up`, for `finance`, answered with HTTP 401" in text_of(proxy.call("echo", key=proxy.issue_key("finance")))
+    assert "HTTP 500" in text_of(proxy.call("broken"))
+    assert proxy.tool_names() == ["echo", "broken"]
+    assert "answers again" not in proxy.log

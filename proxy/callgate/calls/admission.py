@@ -101,15 +101,15 @@ class Admission:
         """For a request that is still open. Raises RpcError if its caller is no longer who it was."""
         try:
             current = await self.admit(caller.visit, may_fetch=False)  # the watch must not wait for the provider
+            if current.principal != caller.principal:
+                raise RefusalError(
+                    "RIGHTS_CHANGED", "This account's rights have changed.", rule="baseline.key"
+                ).as_error(401)
         except RpcError as error:
+            error.message += " The request was already under way: check what it did before repeating it."
             if caller.principal.kind == "oauth":
-                # On 401 an OAuth client gets a new token and sends the call again, unasked.
-                error.status = 403
-                error.message += " The request was already under way: check what it did before repeating it."
+                error.status = 403  # on 401 an OAuth client gets a new token and sends the call again, unasked
             raise
-        if current.principal != caller.principal:
-            text = "This account's rights have changed. Send the request again."
-            raise RefusalError("RIGHTS_CHANGED", text, rule="baseline.key").as_error(401)
         return current
 
     def ask_for_scope(self, call: Call, refusal: RefusalError) -> None:

@@ -51,7 +51,7 @@ _TOOL = _layout(
 )
 _PROMPT = _layout("name", "title description", arguments=_layout("name required", "title description"), icons=_ICON)
 _ELICITATION = _layout("mode elicitationId", "message url", requestedSchema=Part.SCHEMA, task=_layout("ttl"))
-_ERROR = _layout("code", "message", data=_layout("supported", elicitations=_ELICITATION))
+_ERROR = _layout("code", "message", data=_layout("", elicitations=_ELICITATION))
 _TASK = _layout("taskId status createdAt lastUpdatedAt ttl ttlMs pollInterval pollIntervalMs", "statusMessage")
 _START = _layout("protocolVersion supportedVersions", "instructions", capabilities=Part.SCHEMA, serverInfo=_SERVER)
 MESSAGE = Layout()  # stands for whatever `layout_of` finds

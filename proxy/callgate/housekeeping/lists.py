@@ -54,7 +54,7 @@ async def _may_see(policy: Policy, kind: ItemKind, policy_input: PolicyInput) ->
 
 
 def _may_be_redacted(plan: Plan) -> bool:
-    return any(
+    return any(package.obliges for package in plan.packages) or any(
         one.kind == "redact" for rule in plan.rules if not rule.finding.shadow for one in rule.finding.obligations
     )
 

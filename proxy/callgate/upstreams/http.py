@@ -101,9 +101,7 @@ class HttpChannel:
     async def _read_json(self, response: Connection, request: Json) -> Json:
         status, established = response.status, request["method"] not in ("initialize", "server/discover")
         if status == 404 and self._has_session and established:
-            del self._headers["mcp-session-id"]
-            self.closed = True
-            raise SessionLostError("has ended the session", may_have_run=False)
+            raise self._session_lost()
         body = await self._read_body(response)
         if status == 200:
             message = read_upstream_message(body)
@@ -114,12 +112,19 @@ class HttpChannel:
             error = object_at(read_upstream_message(body), "error")
         except ChannelError:
             error = {}
+        if status == 400 and self._has_session and established and _names_the_session(error):
+            raise self._session_lost()
         # This is what servers say of a session or a version that they no longer know.
         self.closed |= status == 400 and established and error.get("code") in (None, -32000, -32600)
         if "code" in error and status not in (401, 403):
             return {"error": error}
         hint = ": check its credentials in the config" if status in (401, 403) else ""
         raise RejectedError(f"answered with HTTP {status}{hint}", may_have_run=not 300 <= status < 500)
+
+    def _session_lost(self) -> SessionLostError:
+        self._headers.pop("mcp-session-id", None)
+        self.closed = True
+        return SessionLostError("has ended the session", may_have_run=False)
 
     async def _read_body(self, response: Connection) -> bytes:
         if (encoding := response.header(b"content-encoding").lower()) not in ("", "identity"):
@@ -177,10 +182,13 @@ class HttpChannel:
     async def _keep_listening(self, headers: Mapping[str, str], answered: asyncio.Event) -> None:
         events = EventReader(self._endpoint.max_bytes)
         while not self.closed:
+            was_served = answered.is_set()  # to the first request, these statuses may only mean that there is no GET
             with suppress(ChannelError):
                 status, _ = await self._follow(
                     headers, events, None, self._on_unrelated, patient=True, answered=answered
                 )
+                if was_served and status in (400, 404):
+                    self._session_lost()
                 if 300 <= status < 500 and status != 409:
                     return
             events = events.resumed()
@@ -208,6 +216,11 @@ class HttpChannel:
             ) if is_stream else None
         finally:
             response.release()
+
+
+def _names_the_session(error: Json) -> bool:
+    """Many servers answer 400, where the specification says 404, for a session that they do not know."""
+    return error.get("code") in (-32000, -32600) and "session" in str(error.get("message")).lower()
 
 
 def _is_event_stream(response: Connection) -> bool:

@@ -72,6 +72,18 @@ class Pool:
         self.speaks_modern: bool | None = None  # None until that era has been tried
         self.speaks_legacy: bool | None = None
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._lines) >= self._capacity
+
+    def stranded_sessions(self) -> list[Session]:
+        """Those that still listen for updates, on a link that has been lost."""
+        return [line.session for line in self._lines.values() if line.session and self._is_stranded(line)]
+
+    def _is_stranded(self, line: Line) -> bool:
+        session = line.session
+        return bool(session and line.is_spent and session.running and session.subscriptions.get(self._name))
+
     def open_line(self, account: Account, client: Client) -> Line | None:
         """The client's line, if it is ready."""
         line = self._lines.get(self._owner(account, client))
@@ -83,7 +95,7 @@ class Pool:
         while True:
             owner = self._owner(account, client)
             line = self._lines.get(owner)
-            if line is None and len(self._lines) >= self._capacity and not self._make_room(account):
+            if line is None and self.is_full and not self._make_room(account):
                 if time.monotonic() > give_up_at:
                     raise ChannelError(f"has {self._capacity} sessions in use (its `max_sessions`)", may_have_run=False)
                 await asyncio.sleep(_SETTLE_SECONDS)
@@ -106,7 +118,7 @@ class Pool:
         for owner, line in list(self._lines.items()):
             # A client that has closed its standing stream has most likely gone without a word.
             limit = _ABANDONED_SECONDS if line.session and line.session.listened_until else _IDLE_SECONDS
-            if line.is_spent or line.idle_seconds > limit:
+            if (line.is_spent and not self._is_stranded(line)) or line.idle_seconds > limit:
                 self.release(owner)
 
     async def close(self) -> None:
@@ -118,9 +130,9 @@ class Pool:
     def _owner(self, account: Account, client: Client) -> Owner:
         if client.session and self.speaks_legacy is not False:
             return account, client.session.id
-        return (_ANY_SITE, self._credentials(account)) if self._endpoint and self.speaks_modern else account, ""
+        return (_ANY_SITE, self.credentials(account)) if self._endpoint and self.speaks_modern else account, ""
 
-    def _credentials(self, account: Account) -> str:
+    def credentials(self, account: Account) -> str:
         """The account's key under the upstream's `accounts`, if it has one."""
         if not (known := self._settings.accounts):
             return ""
@@ -141,7 +153,7 @@ class Pool:
         self.release(owner)
         link, session = Link(), client.session if owner[1] else None
         line = self._lines[owner] = Line(
-            link, Catalog(link, partial(self._review, self._credentials(owner[0]))), session
+            link, Catalog(link, partial(self._review, self.credentials(owner[0]))), session
         )
         line.opening = in_background(self._open(line, owner, client, prepare))
         if session:
@@ -189,7 +201,7 @@ class Pool:
 
     async def _make_channel(self, account: Account, on_unrelated: Emit) -> Channel:
         if self._endpoint:
-            return HttpChannel(self._endpoint, self._credentials(account), on_unrelated)
+            return HttpChannel(self._endpoint, self.credentials(account), on_unrelated)
         process = await processes.start(self._settings, self._max_bytes)
         return StdioChannel(self._name, process, self._settings.timeout, self._max_bytes, on_unrelated)
 

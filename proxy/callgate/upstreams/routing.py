@@ -39,8 +39,8 @@ async def gather_listings(call: Call, targets: Sequence[Target], kind: ItemKind,
         listing = in_background(target.listing(call, kind, max_age))
         try:
             return await asyncio.wait_for(asyncio.shield(listing), None if is_alone else patience)
-        except RefusalError:
-            return target.trouble
+        except RefusalError as refusal:
+            return refusal.text.removesuffix(" Nothing was run.")
         except TimeoutError:
             if earlier:
                 return earlier

@@ -4,8 +4,10 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from callgate.calls.call import Call
 from callgate.state.pins import changed_tools
 from callgate.state.store import StateError
+from callgate.upstreams.background import in_background
 from callgate.upstreams.services import Services
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.methods import TOOLS
@@ -31,8 +33,13 @@ async def look_after(upstream: UpstreamTarget, services: Services) -> None:
     pause = _FIRST_PAUSE_SECONDS
     while True:
         await asyncio.sleep(pause)
-        is_away = upstream.trouble and not await upstream.survey()
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if is_away else _FIRST_PAUSE_SECONDS
+        # The pause grows even if a survey succeeds, since the trouble may be one that a survey cannot see.
+        stranded = upstream.pool.stranded_sessions()
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if upstream.trouble or stranded else _FIRST_PAUSE_SECONDS
+        if upstream.trouble:
+            await upstream.survey()
+        for session in stranded:  # opening a link renews the session's subscriptions
+            in_background(upstream.line(Call(session.caller, session.client, None, "", {}, session.push)))
         if waiting := set(upstream.awaiting_operator):
             with suppress(StateError):
                 if accepted := waiting - await services.store.run(changed_tools, services.store, upstream.upstream):

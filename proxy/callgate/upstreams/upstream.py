@@ -37,6 +37,7 @@ class UpstreamTarget(Target):
         self.upstream, self.prefix = name, settings.prefix
         self.relay, self.pool = Relay(self, services), Pool(name, settings, services)
         self.awaiting_operator: set[str] = set()  # tools that were withheld, and are not known to be accepted
+        self._last_warning = ""
         self._settings, self._services = settings, services
         if settings.command and settings.local:
             self.paths = PathView(resolve_links=LocalPaths(settings))
@@ -45,12 +46,14 @@ class UpstreamTarget(Target):
         """Learn what it offers without a client, so that a wrong setting shows early. False if that fails."""
         if self._settings.accounts and not (self._settings.headers or self._settings.oauth):
             return False  # only its accounts have credentials
+        if self.pool.is_full:
+            return False  # making room would cost a client what its session holds
         try:
             line = self._heard_from(await self.pool.line(_SURVEYOR, OWN_CLIENT, lambda _: nullcontext()))
             for kind in (PROMPTS, TOOLS):
                 self._note_listing(kind, await line.catalog.fetch(kind))
         except ChannelError as error:
-            self.unavailable(error)
+            self._failure(error, _SURVEYOR, of_lists=True)
             return False
         finally:
             self.pool.release_account(_SURVEYOR)
@@ -76,7 +79,7 @@ class UpstreamTarget(Target):
             except SessionLostError:
                 listing = await (await self.line(call)).catalog.fetch(kind)
         except ChannelError as error:
-            raise self.unavailable(error) from None
+            raise self._failure(error, _account(call), of_lists=True) from None
         self._note_listing(kind, listing)
         self._recovered()
         return listing
@@ -93,7 +96,7 @@ class UpstreamTarget(Target):
             except SessionLostError:
                 result = await self._send(call, params, headers)  # it has said that it did not run the first
         except ChannelError as error:
-            raise self.unavailable(error) from None
+            raise self._failure(error, _account(call), of_lists=False) from None
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
             await self._services.tasks.note_result(call, self.upstream, route.subject.name, result)
         elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
@@ -103,11 +106,15 @@ class UpstreamTarget(Target):
             await filter_completion(call, self, route.subject.name, result)
         return without_forged_receipt(result)
 
-    def unavailable(self, error: ChannelError) -> RefusalError:
-        text = f"The upstream `{self.upstream}` {error}."
-        if text != self.trouble:
+    def _failure(self, error: ChannelError, account: Account, *, of_lists: bool) -> RefusalError:
+        """It is trouble for everyone only if the lists cannot be had, and not under one account's own credentials."""
+        credentials = self.pool.credentials(account)
+        text = f"The upstream `{self.upstream}`{f', for `{credentials}`,' if credentials else ''} {error}."
+        if text != self._last_warning:
             log.warning("%s", text)
-        self.trouble = text
+        self._last_warning = text
+        if of_lists and not credentials:
+            self.trouble = text
         advice = "The call may have run: check before repeating it." if error.may_have_run else "Nothing was run."
         return RefusalError(error.code, f"{text} {advice}", status="failed")
 
@@ -174,7 +181,7 @@ class UpstreamTarget(Target):
     def _recovered(self) -> None:
         if self.trouble:
             log.info("The upstream `%s` answers again.", self.upstream)
-            self.trouble = ""
+            self.trouble = self._last_warning = ""
             self._services.announce(self.upstream)
 
 

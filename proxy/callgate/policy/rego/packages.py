@@ -34,6 +34,7 @@ class RegoPackage:
     methods: tuple[str, ...] | None
     grants: bool  # it defines `allow`
     rule_ids: frozenset[str]  # those that stand in its source as literals
+    obliges: bool  # it defines `obligations`
 
 
 # The rules that hold each package's decisions, by the package's name.
@@ -61,7 +62,8 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
             sets[name], grants = deciding, (*path, "allow") in defined
             ids = frozenset(rule_id for rule in rules for rule_id in _literal_ids(rule))
             tools, methods = map(selectors.get, _SELECTORS)
-            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids))
+            obliges = (*path, "obligations") in defined
+            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges))
     return packages, sets
 
 

@@ -1,4 +1,4 @@
-"""The HTTP client for what is off the path of a call, such as identity providers."""
+"""The HTTP client for where speed does not matter: identity providers, and the stdio bridge."""
 
 import re
 from datetime import timedelta

@@ -8,6 +8,7 @@ from callgate.calls.redaction import Redaction
 from callgate.identity.principal import Kind, Principal
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision, PolicyInput
+from callgate.policy.facts import Argument
 from callgate.policy.inputs import Subject
 from callgate.wire.jsonrpc import Json
 
@@ -40,6 +41,11 @@ class Caller:
     policy: Policy  # one version judges the whole call
     policy_input: PolicyInput  # the part that is about the caller
     now: float
+
+    @property
+    def account(self) -> tuple[str, str]:
+        """The site and the name: a name alone is not unique."""
+        return self.visit.site, self.principal.account
 
 
 @dataclass(slots=True)
@@ -74,6 +80,11 @@ class Call:
     def arguments(self) -> Json:
         arguments: Json = self.params.get("arguments") or {}
         return arguments
+
+    def declared(self, kind: str) -> list[Argument]:
+        """The arguments that the policy declares to be of this kind. The call must have its policy input."""
+        declaration = self.caller.policy.plan_for(self.policy_input).declaration
+        return [argument for argument in declaration.arguments or () if argument.kind == kind]
 
 
 async def discard(_message: Json) -> None:

@@ -105,9 +105,8 @@ def _safe_target(call: Call) -> str:
     if not call.policy_input:
         return ""
     targets = [url["host"] for url in call.policy_input["facts"].get("urls", ())]
-    for argument in call.caller.policy.plan_for(call.policy_input).declaration.arguments or ():
-        if argument.kind == "path":
-            value = look_up(call.policy_input["arguments"], argument.steps)
-            targets += [path for path in (value if type(value) is list else [value]) if type(path) is str]
+    for argument in call.declared("path"):
+        value = look_up(call.policy_input["arguments"], argument.steps)
+        targets += [path for path in (value if type(value) is list else [value]) if type(path) is str]
     more = f" and {len(targets) - _TARGETS_SHOWN} more" if len(targets) > _TARGETS_SHOWN else ""
     return ", ".join(target[:1000] for target in targets[:_TARGETS_SHOWN]) + more

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import count
 
-from callgate.calls.call import Caller, Client
+from callgate.calls.call import Call, Caller, Client
 from callgate.wire.errors import CANCELLED, RpcError
 from callgate.wire.jsonrpc import Json, RequestId
 from callgate.wire.jsontext import dump
@@ -71,6 +71,10 @@ class Session:
         """Send a message that belongs to no request."""
         self.standing_stream.add(dump(message))
 
+    def standing_call(self) -> Call:
+        """Stands for the client in what belongs to no request."""
+        return Call(self.caller, self.client, None, "", {}, self.push)
+
     def new_stream(self) -> EventStream:
         number = next(self._stream_numbers)
         self.streams[number] = EventStream(number)
@@ -98,7 +102,7 @@ class Sessions:
         return iter([session for of_account in self._by_account.values() for session in of_account.values()])
 
     def open(self, caller: Caller, client: Client) -> Session:
-        of_account = self._by_account.setdefault(_owner(caller), {})
+        of_account = self._by_account.setdefault(caller.account, {})
         if len(of_account) >= MAX_SESSIONS_FOR_AN_ACCOUNT:
             self.close(min(of_account.values(), key=lambda session: (bool(session.running), session.caller.now)))
         session = client.session = Session(caller, client)
@@ -106,14 +110,14 @@ class Sessions:
         return session
 
     def find(self, caller: Caller, session_id: str) -> Session | None:
-        session = self._by_account.get(_owner(caller), {}).get(session_id)
+        session = self._by_account.get(caller.account, {}).get(session_id)
         if session is None or session.caller.principal.key_id != caller.principal.key_id:
             return None
         session.caller = caller
         return session
 
     def close(self, session: Session) -> None:
-        if self._by_account[_owner(session.caller)].pop(session.id, None):
+        if self._by_account[session.caller.account].pop(session.id, None):
             for end in list(session.running.values()):
                 end(RpcError(CANCELLED, "The session has ended."))
             for clean_up in session.when_over.values():
@@ -124,7 +128,3 @@ class Sessions:
             session.forget_streams()
             if not session.running and session.caller.now < now - IDLE_SECONDS:
                 self.close(session)
-
-
-def _owner(caller: Caller) -> tuple[str, str]:
-    return caller.visit.site, caller.principal.account

@@ -21,11 +21,12 @@ from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
 from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
 from callgate.editable.yaml_reader import read_yaml_file
+from callgate.wire.mirrors import HEADER_NAME
 
 # An escape, a variable with perhaps a default, or the start of something else.
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 _FOR_HTTP = ["headers", "accounts", "oauth", "ca"]
-_HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t\x20-\x7e]*")
+_HEADER = re.compile(rf"{HEADER_NAME.pattern}:[\t\x20-\x7e]*")
 
 
 @cache

@@ -9,6 +9,5 @@ def strip_headers(call: Call, obligation: Obligation) -> None:
     if not call.policy_input["facts"].get("headers"):
         return
     is_stripped = stripped_by(obligation.setting)
-    for argument in call.caller.policy.plan_for(call.policy_input).declaration.arguments or ():
-        if argument.kind == "headers":
-            call.params["arguments"] = without_headers(call.arguments, argument.steps, is_stripped)
+    for argument in call.declared("headers"):
+        call.params["arguments"] = without_headers(call.arguments, argument.steps, is_stripped)

@@ -6,8 +6,7 @@ from callgate.policy.obligations import Obligation
 
 
 def cap_rows(call: Call, obligation: Obligation) -> None:
-    declared = call.caller.policy.plan_for(call.policy_input).declaration.arguments or ()
-    if not any(argument.kind == "rows" for argument in declared):
+    if not call.declared("rows"):
         raise denied_by(obligation.rule, "It caps rows, but no argument of this tool is declared as `rows`.")
     if (rows := call.policy_input["facts"]["rows"]) > obligation.setting:
         raise denied_by(obligation.rule, f"A call may carry {obligation.setting} rows at most, and this has {rows}.")

@@ -8,8 +8,8 @@ from callgate.policy.conditions import Steps
 from callgate.policy.globs import TextTest, compile_globs
 from callgate.policy.matchers import MISSING
 from callgate.policy.paths import RefusedValueError
+from callgate.wire.mirrors import HEADER_NAME
 
-_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LINE_BREAK = re.compile(r"[\r\n\0]")
 
 
@@ -57,7 +57,7 @@ def _as_pair(entry: Any) -> tuple[Any, Any] | None:
 
 
 def _checked_name(name: Any, value: Any) -> str:
-    if type(name) is not str or not _NAME.fullmatch(name):
+    if type(name) is not str or not HEADER_NAME.fullmatch(name):
         raise RefusedValueError("holds a header name that is not valid")
     if any(type(one) is str and _LINE_BREAK.search(one) for one in (value if type(value) is list else [value])):
         raise RefusedValueError("holds a line break in a header's value")

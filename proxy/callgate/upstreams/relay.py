@@ -77,7 +77,7 @@ class Relay:
 
     def listener_for(self, session: Session, link: Link) -> Emit:
         async def to_session(message: Json) -> None:
-            await self.pass_on(Call(session.caller, session.client, None, "", {}, session.push), link, message)
+            await self.pass_on(session.standing_call(), link, message)
 
         return to_session
 

@@ -17,7 +17,7 @@ class TaskBook:
         if type(task_id) is not str:
             return
         redactions = [[one.regex, one.field] for one in call.redactions]
-        task = Task(call.caller.visit.site, call.caller.principal.account, task_id, upstream, tool, redactions)
+        task = Task(*call.caller.account, task_id, upstream, tool, redactions)
         try:
             if await self._store.run(remember_task, self._store, task, call.caller.now):
                 return
@@ -32,7 +32,7 @@ class TaskBook:
         """The caller's own task. The call takes on what was to be masked in the one that started it."""
         if type(task_id) is not str:
             return None
-        site, account = call.caller.visit.site, call.caller.principal.account
+        site, account = call.caller.account
         try:
             task = await self._store.run(find_task, self._store, site, account, task_id)
         except StateError:

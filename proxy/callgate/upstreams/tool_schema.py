@@ -106,10 +106,8 @@ def _place(steps: list[str | int]) -> str:
 def _refuse_twins(arguments: Json, shape: Shape) -> None:
     first_spelling: dict[str, str] = {}
     for key in arguments:
-        if (twin := first_spelling.setdefault(fold_key(key), key)) != key and not {
-            key,
-            twin,
-        } <= shape.properties.keys():
+        twin = first_spelling.setdefault(fold_key(key), key)
+        if twin != key and not {key, twin} <= shape.properties.keys():
             raise _invalid(f"{quoted(key)} and {quoted(twin)} differ only in letter case")
 
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from callgate.calls.call import Call
 from callgate.state.pins import changed_tools
 from callgate.state.store import StateError
 from callgate.upstreams.background import in_background
@@ -39,7 +38,7 @@ async def look_after(upstream: UpstreamTarget, services: Services) -> None:
         if upstream.trouble:
             await upstream.survey()
         for session in stranded:  # opening a link renews the session's subscriptions
-            in_background(upstream.line(Call(session.caller, session.client, None, "", {}, session.push)))
+            in_background(upstream.line(session.standing_call()))
         if waiting := set(upstream.awaiting_operator):
             with suppress(StateError):
                 if accepted := waiting - await services.store.run(changed_tools, services.store, upstream.upstream):

@@ -61,12 +61,12 @@ class UpstreamTarget(Target):
         return True
 
     def open_line(self, call: Call) -> Line | None:
-        return self.pool.open_line(_account(call), call.client)
+        return self.pool.open_line(call.caller.account, call.client)
 
     async def line(self, call: Call) -> Line:
         """Raises ChannelError."""
         return self.open_line(call) or self._heard_from(
-            await self.pool.line(_account(call), call.client, partial(self._prepare, call))
+            await self.pool.line(call.caller.account, call.client, partial(self._prepare, call))
         )
 
     async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
@@ -79,7 +79,7 @@ class UpstreamTarget(Target):
             except SessionLostError:
                 listing = await (await self.line(call)).catalog.fetch(kind)
         except ChannelError as error:
-            raise self._failure(error, _account(call), of_lists=True) from None
+            raise self._failure(error, call.caller.account, of_lists=True) from None
         self._note_listing(kind, listing)
         self._recovered()
         return listing
@@ -96,7 +96,7 @@ class UpstreamTarget(Target):
             except SessionLostError:
                 result = await self._send(call, params, headers)  # it has said that it did not run the first
         except ChannelError as error:
-            raise self._failure(error, _account(call), of_lists=False) from None
+            raise self._failure(error, call.caller.account, of_lists=False) from None
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
             await self._services.tasks.note_result(call, self.upstream, route.subject.name, result)
         elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
@@ -183,10 +183,6 @@ class UpstreamTarget(Target):
             log.info("The upstream `%s` answers again.", self.upstream)
             self.trouble = self._last_warning = ""
             self._services.announce(self.upstream)
-
-
-def _account(call: Call) -> Account:
-    return call.caller.visit.site, call.caller.principal.account
 
 
 async def _let_roots_arrive(link: Link, told: asyncio.Event) -> None:

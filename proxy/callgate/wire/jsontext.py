@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +18,6 @@ MAX_NUMBER_CHARS = 400
 dump = msgspec.json.Encoder(decimal_format="number").encode
 
 _SHORT_BYTES = 4096
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _ESCAPE = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)")  # the last is a lone half
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
@@ -67,7 +67,7 @@ def parse_strictly(content: bytes) -> Any:
 
 
 def _fault(content: bytes, error: Exception) -> str:
-    if content.startswith((_BYTE_ORDER_MARK, b"\xff\xfe", b"\xfe\xff")):
+    if content.startswith((BOM_UTF8, b"\xff\xfe", b"\xfe\xff")):
         return "it starts with a byte-order mark; send plain UTF-8"
     reason = str(error).removeprefix("JSON is malformed: ")[:100]
     return f"{reason}, or an escape is half a Unicode character" if _SURROGATE_ESCAPE.search(content) else reason
@@ -93,7 +93,7 @@ def _check_size(value: Any) -> None:
 def parse_relayed(content: bytes) -> Any:
     """For what an upstream sends. It is written out again, so a repeated key cannot slip by. Raises ValueError."""
     try:
-        return _relayed(content.removeprefix(_BYTE_ORDER_MARK))
+        return _relayed(content.removeprefix(BOM_UTF8))
     except (msgspec.MsgspecError, RecursionError, ArithmeticError) as error:
         # JavaScript writes half a character when a string is cut inside an emoji.
         mended = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], content)

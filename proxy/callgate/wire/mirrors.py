@@ -22,7 +22,7 @@ _NAMED_BY = {
     "tasks/update": "taskId",
     "tasks/cancel": "taskId",
 }
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _DECIMAL = re.compile(r"-?[0-9]{1,400}(\.0+)?")
 
 
@@ -67,7 +67,7 @@ def mismatch(header: str) -> MalformedError:
 def find_param_headers(schema: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
     for name, inner in object_at(schema, "properties").items():
         token = inner.get("x-mcp-header") if type(inner) is dict else None
-        if type(token) is str and _TOKEN.fullmatch(token):
+        if type(token) is str and HEADER_NAME.fullmatch(token):
             yield (*path, name), PARAM_PREFIX + token.lower()
         yield from find_param_headers(inner, (*path, name))
 

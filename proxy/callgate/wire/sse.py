@@ -1,6 +1,7 @@
 """Server-sent events, as the HTML standard frames them."""
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+from codecs import BOM_UTF8
+
 KEEP_ALIVE = b": keep-alive\n\n"
 
 
@@ -57,7 +58,7 @@ class EventReader:
 
     def _take_line(self, line: bytes) -> bytes | None:
         if self._at_start:
-            line, self._at_start = line.removeprefix(_BYTE_ORDER_MARK), False
+            line, self._at_start = line.removeprefix(BOM_UTF8), False
         if not line:
             data = b"\n".join(self._data) if self._type in (b"", b"message") else None
             self._data, self._type, self._size, self.last_id = [], b"", 0, self._id

@@ -5,12 +5,11 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
-from pyreqwest.client import ClientBuilder
 from pyreqwest.exceptions import PyreqwestError, RequestTimeoutError
 from pyreqwest.response import Response
 
-from callgate.config.settings import is_loopback
 from callgate.doors.bridge.line import messages_in, text_at
+from callgate.http_client import client_builder
 from callgate.state.masking import mask_keys
 from callgate.wire.errors import INTERNAL_ERROR, RpcError
 from callgate.wire.jsonrpc import Json, object_at
@@ -23,9 +22,7 @@ BROKEN = 0  # the status of an error that no response came with
 # Is given each message, or batch, as it was sent and as it was parsed.
 Take = Callable[[bytes, Any], None]
 
-_CONNECT_TIMEOUT = timedelta(seconds=10)
 _BRIEF_TIMEOUT = timedelta(seconds=30)
-_IDLE_TIMEOUT = timedelta(seconds=4)  # a request that met a dropped connection could not be sent again
 _MAY_HAVE_RUN = "The request may have run: check before repeating it."
 
 
@@ -34,10 +31,10 @@ class Remote:
         parts = urlsplit(url)
         self._url, self._name = url, f"Callgate at {parts.scheme}://{parts.netloc}"  # the path may hold a key
         headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
-        builder = ClientBuilder().user_agent("callgate-connect").follow_redirects(False)
-        builder = builder.default_headers({**headers, "authorization": f"Bearer {key}"} if key else headers)
-        builder = builder.connect_timeout(_CONNECT_TIMEOUT).pool_idle_timeout(_IDLE_TIMEOUT)
-        self._client = (builder.no_proxy() if is_loopback(parts.hostname or "") else builder).build()
+        builder = client_builder(url, None).user_agent("callgate-connect")
+        self._client = builder.default_headers(
+            {**headers, "authorization": f"Bearer {key}"} if key else headers
+        ).build()
 
     async def ask(
         self,

@@ -25,6 +25,7 @@ class Change:
     connection: Connection
     now: float
     revision: int
+    by: str = ""  # a person in the console; without one, it is a command
 
     def update_account(self, account_id: int, **values: object) -> None:
         """Also makes every process forget what it knows of this account and its keys."""
@@ -32,18 +33,19 @@ class Change:
         self.connection.execute(statement.values(revision=self.revision, **values))
 
     def log(self, site: str, name: str, target: str) -> None:
-        entry = Entry(site, f"operator:{os.getuid()}", method="command", name=name, target=target, outcome="ok")
+        account, method = (self.by, "console") if self.by else (f"operator:{os.getuid()}", "command")
+        entry = Entry(site, account, method=method, name=name, target=target, outcome="ok")
         append(self.connection, [line_of(entry, self.now)])
 
 
 @contextmanager
 def changing(
-    store: Store, now: float, execute: bool = True, *, sleep: Callable[[float], object] = time.sleep
+    store: Store, now: float, execute: bool = True, *, by: str = "", sleep: Callable[[float], object] = time.sleep
 ) -> Iterator[Change]:
     """One transaction. A dry run does the same work and rolls it back, so what it shows is what would happen."""
     with store.write() as connection:
         count = update(rights).values(revision=rights.c.revision + 1).returning(rights.c.revision)
-        yield Change(store, connection, now, connection.execute(count).scalar_one())
+        yield Change(store, connection, now, connection.execute(count).scalar_one(), by)
         if not execute:
             connection.rollback()
             return

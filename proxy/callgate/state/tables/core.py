@@ -1,8 +1,6 @@
-"""The tables as they are now. A change here needs a migration, and a new SCHEMA_VERSION."""
+"""Accounts, keys, the activity log, pins and tasks."""
 
 from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
-
-SCHEMA_VERSION = "0002"
 
 metadata = MetaData()
 

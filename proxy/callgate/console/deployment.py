@@ -1,0 +1,22 @@
+"""What the console's pages need of the proxy around them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from callgate.config import Config
+from callgate.pipeline import Pipeline
+from callgate.policy.live import LivePolicy
+from callgate.state.activity import ActivityLog
+from callgate.state.store import Store
+from callgate.upstreams.upstream import UpstreamTarget
+
+
+@dataclass(frozen=True)
+class Deployment:
+    config: Config
+    store: Store
+    policy: LivePolicy
+    pipeline: Pipeline
+    activity: ActivityLog
+    upstreams: Mapping[str, UpstreamTarget]
+    clock: Callable[[], float]

@@ -1,0 +1,8 @@
+"""Webhooks and their deliveries."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,21 @@
+"""The tables as they are now. A change to one needs a migration, and a new SCHEMA_VERSION."""
+
+from callgate.state.tables import console, gates, webhooks
+from callgate.state.tables.core import accounts, activity, activity_heads, keys, metadata, pins, rights, tasks
+
+__all__ = [
+    "SCHEMA_VERSION",
+    "accounts",
+    "activity",
+    "activity_heads",
+    "console",
+    "gates",
+    "keys",
+    "metadata",
+    "pins",
+    "rights",
+    "tasks",
+    "webhooks",
+]
+
+SCHEMA_VERSION = "0006"

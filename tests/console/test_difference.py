@@ -1,0 +1,73 @@
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from callgate.console.difference import difference, lines_of
+
+ENDINGS = {"LF": "\n", "CRLF": "\r\n", "no line end": ""}
+
+
+def transcript(found):
+    signs = {"same": " ", "removed": "-", "added": "+"}
+    return [[signs[line.kind] + line.text for line in hunk] for hunk in found.hunks]
+
+
+def patched(old, found):
+    result, done = [], 0
+    for line in (line for hunk in found.hunks for line in hunk):
+        if line.old_number:
+            assert line.old_number > done
+            assert old[line.old_number - 1] == line.text + ENDINGS[line.ending]
+            result += old[done : line.old_number - 1]
+            done = line.old_number
+        if line.new_number:
+            result.append(line.text + ENDINGS[line.ending])
+            assert len(result) == line.new_number
+    return result + old[done:]
+
+
+def test_far_changes_get_a_hunk_each_with_three_lines_around():
+    old = [f"{number}\n" for number in range(1, 21)]
+    found = difference(old, ["one\n", *old[1:14], *old[15:]])
+    assert transcript(found) == [["-1", "+one", " 2", " 3", " 4"], [" 12", " 13", " 14", "-15", " 16", " 17", " 18"]]
+    assert (found.removed, found.added, found.not_shown, found.endings_differ) == (2, 1, 0, False)
+
+
+def test_repeated_lines_are_matched_too():
+    assert transcript(difference(lines_of("a\nx\nx\nb\n"), lines_of("c\nx\nx\nd\n"))) == [
+        ["-a", "+c", " x", " x", "-b", "+d"]
+    ]
+
+
+def test_a_change_of_line_ending_is_a_change():
+    found = difference(lines_of("a\r\nb\n"), lines_of("a\nb"))
+    assert [line.ending for line in found.hunks[0]] == ["CRLF", "LF", "LF", "no line end"]
+    assert found.endings_differ
+
+
+def test_only_a_line_feed_ends_a_line():
+    assert lines_of("a\rb\u2028c\x0cd\n\ne") == ["a\rb\u2028c\x0cd\n", "\n", "e"]
+
+
+def test_what_is_past_the_limit_is_counted():
+    found = difference([], ["x\n"] * 30, max_lines=10)
+    assert (len(found.hunks[0]), found.added, found.not_shown) == (10, 30, 20)
+
+
+def test_a_text_that_spends_the_budget_still_gets_a_true_difference():
+    dice = random.Random(1)
+    old, new = ([dice.choice(["a\n", "b\n"]) for _ in range(20_000)] for _ in range(2))
+    assert patched(old, difference(old, new, max_lines=10**6)) == new
+
+
+texts = st.lists(st.sampled_from([*"abcdefg", "\r", *"\n" * 8]), max_size=80).map("".join).map(lines_of)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(texts, texts, texts)
+def test_the_hunks_turn_the_old_text_into_the_new(shared, old, new):
+    old, new = lines_of("".join(shared + old + shared)), lines_of("".join(new + shared + shared))
+    found = difference(old, new)
+    assert patched(old, found) == new
+    assert bool(found.hunks) == (old != new)

@@ -1,6 +1,7 @@
 """Writing, moving and deleting below a site's root: whole, or not at all. Everything here blocks."""
 
 import errno
+import fcntl
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from callgate_backends.files.paths import Parts, check_size, composed, is_closed, show
 from callgate_backends.files.rename import rename_to_new_name
-from callgate_backends.files.tree import Entry, find, refusal, status_of, walk
+from callgate_backends.files.tree import Entry, find, open_root, refusal, status_of, walk
 from callgate_backends.files.usage import Usage
+from callgate_backends.files.versions import require_version
 from callgate_backends.toolkit import ToolError
 
 
@@ -30,13 +32,15 @@ class Change:
                     if entry.status and os.path.samestat(entry.status, status):
                         self._remove(entry)
 
-    def write(self, parts: Parts, content: bytes) -> bool:
-        """Create or replace a file, and say whether it is new."""
+    def write(self, parts: Parts, content: bytes, expected: str | None = None) -> bool:
+        """Create or replace a file, and say whether it is new. `expected` is the version that it must have."""
         with find(self._root, parts, self._make_folder) as target:
             old = target.require("file") if target.status else None
             if old is None:
                 self._usage.require_room()
             with _staged(target, content) as staged:
+                if expected is not None:  # as late as can be, since other programs do not wait their turn
+                    require_version(target.afresh(), expected)
                 os.rename(staged.name, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
             self._usage.record(removed=old, added=staged.status)
             _flush(target.folder)
@@ -104,6 +108,18 @@ class Change:
     def _note_created(self, parts: Parts, status: os.stat_result) -> None:
         self._created.append((parts, status))
         self._usage.record(added=status)
+
+
+@contextmanager
+def sole_writer(root: Path) -> Iterator[None]:
+    """Keeps out the changes of the proxy's other processes."""
+    folder = open_root(root)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
 @contextmanager

@@ -12,11 +12,13 @@ from urllib.parse import quote, unquote
 from msgspec import Meta, Struct
 
 from callgate_backends.files import paths, tree
-from callgate_backends.files.changes import Change
+from callgate_backends.files.changes import Change, sole_writer
 from callgate_backends.files.content import from_base64, from_text, to_block, to_text
 from callgate_backends.files.lint import Lint
+from callgate_backends.files.lookout import Lookout
 from callgate_backends.files.paths import Parts, show
 from callgate_backends.files.usage import Usage
+from callgate_backends.files.versions import expected_version
 from callgate_backends.toolkit import Backend, Facts, Result, SiteResources, ToolError, data_result, text_result, tool
 
 MAX_LISTED = 1000
@@ -41,6 +43,7 @@ class Files(Backend):
         self._root = site.root.absolute()
         self._usage = Usage(self._root)
         self._lint = Lint(site.linters)
+        self.lookout = Lookout(self._root)
         # One change at a time keeps the total exact, and lets a failed call remove its folders safely.
         self._writer = ThreadPoolExecutor(1, "callgate-write")
 
@@ -154,12 +157,13 @@ class Files(Backend):
 
     async def _write(self, parts: Parts, content: bytes) -> Result:
         await self._lint.require_clean(parts, content)
-        created = await self._change(lambda change: change.write(parts, content))
+        expected = expected_version.get()
+        created = await self._change(lambda change: change.write(parts, content, expected))
         return data_result({"path": show(parts), "bytes": len(content), "created": created})
 
     async def _change(self, steps: Callable[[Change], T]) -> T:
         def run() -> T:
-            with Change(self._root, self._usage) as change:
+            with sole_writer(self._root), Change(self._root, self._usage) as change:
                 return steps(change)
 
         await self._usage.stored_bytes()  # the limit on entries needs a first count

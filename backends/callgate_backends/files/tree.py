@@ -43,6 +43,9 @@ class Entry(NamedTuple):
     def kind(self) -> str:
         return _KINDS.get(stat.S_IFMT(self.status.st_mode), "special") if self.status else "missing"
 
+    def afresh(self) -> "Entry":
+        return self._replace(status=_status(self.folder, self.name))
+
     def require(self, *kinds: str) -> os.stat_result:
         if self.status is None or self.kind not in kinds:
             raise refusal(self.kind, self.parts)
@@ -69,7 +72,7 @@ def _explained(parts: Parts) -> Iterator[None]:
 def find(root: Path, parts: Parts, make_folder: Callable[[Entry], None] | None = None) -> Iterator[Entry]:
     """Walk down to the last name, which need not exist. A missing folder on the way goes to `make_folder`."""
     with _explained(parts):
-        folder = _open_root(root)
+        folder = open_root(root)
         try:
             for depth in range(1, len(parts)):
                 entry = _look_up(folder, parts[:depth])
@@ -131,7 +134,7 @@ def walk(
         os.close(folder)
 
 
-def _open_root(root: Path) -> int:
+def open_root(root: Path) -> int:
     try:
         return os.open(root, _FOLDER_FLAGS)  # the root is the operator's choice, and may be a link
     except OSError as error:

@@ -47,7 +47,7 @@ class Difference:
         return len({line.ending for hunk in self.hunks for line in hunk if line.kind != "same"}) > 1
 
 
-class _Region(NamedTuple):
+class Region(NamedTuple):
     old: range
     new: range
 
@@ -59,7 +59,7 @@ def lines_of(text: str) -> list[str]:
 
 def difference(old: Sequence[str], new: Sequence[str], max_lines: int = MAX_SHOWN_LINES) -> Difference:
     """Of two results of `lines_of`. On large texts it takes a second or so: call it in a thread."""
-    changes = _changes(old, new)
+    changes = changed_regions(old, new)
     hunks: list[Hunk] = []
     for starts_hunk, line in islice(_lines(old, new, changes), max_lines):
         if starts_hunk:
@@ -70,10 +70,10 @@ def difference(old: Sequence[str], new: Sequence[str], max_lines: int = MAX_SHOW
     return Difference(hunks, removed, added, removed + added - shown)
 
 
-def _changes(old: Sequence[str], new: Sequence[str]) -> list[_Region]:
+def changed_regions(old: Sequence[str], new: Sequence[str]) -> list[Region]:
     """Splits each region at lines that both sides share, until none are left."""
     changes, budget = [], _BUDGET
-    pending = [_Region(range(len(old)), range(len(new)))]
+    pending = [Region(range(len(old)), range(len(new)))]
     while pending:
         region = _trimmed(old, new, pending.pop())
         shared: list[tuple[int, int]] = []
@@ -92,13 +92,13 @@ def _changes(old: Sequence[str], new: Sequence[str]) -> list[_Region]:
     return sorted(changes, key=lambda change: (change.old.start, change.new.start))
 
 
-def _trimmed(old: Sequence[str], new: Sequence[str], region: _Region) -> _Region:
+def _trimmed(old: Sequence[str], new: Sequence[str], region: Region) -> Region:
     most, head, tail = min(len(region.old), len(region.new)), 0, 0
     while head < most and old[region.old[head]] == new[region.new[head]]:
         head += 1
     while head + tail < most and old[region.old[-1 - tail]] == new[region.new[-1 - tail]]:
         tail += 1
-    return _Region(*(range(side.start + head, side.stop - tail) for side in region))
+    return Region(*(range(side.start + head, side.stop - tail) for side in region))
 
 
 def _shared_unique_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
@@ -119,15 +119,15 @@ def _shared_unique_lines(old: Sequence[str], new: Sequence[str]) -> list[tuple[i
     return shared[::-1]
 
 
-def _between(region: _Region, shared: list[tuple[int, int]]) -> Iterator[_Region]:
+def _between(region: Region, shared: list[tuple[int, int]]) -> Iterator[Region]:
     old_start = new_start = 0
     for old_stop, new_stop in [*shared, (len(region.old), len(region.new))]:
         if old_start < old_stop or new_start < new_stop:
-            yield _Region(region.old[old_start:old_stop], region.new[new_start:new_stop])
+            yield Region(region.old[old_start:old_stop], region.new[new_start:new_stop])
         old_start, new_start = old_stop + 1, new_stop + 1
 
 
-def _lines(old: Sequence[str], new: Sequence[str], changes: list[_Region]) -> Iterator[tuple[bool, Line]]:
+def _lines(old: Sequence[str], new: Sequence[str], changes: list[Region]) -> Iterator[tuple[bool, Line]]:
     """Each line to show, and whether it starts a hunk."""
     done = -1  # the old lines before this one are shown or skipped
     for number, change in enumerate(changes):

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
+from callgate.config.timeouts import Timeouts
 
 BackendName = Literal["files"]
 
@@ -122,6 +123,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     oauth: IdentityProvider | None = None
     intercept: Intercept | None = None
     limits: Limits = field(default_factory=Limits)
+    timeouts: Timeouts = field(default_factory=Timeouts)
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
     secrets: frozenset[str] = frozenset()  # not a setting: the values in the file that must never be shown

@@ -31,6 +31,7 @@ class Key(NamedTuple):
     issued_at: float
     expires_at: float
     revoked_at: float | None
+    spent: int
     account_id: int
     site: str
     account: str
@@ -74,7 +75,7 @@ def issue_key(
         holder = known_account(change.connection, site, account)
     secret = key_seal(change.store).make(site, secrets.token_bytes(_RANDOM_BYTES))
     key_id, expires_at = f"key_{secrets.token_hex(8)}", int(change.now) + days * 86_400
-    key = Key(key_id, scopes, spend_limit, change.now, expires_at, None, holder.id, site, holder.name, holder.role)
+    key = Key(key_id, scopes, spend_limit, change.now, expires_at, None, 0, holder.id, site, holder.name, holder.role)
     row = {name: value for name, value in key._asdict().items() if name in keys.c}
     change.connection.execute(insert(keys), {**row, "digest": _digest(secret)})
     limit = "" if spend_limit is None else f", spend limit {spend_limit}"

@@ -27,6 +27,7 @@ keys = Table(
     Column("issued_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("spent", BigInteger, nullable=False, server_default="0"),  # with what is held
     UniqueConstraint("digest", name="uq_keys_digest"),
 )
 

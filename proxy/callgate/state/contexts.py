@@ -1,0 +1,82 @@
+"""What policy must know of an account's past on a site: its keys' labels, its task, and whether it was stopped.
+
+A serving process trusts its copy for a lease, as it does with rights. Whoever changes one waits that out.
+"""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, insert, select, update
+
+from callgate.state.store import Store
+from callgate.state.tables import rights
+from callgate.state.tables.gates import contexts
+
+Labels = dict[str, dict[str, float]]  # by holder and by name, when each runs out
+
+
+class Context(NamedTuple):
+    site: str
+    account: str
+    labels: Labels = {}  # noqa: RUF012 - never changed in place
+    declared: dict[str, list[str]] | None = None  # what its running task will touch; None without a task
+    stopped: bool = False
+    stops: int = 0
+    stopped_at: float = 0.0
+    stopped_by: str = ""
+
+    def labels_of(self, key_id: str, now: float) -> dict[str, float]:
+        return {name: until for name, until in self.labels.get(holder_of(key_id), {}).items() if until > now}
+
+
+_CONTEXTS = select(*contexts.c[Context._fields])
+
+
+def holder_of(key_id: str) -> str:
+    """An account's daily addresses count as one key, so that midnight clears nothing."""
+    return "address" if key_id.startswith("address_") else key_id
+
+
+def read_context(connection: Connection, site: str, account: str) -> Context:
+    row = connection.execute(_CONTEXTS.filter_by(site=site, account=account)).first()
+    return Context(*row) if row else Context(site, account)
+
+
+def site_contexts(store: Store, site: str) -> list[Context]:
+    """Of the accounts that have ever had a label, a task or a Stop."""
+    with store.read() as connection:
+        return [Context(*row) for row in connection.execute(_CONTEXTS.filter_by(site=site).order_by("account"))]
+
+
+def changed_since(connection: Connection, revision: int) -> list[tuple[str, str]]:
+    query = select(contexts.c.site, contexts.c.account).where(contexts.c.revision > revision)
+    return [(site, account) for site, account in connection.execute(query)]
+
+
+def lock_context(connection: Connection, site: str, account: str) -> Context:
+    """Comes before `update_context`. Counting the change first makes all such changes commit in order."""
+    connection.execute(update(rights).values(revision=rights.c.revision + 1))
+    return read_context(connection, site, account)
+
+
+def update_context(connection: Connection, context: Context, **changes: Any) -> None:
+    row = {**context._replace(**changes)._asdict(), "revision": connection.scalar(select(rights.c.revision))}
+    if not connection.execute(update(contexts).filter_by(site=context.site, account=context.account), row).rowcount:
+        connection.execute(insert(contexts), row)
+
+
+def add_labels(
+    connection: Connection, site: str, account: str, key_id: str, added: dict[str, float], now: float
+) -> None:
+    """A label that lasts longer already stays as it is."""
+    context = lock_context(connection, site, account)
+    labels = {holder: live for holder in context.labels if (live := context.labels_of(holder, now))}
+    own = labels.setdefault(holder_of(key_id), {})
+    own |= {name: max(until, own.get(name, 0)) for name, until in added.items()}
+    update_context(connection, context, labels=labels)
+
+
+def clear_labels(connection: Connection, site: str, account: str, key_id: str) -> None:
+    """Only a person does this."""
+    context = lock_context(connection, site, account)
+    others = {holder: labels for holder, labels in context.labels.items() if holder != holder_of(key_id)}
+    update_context(connection, context, labels=others)

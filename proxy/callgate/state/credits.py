@@ -1,0 +1,147 @@
+"""Credits: whole numbers, for each account of a site. Every movement is a line of the ledger.
+
+grant    ->  available
+hold         available -> held
+settle                    held -> spent
+release      available <- held
+"""
+
+from typing import Literal, NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from callgate.state.store import Store
+from callgate.state.tables import gates, keys
+
+MAX_BALANCE = 2**53 - 1  # every reader of JSON keeps this exact
+
+Kind = Literal["grant", "hold", "settle", "release"]
+
+# What one credit of each kind adds to available, held and spent.
+_MOVES: dict[Kind, tuple[int, int, int]] = {
+    "grant": (1, 0, 0),
+    "hold": (-1, 1, 0),
+    "settle": (0, -1, 1),
+    "release": (1, -1, 0),
+}
+
+
+class CreditError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Balance(NamedTuple):
+    site: str
+    account: str
+    available: int = 0
+    held: int = 0
+    spent: int = 0
+
+
+class Hold(NamedTuple):
+    ticket: str
+    process: str
+    site: str
+    account: str
+    key_id: str
+    name: str
+    amount: int
+
+
+class Movement(NamedTuple):
+    id: int
+    time: float
+    site: str
+    account: str
+    kind: Kind
+    amount: int
+    available: int  # after it
+    actor: str  # who granted, or the id of the key that spent
+    name: str  # the tool
+    ticket: str  # the `decision_id` in the activity log
+
+
+def grant(connection: Connection, site: str, account: str, amount: int, by: str, now: float) -> Balance:
+    """A negative amount takes credits back. Raises CreditError."""
+    before = _locked_balance(connection, site, account)
+    if before is None:
+        connection.execute(insert(gates.balances), (before := Balance(site, account))._asdict())
+    if before.available + amount < 0:
+        raise CreditError("INSUFFICIENT_CREDITS", f"`{account}` has only {before.available:,} credits to take back.")
+    if before.available + before.held + amount > MAX_BALANCE:
+        raise CreditError("TOO_MANY_CREDITS", f"An account may have {MAX_BALANCE:,} credits at most.")
+    return _move(connection, "grant", Hold("", "", site, account, by, "", amount), now)
+
+
+def check_funds(connection: Connection, wanted: Hold) -> None:
+    """Raises CreditError."""
+    available = (_locked_balance(connection, wanted.site, wanted.account) or Balance("", "")).available
+    key = connection.execute(select(keys.c.spend_limit, keys.c.spent).where(keys.c.id == wanted.key_id)).first()
+    cost = f"This call costs {wanted.amount:,} credits"
+    if key and key.spend_limit is not None and key.spent + wanted.amount > key.spend_limit:
+        left = f"{key.spend_limit - key.spent:,} of its limit of {key.spend_limit:,}"
+        raise CreditError("SPEND_LIMIT", f"{cost}, and this key has {left} left.")
+    if wanted.amount > available:
+        raise CreditError("INSUFFICIENT_CREDITS", f"{cost}, and this account has {available:,}.")
+
+
+def hold(connection: Connection, wanted: Hold, now: float) -> None:
+    """After `check_funds`, in the same transaction."""
+    connection.execute(insert(gates.holds), wanted._asdict())
+    _count_for_key(connection, wanted.key_id, wanted.amount)
+    _move(connection, "hold", wanted, now)
+
+
+def end_hold(connection: Connection, ticket: str, kind: Literal["settle", "release"], now: float) -> None:
+    """Does nothing if there is no such hold, so it may be tried again."""
+    statement = delete(gates.holds).where(gates.holds.c.ticket == ticket).returning(*gates.holds.c[Hold._fields])
+    if row := connection.execute(statement).first():
+        _move(connection, kind, held := Hold(*row), now)
+        if kind == "release":
+            _count_for_key(connection, held.key_id, -held.amount)
+
+
+def balances(store: Store, site: str | None = None) -> list[Balance]:
+    table = gates.balances
+    query = select(table).where(*([table.c.site == site] if site else [])).order_by(table.c.site, table.c.account)
+    with store.read() as connection:
+        return [Balance(*row) for row in connection.execute(query)]
+
+
+def ledger(
+    store: Store, site: str, account: str | None = None, limit: int = 100, before: int | None = None
+) -> list[Movement]:
+    """Newest first. `before` is a line's id."""
+    table = gates.ledger
+    query = select(table).where(table.c.site == site).order_by(table.c.id.desc()).limit(limit)
+    if account:
+        query = query.where(table.c.account == account)
+    if before is not None:
+        query = query.where(table.c.id < before)
+    with store.read() as connection:
+        return [Movement(*row) for row in connection.execute(query)]
+
+
+def _locked_balance(connection: Connection, site: str, account: str) -> Balance | None:
+    row = connection.execute(select(gates.balances).filter_by(site=site, account=account).with_for_update()).first()
+    return Balance(*row) if row else None
+
+
+def _count_for_key(connection: Connection, key_id: str, amount: int) -> None:
+    connection.execute(update(keys).where(keys.c.id == key_id).values(spent=keys.c.spent + amount))
+
+
+def _move(connection: Connection, kind: Kind, of: Hold, now: float) -> Balance:
+    table, owner = gates.balances, {"site": of.site, "account": of.account}
+    steps = zip(Balance._fields[2:], _MOVES[kind], strict=True)
+    statement = (
+        update(table).filter_by(**owner).values({name: table.c[name] + sign * of.amount for name, sign in steps})
+    )
+    after = Balance._make(connection.execute(statement.returning(table)).one())
+    line = {"time": now, "kind": kind, "amount": of.amount, "available": after.available}
+    connection.execute(
+        insert(gates.ledger), {**owner, **line, "actor": of.key_id, "name": of.name, "ticket": of.ticket}
+    )
+    return after

@@ -1,0 +1,152 @@
+"""Calls that wait for a person: approvals and proposals. This file knows their states, and nothing of policy."""
+
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from callgate.state.store import Store
+from callgate.state.tables.gates import held_calls
+
+Kind = Literal["approval", "proposal"]
+State = Literal["waiting", "approved", "running", "done", "failed", "unknown", "rejected", "expired", "voided"]
+
+# A proposal runs straight from `waiting`. A call that turns out not to have run goes back to where it came from.
+TRANSITIONS: dict[State, tuple[State, ...]] = {
+    "waiting": ("approved", "running", "rejected", "expired", "voided"),
+    "approved": ("running", "rejected", "expired", "voided"),
+    "running": ("done", "failed", "unknown", "approved", "waiting", "voided"),
+}
+OPEN: tuple[State, ...] = ("waiting", "approved")
+
+
+class Held(NamedTuple):
+    """All that is stored in the clear. It says no more than the activity log does."""
+
+    id: str
+    kind: Kind
+    state: State
+    cause: str  # why it was voided
+    site: str
+    account: str
+    key_id: str
+    name: str
+    via: str
+    target: str
+    rules: list[str]  # that ask for a person; the deciding one is first
+    price: int
+    size: int
+    call_digest: str  # of who asks for what
+    basis_digest: str  # of all else that the person is shown
+    asked_at: float
+    expires_at: float
+    decided_by: str = ""
+    decided_at: float | None = None
+
+    @property
+    def reference(self) -> str:
+        """As the activity log names it."""
+        return f"{self.kind}:{self.id}"
+
+
+_HELD = select(*held_calls.c[Held._fields])
+_COLUMN = held_calls.c
+
+
+def add(connection: Connection, held: Held, content: bytes) -> None:
+    connection.execute(insert(held_calls), {**held._asdict(), "slot": held.call_digest, "content": content})
+
+
+def locked(connection: Connection, **values: str) -> Held | None:
+    """By `id`, `slot` or `ticket`."""
+    row = connection.execute(_HELD.filter_by(**values).with_for_update()).first()
+    return Held(*row) if row else None
+
+
+def sealed_part(connection: Connection, held: Held, part: Literal["content", "verdict"]) -> bytes | None:
+    sealed: bytes | None = connection.scalar(select(_COLUMN[part]).filter_by(id=held.id))
+    return sealed
+
+
+def move(connection: Connection, held: Held, state: State, **values: Any) -> Held:
+    """In a final state the call's content is dropped. Unless `values` say otherwise, it then answers no repeats."""
+    if state not in TRANSITIONS.get(held.state, ()):
+        raise ValueError(f"A held call cannot go from {held.state} to {state}.")
+    dropped = {} if state in TRANSITIONS else {"content": None, "slot": None}
+    return amend(connection, held, **{"ticket": None, "process": None, **dropped, **values, "state": state})
+
+
+def amend(connection: Connection, held: Held, **values: Any) -> Held:
+    connection.execute(update(held_calls).filter_by(id=held.id), values)
+    return held._replace(**{name: value for name, value in values.items() if name in Held._fields})
+
+
+def run_out(connection: Connection, held: Held) -> Held:
+    """Its time to be decided, to be used, or to answer repeats is over."""
+    if held.state in OPEN:
+        return move(connection, held, "expired")
+    return amend(connection, held, slot=None, content=None)
+
+
+def void_approvals(connection: Connection, site: str, account: str, cause: str) -> None:
+    own = (_COLUMN.site == site, _COLUMN.account == account, _COLUMN.kind == "approval")
+    for held in _where(connection, *own, _COLUMN.state.in_(TRANSITIONS)):
+        if held.state in OPEN:
+            move(connection, held, "voided", cause=cause)
+        else:
+            amend(connection, held, cause=cause)  # so that it cannot come back
+
+
+def open_load(connection: Connection, site: str, account: str) -> tuple[int, int]:
+    """How many of the account's calls are held, and their bytes."""
+    query = select(func.count(), func.coalesce(func.sum(_COLUMN.size), 0)).where(_COLUMN.state.in_(OPEN))
+    count, size = connection.execute(query.filter_by(site=site, account=account)).one()
+    return count, size
+
+
+def answering_repeats(connection: Connection) -> list[Held]:
+    return _where(connection, _COLUMN.slot > "", _COLUMN.state != "running")
+
+
+def last_run_of(connection: Connection, held: Held) -> Held | None:
+    """The latest other time that a person let this same call run."""
+    has_run = _COLUMN.state.in_(("running", "done", "unknown"))
+    found = _where(connection, _COLUMN.call_digest == held.call_digest, _COLUMN.id != held.id, has_run)
+    return max(found, key=lambda other: other.asked_at, default=None)
+
+
+def find(store: Store, held_id: str) -> Held | None:
+    with store.read() as connection:
+        return next(iter(_where(connection, _COLUMN.id == held_id)), None)
+
+
+def waiting(store: Store, sites: Collection[str], now: float, limit: int = 500) -> list[Held]:
+    """The most urgent first."""
+    with store.read() as connection:
+        query = _HELD.where(*_is_waiting(sites, now)).order_by(_COLUMN.expires_at).limit(limit)
+        return [Held(*row) for row in connection.execute(query)]
+
+
+def count_waiting(store: Store, sites: Collection[str], now: float) -> int:
+    with store.read() as connection:
+        return connection.execute(select(func.count()).where(*_is_waiting(sites, now))).scalar_one()
+
+
+def past(store: Store, sites: Collection[str], limit: int = 30) -> list[Held]:
+    """Newest first."""
+    query = _HELD.where(_COLUMN.site.in_(sites), _COLUMN.state != "waiting").order_by(_COLUMN.asked_at.desc())
+    with store.read() as connection:
+        return [Held(*row) for row in connection.execute(query.limit(limit))]
+
+
+def forget_before(connection: Connection, moment: float) -> None:
+    is_over = (_COLUMN.slot.is_(None), _COLUMN.state.not_in(TRANSITIONS))
+    connection.execute(delete(held_calls).where(_COLUMN.asked_at < moment, *is_over))
+
+
+def _is_waiting(sites: Collection[str], now: float) -> tuple[ColumnElement[bool], ...]:
+    return _COLUMN.site.in_(sites), _COLUMN.state == "waiting", _COLUMN.expires_at > now
+
+
+def _where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Held]:
+    return [Held(*row) for row in connection.execute(_HELD.where(*conditions))]

@@ -23,6 +23,7 @@ COMMANDS = {
     "accounts": "Add and list a site's accounts.",
     "policy": "Check and test the policy, offline.",
     "pins": "See and accept changes to upstreams' tools.",
+    "webhooks": "Add, test and remove webhooks, and see their deliveries.",
     "audit": "List, verify and export the activity log.",
     "schema": "Print a JSON Schema, for editors.",
 }

@@ -17,6 +17,7 @@ from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
 from callgate.config.secrets import secrets_in
 from callgate.config.settings import Config, is_loopback, split_listen
+from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
 from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
@@ -54,6 +55,8 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_addresses(root)
     _check_upstreams(root["upstreams"], path.parent if secrets else None)
     _check_sites(root, path)
+    check_webhooks(root)
+    _check_ca(root["webhooks"]["ca"], path.parent if secrets else None)
     check_oauth(root)
     _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
     check_intercept(root)
@@ -207,6 +210,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         policies=_anchor(folder, config.policies),
         policy_tests=_anchor(folder, config.policy_tests),
         oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
+        webhooks=replace(config.webhooks, ca=config.webhooks.ca and _anchor(folder, config.webhooks.ca)),
         upstreams={
             name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
             for name, one in config.upstreams.items()

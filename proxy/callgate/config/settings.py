@@ -11,6 +11,7 @@ from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
 from callgate.config.timeouts import Timeouts
+from callgate.config.webhooks import Webhooks
 
 BackendName = Literal["files"]
 
@@ -124,6 +125,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     intercept: Intercept | None = None
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
+    webhooks: Webhooks = field(default_factory=Webhooks)
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
     secrets: frozenset[str] = frozenset()  # not a setting: the values in the file that must never be shown

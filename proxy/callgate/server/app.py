@@ -32,6 +32,8 @@ from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upkeep import first_survey, look_after
 from callgate.upstreams.upstream import UpstreamTarget
+from callgate.webhooks.posting import Poster
+from callgate.webhooks.sender import Sender
 from callgate.wire.jsontext import dump
 
 _SURVEY_SECONDS = 3  # slower upstreams join when they are ready
@@ -82,6 +84,7 @@ class Proxy:
             admission, recorder, self.shaper, self._routers, Housekeeping(self._routers, self._subscriptions)
         )
         self.watch = Watch(admission)
+        self._webhooks = Sender(store, Poster(config.webhooks), clock)
         self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
 
@@ -106,6 +109,7 @@ class Proxy:
         survey = asyncio.create_task(self._survey())
         chores = [
             self.watch.run(),
+            self._webhooks.run(),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
             self._sweep(),
         ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from callgate.state.chain import Entry, Line, append, line_of
 from callgate.state.store import StateError, Store
+from callgate.state.webhooks import Denials
 
 __all__ = ["ActivityLog", "Entry"]
 
@@ -41,6 +42,7 @@ class ActivityLog:
         self._write_timer: asyncio.TimerHandle | None = None
         self._summary_timer: asyncio.TimerHandle | None = None
         self._strangers: dict[str, _Strangers] = {}
+        self._denials = Denials()
         self._failing = False
         self._backlog = 0  # entries that nobody waits for, queued or being written
         self._dropped = 0
@@ -147,6 +149,7 @@ class ActivityLog:
     def _commit(self, lines: list[Line]) -> None:
         with self._store.write() as connection:
             append(connection, lines)
+            self._denials.announce(connection, lines)
 
     def _report(self, failure: str | None) -> None:
         if failure and not self._failing:

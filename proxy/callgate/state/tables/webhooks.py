@@ -1,6 +1,6 @@
 """Webhooks, and the queue of their deliveries."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
 
 from callgate.state.tables.core import metadata
 

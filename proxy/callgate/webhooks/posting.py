@@ -1,0 +1,109 @@
+"""One attempt at a delivery: a signed POST, as Standard Webhooks 1.0 has it."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pyreqwest.client import Client
+from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError
+from pyreqwest.http import Url
+from standardwebhooks import Webhook as Signer
+
+from callgate.config.webhooks import Webhooks
+from callgate.http_client import client_builder
+from callgate.webhooks.destinations import NOT_PUBLIC, host_of, may_reach
+from callgate.webhooks.registry import Endpoint
+
+TIMEOUT_SECONDS = 15
+
+# Apart from the loop's own threads, which a slow name server would otherwise hold.
+_threads = ThreadPoolExecutor(64, "callgate-webhooks")
+
+
+class Attempt(NamedTuple):
+    result: str  # in our own words: a library's error may quote the URL, and a reply may be anything
+    status: int = 0
+    retry_after: float = 0
+
+    @property
+    def delivered(self) -> bool:
+        return 200 <= self.status < 300
+
+
+def look_up(host: str) -> list[str]:
+    return [str(found[4][0]) for found in socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)]
+
+
+class Poster:
+    def __init__(
+        self, settings: Webhooks, resolve: Callable[[str], list[str]] = look_up, seconds: float = TIMEOUT_SECONDS
+    ) -> None:
+        self._settings, self._resolve, self._seconds = settings, resolve, seconds
+
+    async def post(self, endpoint: Endpoint, delivery_id: str, body: str, now: float) -> Attempt:
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": delivery_id,
+            "webhook-timestamp": str(int(now)),
+            "webhook-signature": Signer(endpoint.secret).sign(delivery_id, datetime.fromtimestamp(int(now), UTC), body),
+        }
+        try:
+            async with asyncio.timeout(self._seconds):
+                clients = await asyncio.get_running_loop().run_in_executor(_threads, self._clients, endpoint)
+                return await _post_by_first_to_connect(clients, endpoint.url, headers, body, now)
+        except TimeoutError:
+            return Attempt(f"No answer within {self._seconds:g} seconds.")
+        except socket.gaierror:
+            return Attempt("The host's name was not found.")
+        except PyreqwestError:
+            return Attempt("The connection broke, or the answer was not HTTP.")
+
+    def _clients(self, endpoint: Endpoint) -> list[Client]:
+        """For a `public_only` endpoint, one for each of its addresses that it may reach, tied to that address."""
+        url = Url(endpoint.url)
+        if not endpoint.public_only:
+            return [_client(url.origin_ascii, None, self._settings.ca)]
+        addresses = self._resolve(url.domain) if url.domain else [host_of(url)]
+        reachable = [address for address in addresses if may_reach(address, url.scheme, self._settings.allow_networks)]
+        return [_client(url.origin_ascii, address, self._settings.ca) for address in reachable[:4]]
+
+
+@lru_cache(maxsize=128)
+def _client(origin: str, address: str | None, ca: Path | None) -> Client:
+    builder = client_builder(origin, ca)
+    if address is not None:
+        # Neither a second look-up nor a forward proxy may choose another address. Port 0 leaves the URL's.
+        builder = builder.no_proxy().resolve(host_of(Url(origin)), address, 0)
+    return builder.build()
+
+
+async def _post_by_first_to_connect(
+    clients: list[Client], url: str, headers: dict[str, str], body: str, now: float
+) -> Attempt:
+    failure = Attempt(f"Not sent. {NOT_PUBLIC}")
+    for client in clients:
+        request = client.post(url).headers(headers).body_text(body).streamed_read_buffer_limit(0)
+        try:
+            async with request.build_streamed() as response:  # the reply's body is never read
+                status, retry_after = response.status, response.get_header("retry-after")
+        except (ConnectError, ConnectTimeoutError) as error:
+            is_untrusted = "certificate" in str(error.details).replace(url, "")
+            failure = Attempt("The certificate is not trusted." if is_untrusted else "No connection could be made.")
+        else:
+            note = ". Redirects are not followed." if 300 <= status < 400 else ""
+            return Attempt(f"HTTP {status}{note}", status, seconds_to_wait(retry_after or "", now))
+    return failure
+
+
+def seconds_to_wait(retry_after: str, now: float) -> float:
+    """RFC 9110, 10.2.3: seconds, or a date."""
+    try:
+        return float(retry_after) if retry_after.isdecimal() else parsedate_to_datetime(retry_after).timestamp() - now
+    except (ValueError, OverflowError):
+        return 0

@@ -1,0 +1,90 @@
+"""Sends what waits in the queue, whichever process put it there."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from callgate.state.store import StateError, Store
+from callgate.webhooks import queue
+from callgate.webhooks.posting import Attempt, Poster
+from callgate.webhooks.queue import Claim, Lane
+from callgate.webhooks.registry import Webhook, open_endpoint
+
+POLL_SECONDS = 0.5
+PRUNE_SECONDS = 600
+
+_logger = logging.getLogger(__name__)
+
+
+class Sender:
+    def __init__(self, store: Store, poster: Poster, clock: Callable[[], float]) -> None:
+        self._store, self._poster, self._clock = store, poster, clock
+        self._lanes: dict[Lane, asyncio.Task[None]] = {}
+        self._prune_at = 0.0
+        self._trouble = ""
+
+    async def run(self) -> None:
+        """Ends only when it is cancelled. What was under way then is sent again when its lease runs out."""
+        try:
+            while True:
+                await self.look()
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            for task in self._lanes.values():
+                task.cancel()
+
+    async def look(self) -> dict[Lane, asyncio.Task[None]]:
+        """Starts on each lane that has something due. Gives the lanes that are being sent."""
+        with self._surviving():
+            now = self._clock()
+            self._lanes = {lane: task for lane, task in self._lanes.items() if not task.done()}
+            for lane in await self._store.run(queue.due_lanes, self._store, now):
+                if lane not in self._lanes:
+                    self._lanes[lane] = asyncio.create_task(self._drain(lane))
+            if now >= self._prune_at:
+                self._prune_at = now + PRUNE_SECONDS
+                await self._store.run(queue.prune, self._store, now)
+        return self._lanes
+
+    async def test(self, webhook: Webhook) -> Attempt:
+        """Sends a `webhook.test` event now, and only once."""
+        sealed, claims = await self._store.run(queue.claim_test, self._store, webhook, self._clock())
+        return (await self._send(Lane(webhook.id, queue.TEST), sealed, claims))[0]
+
+    async def _drain(self, lane: Lane) -> None:
+        """Stops at a failure, so that a receiver in trouble gets only a few requests for each look."""
+        with self._surviving():
+            while True:
+                sealed, claims = await self._store.run(queue.claim, self._store, lane, self._clock())
+                if not claims or not all(attempt.delivered for attempt in await self._send(lane, sealed, claims)):
+                    return
+
+    async def _send(self, lane: Lane, sealed: bytes, claims: list[Claim]) -> list[Attempt]:
+        attempts = await asyncio.gather(*(self._attempt(lane, sealed, claim) for claim in claims))
+        await self._store.run(queue.settle, self._store, lane, list(zip(claims, attempts, strict=True)), self._clock())
+        self._trouble = ""
+        if any(attempt.status == queue.GONE for attempt in attempts):
+            _logger.warning("The webhook %s is disabled, because its receiver answered 410 Gone.", lane.webhook)
+        return attempts
+
+    async def _attempt(self, lane: Lane, sealed: bytes, claim: Claim) -> Attempt:
+        try:
+            endpoint = open_endpoint(self._store, lane.webhook, sealed)
+            return await self._poster.post(endpoint, claim.id, claim.body, self._clock())
+        except Exception as error:  # it must count as an attempt, or it would be tried for ever
+            return Attempt(f"Not sent. {_cause(error)}")
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # calls matter more than webhooks: the proxy stops if a chore fails
+            if self._trouble != _cause(error):
+                self._trouble = _cause(error)
+                _logger.error("Webhooks are held up. %s", self._trouble)
+
+
+def _cause(error: Exception) -> str:
+    """Another's message might quote the URL."""
+    return str(error) if isinstance(error, StateError) else f"The proxy met a {type(error).__name__}."

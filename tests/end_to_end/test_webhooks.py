@@ -1,0 +1,28 @@
+import sqlite3
+from contextlib import closing
+
+from tests.support.proxy import eventually, receipt
+from tests.support.receiver import start_receiver_fixture  # noqa: F401
+
+
+def test_a_denial_is_announced_and_again_after_the_proxy_is_killed_in_mid_delivery(start_proxy, start_receiver):
+    proxy, receiver = start_proxy(), start_receiver()
+    added = proxy.command("webhooks", "add", receiver.url, "--site", "demo", "--execute")
+    receiver.gate.clear()
+    denial = receipt(proxy.call("write_file", {"path": ".env", "content": "confidential"}))
+    eventually(lambda: receiver.received)
+    proxy.process.kill()
+    proxy.stop()
+
+    receiver.gate.set()
+    with closing(sqlite3.connect(proxy.folder / ".callgate/callgate.db")) as database:
+        database.executescript("UPDATE webhook_deliveries SET due_at = due_at - 30")  # the lease passes
+    proxy.start()
+    eventually(lambda: proxy.command("webhooks", "deliveries", added["id"])[0]["status"] == "delivered")
+
+    first, second = receiver.received
+    assert first.headers["webhook-id"] == second.headers["webhook-id"]
+    data = second.verified(added["secret"])["data"]
+    assert (data["tool"], data["rule"], data["decision_id"]) == ("write_file", denial["rule"], denial["decision_id"])
+    assert b"confidential" not in second.body
+    assert b".env" not in second.body

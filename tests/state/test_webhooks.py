@@ -1,0 +1,107 @@
+import json
+
+import pytest
+from sqlalchemy import Engine, event
+
+from callgate.identity.change import LEASE_SECONDS
+from callgate.state import StateError, webhooks
+from callgate.state.activity import ActivityLog, Entry
+from callgate.state.audit import export
+from callgate.state.chain import line_of
+from callgate.state.webhooks import DENIAL_BURST, EVENT_TYPES, Denials, announce
+from callgate.webhooks.destinations import parse_url
+from callgate.webhooks.registry import add_webhook, list_deliveries
+from tests.support.deployment import NOON
+
+DENIAL = Entry("demo", "agent", method="tools/call", name="send", target="private.txt", outcome="denied", rule="no")
+
+
+def subscribe(deployment, site="demo", events=EVENT_TYPES):
+    """Gives a function that lists the queued events, oldest first. No sender runs here."""
+    webhook, _ = deployment.change(add_webhook, site, parse_url("https://hooks.invalid"), events)
+    return lambda: [json.loads(one.body) for one in list_deliveries(deployment.store, webhook.id, 9999)][::-1]
+
+
+def deny(deployment, count=1, now=NOON, denials=None, entry=DENIAL):
+    with deployment.store.write() as connection:
+        (denials or Denials()).announce(connection, [line_of(entry, now)] * count)
+
+
+def test_an_event_goes_to_the_sites_subscribers_if_its_transaction_commits(deployment):
+    subscribed, other_site = subscribe(deployment), subscribe(deployment, "other")
+    other_type = subscribe(deployment, events=["call.denied"])
+    for is_kept in [False, True]:
+        with deployment.store.write() as connection:
+            announce(connection, "demo", "work.finished", {"id": 1}, NOON)
+            if not is_kept:
+                connection.rollback()
+    stamp = "2027-03-01T03:00:00.000Z"
+    assert subscribed() == [{"type": "work.finished", "timestamp": stamp, "data": {"site": "demo", "id": 1}}]
+    assert other_site() == other_type() == []
+
+
+@pytest.mark.anyio
+async def test_a_denial_shares_the_commit_of_its_entry(deployment):
+    queued, log = subscribe(deployment), ActivityLog(deployment.store)
+    await log.record(DENIAL, NOON)
+    assert [(one["data"]["tool"], one["data"]["rule"]) for one in queued()] == [("send", "no")]
+    deployment.sql("DROP TABLE webhook_deliveries")
+    with pytest.raises(StateError):
+        await log.record(DENIAL, NOON)
+    assert [entry["outcome"] for entry in export(deployment.store, "demo")].count("denied") == 1
+
+
+def test_a_denial_holds_nothing_from_the_arguments(deployment):
+    queued = subscribe(deployment)
+    deny(deployment)
+    deny(deployment, entry=Entry("demo", method="resources/read", name="file:///private.txt", outcome="denied"))
+    assert len(queued()) == 2
+    assert "private" not in str(queued())
+
+
+def test_only_refused_calls_are_denials(deployment):
+    queued = subscribe(deployment)
+    for outcome in ["ok", "failed", "invalid", "approval_required", "rate_limited"]:
+        deny(deployment, entry=Entry("demo", outcome=outcome))
+    deny(deployment, entry=Entry("demo", outcome="denied", code="SUMMARY"))
+    deny(deployment, entry=Entry("demo", outcome="denied", method="console"))
+    assert [one["data"]["outcome"] for one in queued()] == ["rate_limited"]
+
+
+def test_a_flood_is_cut_to_a_budget_and_the_next_event_counts_the_rest(deployment):
+    queued = subscribe(deployment)
+    deny(deployment, 5000)
+    deny(deployment, 50)
+    assert len(queued()) == DENIAL_BURST
+    deny(deployment, 10, NOON + 2)
+    assert sorted(one["data"]["skipped"] for one in queued()[DENIAL_BURST:]) == [0, 5050 - DENIAL_BURST]
+
+
+def test_a_long_flood_at_a_dead_receiver_is_bounded_and_leaves_room_for_approvals(deployment, monkeypatch):
+    monkeypatch.setattr(webhooks, "MOST_WAITING_DENIALS", 150)
+    monkeypatch.setattr(webhooks, "MOST_WAITING", 2)
+    queued = subscribe(deployment)
+    for hour in range(4):
+        deny(deployment, 500, NOON + hour * 3600)
+        with deployment.store.write() as connection:
+            announce(connection, "demo", "approval.waiting", {}, NOON)
+    assert sorted(one["type"] for one in queued()) == ["approval.waiting"] * 2 + ["call.denied"] * 150
+
+
+def test_a_site_without_webhooks_is_asked_once_a_lease_and_a_new_one_misses_nothing(deployment):
+    denials, statements = Denials(lambda: deployment.lease_time), []
+    deny(deployment, denials=denials)
+
+    def note(_connection, _cursor, statement, *_):
+        statements.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    deny(deployment, denials=denials)
+    deny(deployment, entry=Entry("demo", outcome="ok"))
+    event.remove(Engine, "before_cursor_execute", note)
+    assert statements == ["BEGIN IMMEDIATE"] * 2
+
+    queued = subscribe(deployment)
+    assert deployment.lease_time == LEASE_SECONDS
+    deny(deployment, denials=denials)
+    assert len(queued()) == 1

@@ -41,12 +41,7 @@ class Admission:
     ) -> None:
         self.tokens = tokens
         self._config, self._policy, self._identities, self._log, self._clock = config, policy, identities, log, clock
-        self._origins = config.own_origins
-        self._hosts = {
-            host
-            for scheme, _, name in (origin.partition("://") for origin in self._origins)
-            for host in (name, f"{name}:{443 if scheme == 'https' else 80}")
-        }
+        self._origins, self._hosts = config.own_origins, config.own_hosts
 
     def allows_origin(self, origin: str | None) -> bool:
         return is_origin_allowed(self._policy.current, self._origins, origin)

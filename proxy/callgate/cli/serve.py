@@ -1,4 +1,5 @@
 import json
+import logging
 import shlex
 import shutil
 import socket
@@ -14,6 +15,7 @@ from callgate.cli.options import config_path, shared_options, wants_json
 
 if TYPE_CHECKING:
     from callgate.config import Config
+    from callgate.config.password import Password
     from callgate.state.store import Store
 
 DEMO_SITE, FIRST_ADMINISTRATOR = "demo", "admin"
@@ -41,11 +43,12 @@ def serve(listen: str | None) -> None:
     listener = bind_or_explain(config.listen)
     # Port 0 stands for any that is free.
     config = msgspec.structs.replace(config, listen=f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}")
+    config, password = _with_password(config)
     store = Store(config.state_dir)
     try:
-        greeting = _greeting(config, store, policy.current.version)
+        greeting = _greeting(config, store, policy.current.version, password)
         try:
-            proxy = Proxy(config, store, policy)
+            proxy = Proxy(config, store, policy, with_console=True)
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
         formatter.mask = proxy.shaper.mask_secrets
@@ -66,14 +69,35 @@ def bind_or_explain(listen: str) -> socket.socket:
         raise click.ClickException(f"Cannot listen on {listen}: {error.strerror}. Try --listen.") from None
 
 
-def _greeting(config: "Config", store: "Store", policy_version: str) -> str:
+def _with_password(config: "Config") -> tuple["Config", "Password | None"]:
+    """A password that will not do closes the console, and leaves the agents their proxy."""
+    from msgspec.structs import replace
+
+    from callgate.config.password import local_password
+
+    if not config.is_local:
+        return config, None
+    password = local_password(config_path().parent.absolute() / ".env")
+    if password.trouble:
+        logging.getLogger("callgate").error("Nobody can sign in to the console with a password. %s", password.trouble)
+        return config, None
+    return replace(config, manager_password=password.value, secrets=config.secrets | {password.value}), password
+
+
+def _greeting(config: "Config", store: "Store", policy_version: str, password: "Password | None") -> str:
     from callgate.identity.addresses import todays_address
     from callgate.identity.key_care import address_text
 
     administrator = _demo_administrator(config, store)
     if wants_json():
-        return json.dumps({"url": config.base_url, "listen": config.listen, "policy_version": policy_version})
+        facts = {"url": config.base_url, "listen": config.listen, "policy_version": policy_version}
+        return json.dumps({**facts, "password_in": password and str(password.file or "environment")})
     ready = f"Callgate is listening on {config.base_url}, with policy version {policy_version}."
+    if password:
+        verb = "was just written to" if password.is_new else "is in"
+        ready += (
+            f"\nThe console is there too. Its password, MANAGER_PASSWORD, {verb} {password.file or 'the environment'}."
+        )
     if administrator is None:
         return ready
     if sys.stdout.isatty():

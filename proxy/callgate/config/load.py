@@ -15,7 +15,7 @@ from dotenv import dotenv_values
 
 from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
-from callgate.config.secrets import secrets_in
+from callgate.config.secrets import SECRET_SECTIONS, secrets_in
 from callgate.config.settings import Config, is_loopback, split_listen
 from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
@@ -33,7 +33,8 @@ _HEADER = re.compile(rf"{HEADER_NAME.pattern}:[\t\x20-\x7e]*")
 @cache
 def config_schema() -> Schema:
     _, definitions = msgspec.json.schema_components([Config], schema_hook=lambda _path: TEXT)
-    del definitions["Config"]["properties"]["secrets"]
+    for hidden in ("secrets", "manager_password"):
+        del definitions["Config"]["properties"][hidden]
     return {"$schema": DIALECT, **definitions.pop("Config"), "$defs": definitions}
 
 
@@ -46,7 +47,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     found: set[str] = set()
     if isinstance(document.value, dict):
         document.value = {key: value for key, value in document.value.items() if value is not None}
-        variables = {**_read_env_file(path.parent / ".env"), **os.environ}
+        variables = {**read_env_file(path.parent / ".env"), **os.environ}
         document.value = _expand(document.root, variables, found if secrets else None)
         if listen:
             document.value["listen"] = listen
@@ -59,6 +60,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_ca(root["webhooks"]["ca"], path.parent if secrets else None)
     check_oauth(root)
     _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
+    _check_ca(root["sign_in"]["ca"], path.parent if secrets else None)
     check_intercept(root)
     if document.problems:
         raise LoadError(document.problems)
@@ -72,7 +74,7 @@ def _advise(steps: Steps, _value: Any) -> str:
     return "Write HOST:PORT, like 127.0.0.1:8750." if steps == ("listen",) else ""
 
 
-def _read_env_file(path: Path) -> dict[str, str]:
+def read_env_file(path: Path) -> dict[str, str]:
     try:
         values = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
     except (OSError, UnicodeDecodeError) as error:
@@ -104,9 +106,9 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         if name is None:
             advice = "Write ${NAME} or ${NAME:-default}. For the text `${` itself, as in a shell command, write `$${`."
             node.report("This has a `${...}` that is not understood.", advice)
-        elif secrets is not None or node.steps[0] not in ("upstreams", "opa"):
+        elif secrets is not None or node.steps[0] not in SECRET_SECTIONS:
             node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
-        return "http://unset" if str(node.steps[-1]).endswith("url") else "unset"
+        return "https://unset" if str(node.steps[-1]).endswith(("url", "issuer")) else "unset"
 
     value = _VARIABLE.sub(substitute, node.value)
     if "\0" in value:
@@ -211,6 +213,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         policy_tests=_anchor(folder, config.policy_tests),
         oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
         webhooks=replace(config.webhooks, ca=config.webhooks.ca and _anchor(folder, config.webhooks.ca)),
+        sign_in=config.sign_in and replace(config.sign_in, ca=config.sign_in.ca and _anchor(folder, config.sign_in.ca)),
         upstreams={
             name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
             for name, one in config.upstreams.items()

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from callgate.editable.document import Steps
 
 MIN_SECRET_CHARS = 8  # a shorter text turns up by chance
+SECRET_SECTIONS = ("upstreams", "opa", "sign_in")  # only serving needs them
 
 _CREDENTIAL_NAME = re.compile(r"(?i)authorization|cookie|credential|passw|secret|token|(api|_|-|^)(key|pat|pass|auth)$")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
@@ -18,7 +19,7 @@ _SEPARATORS = re.compile(r"[ ,./:@_~-]+")
 
 def secrets_in(steps: Steps, value: str, variables: dict[str, str]) -> set[str]:
     """`variables` are those that were put into this value. A weak password in a URL is given as `:password@`."""
-    if steps[0] not in ("upstreams", "opa"):
+    if steps[0] not in SECRET_SECTIONS:
         return set()
     # A folder's name would be masked in every path below it.
     secrets = {text for text in _candidates(steps, value, variables) if _is_long(text) and not _is_path(text)}

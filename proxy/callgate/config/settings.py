@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, field
 
+from callgate.config.console import SignInProvider
 from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
@@ -122,6 +123,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     timezone: Annotated[str, Meta(description="Daily addresses change at 00:00 in this zone.")] = "Asia/Seoul"
     opa: OpaServer | None = None
     oauth: IdentityProvider | None = None
+    sign_in: SignInProvider | None = None
     intercept: Intercept | None = None
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
@@ -129,6 +131,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
     secrets: frozenset[str] = frozenset()  # not a setting: the values in the file that must never be shown
+    manager_password: str = ""  # not a setting: `callgate serve` fills it in where the local password applies
 
     @property
     def base_url(self) -> str:
@@ -143,6 +146,19 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
             names = ["127.0.0.1", "localhost", "[::1]"]
             origins.update(origin_of(f"http://{name}:{port}") for name in names)
         return frozenset(origins)
+
+    @property
+    def own_hosts(self) -> frozenset[str]:
+        """What a Host header may say."""
+        parts = (origin.partition("://") for origin in self.own_origins)
+        return frozenset(
+            host for scheme, _, name in parts for host in (name, f"{name}:{443 if scheme == 'https' else 80}")
+        )
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this is meant for one's own machine alone."""
+        return not self.public_url and is_loopback(split_listen(self.listen)[0])
 
     def site_name(self, site: str) -> str:
         return self.sites[site].name or site

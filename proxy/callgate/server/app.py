@@ -11,6 +11,7 @@ from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
 from callgate.calls.shaping import Shaper
 from callgate.config import Config
+from callgate.console.deployment import Deployment
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.mcp import McpDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
@@ -21,6 +22,7 @@ from callgate.identity.directory import Identities
 from callgate.identity.oauth_tokens import Tokens
 from callgate.pipeline import Pipeline
 from callgate.policy.live import LivePolicy
+from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.store import StateError, Store
@@ -48,6 +50,7 @@ class Proxy:
         policy: LivePolicy,
         clock: Callable[[], float] = time.time,
         identities: Identities | None = None,
+        with_console: bool = False,
     ) -> None:
         self._policy, self._clock = policy, clock
         self._activity, self._sessions = ActivityLog(store), Sessions()
@@ -87,6 +90,8 @@ class Proxy:
         self._webhooks = Sender(store, Poster(config.webhooks), clock)
         self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
+        deployment = Deployment(config, store, policy, pipeline, self._activity, self._upstreams, clock)
+        self._console = LazyConsole(deployment, self.watch) if with_console else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
@@ -100,6 +105,9 @@ class Proxy:
             status, body = 200, {"status": "ok"}
         elif path == "/readyz":
             status, body = await self._readiness()
+        elif self._console:
+            await self._console(scope, receive, send)
+            return
         else:
             status, body = 404, {"error": "There is nothing here. MCP clients connect to /mcp/SITE."}
         await Exchange(receive, send).respond(status, dump(body))
@@ -114,6 +122,8 @@ class Proxy:
             self._sweep(),
         ]
         chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
+        if self._console:
+            chores.append(self._console.keep_tidy())
         if self._tokens:
             chores.append(self._tokens.keys.keep_fresh())
         try:

@@ -1,0 +1,112 @@
+"""The console as an ASGI application: its pages, their places in the navigation, and what every reply carries."""
+
+import logging
+from collections import defaultdict
+from importlib import import_module
+from importlib.util import find_spec
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount
+from starlette.routing import Route as StarletteRoute
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callgate.console import login
+from callgate.console.deployment import Deployment
+from callgate.console.frame import Frame, Link, PageError
+from callgate.console.page import Route, serve
+from callgate.doors.exchange import Watch
+from callgate.identity.change import RequestError
+from callgate.identity.sign_ins import SignIns
+from callgate.state.store import StateError
+
+log = logging.getLogger("callgate")
+
+# The module in console/pages, and its link: path, title and group. It is shown to those whom the path's route admits.
+# A module with `async def count(page: Page) -> int` has that number beside its link.
+_PAGES = [
+    ("overview", "/", "Overview", ""),
+    ("inbox", "/inbox", "Inbox", ""),
+    ("activity", "/activity", "Activity", ""),
+    ("editor", "/editor", "Editor", ""),
+    ("connections", "/settings/connections", "Connections", "Settings"),
+    ("accounts", "/settings/accounts", "Accounts", "Settings"),
+    ("credits", "/settings/credits", "Credits", "Settings"),
+    ("webhooks", "/settings/webhooks", "Webhooks", "Settings"),
+    ("upstreams", "/settings/upstreams", "Upstreams", "Settings"),
+    ("policy", "/settings/policy", "Policy", "Settings"),
+    ("profile", "/profile", "", ""),
+]
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",  # under `no-referrer`, a browser gives our own forms the origin `null`
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+
+def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGIApp:
+    by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
+    links = []
+    for name, path, title, group in _PAGES:
+        if not find_spec(f"callgate.console.pages.{name}"):
+            continue
+        module = import_module(f"callgate.console.pages.{name}")
+        for route in module.routes:
+            by_path[route.path][route.method] = route
+        if title:
+            links.append(Link(path, title, group, by_path[path]["GET"].roles, getattr(module, "count", None)))
+    frame = Frame(deployment, sign_ins, watch, links)
+
+    async def explain(request: Request, error: Exception) -> Response:
+        return frame.error_page(request, _as_page_error(error))
+
+    routes: list[BaseRoute] = [
+        *(StarletteRoute(path, serve(frame, methods), methods=list(methods)) for path, methods in by_path.items()),
+        *login.routes(frame),
+        Mount("/static", StaticFiles(packages=[("callgate.console", "static")])),
+    ]
+    app = Starlette(
+        routes=routes,
+        exception_handlers=dict.fromkeys([PageError, HTTPException, RequestError, StateError, Exception], explain),
+    )
+    app.router.redirect_slashes = False  # it would build the address from the Host header
+    return _with_headers(app)
+
+
+def _as_page_error(error: Exception) -> PageError:
+    match error:
+        case PageError():
+            return error
+        case HTTPException():
+            return PageError(404)
+        case RequestError():
+            return PageError(400, str(error))
+        case StateError():
+            log.error("The console cannot answer. %s", error)
+            return PageError(503, "The state cannot be read or written just now. Try again shortly.")
+    return PageError(500, "The console failed. The proxy's log says why.")
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        caching = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": caching})
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return guarded

@@ -1,0 +1,133 @@
+"""What is around every page: who is asking, the addresses of links, templates, and the pages for errors."""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+
+from callgate.console import origins
+from callgate.console.cookies import Cookies
+from callgate.console.deployment import Deployment
+from callgate.console.filters import filters
+from callgate.doors.exchange import Exchange, Watch
+from callgate.identity.sign_ins import Person, SignIns
+from callgate.wire.errors import MalformedError
+
+Form = ImmutableMultiDict[str, str]
+
+SESSION_COOKIE = "session"
+MAX_BODY_BYTES = 64 * 1024
+NOTHING_HERE = "There is nothing here. MCP clients connect to /mcp/SITE."
+
+_BODY_SECONDS = 60
+_MAX_FIELDS = 1000
+_TITLES = {403: "Not allowed", 404: "Not found", 413: "Too large", 500: "Something went wrong", 503: "Unavailable"}
+
+
+class PageError(Exception):
+    """Ends a request with a page that says this, or for a script with `{"error": text}`."""
+
+    def __init__(self, status: int, text: str = "") -> None:
+        self.status, self.text = status, text
+
+
+class Link(NamedTuple):
+    path: str
+    title: str
+    group: str
+    roles: Collection[str]
+    counter: Callable[[Any], Awaitable[int]] | None
+
+
+class Frame:
+    def __init__(self, deployment: Deployment, sign_ins: SignIns, watch: Watch, links: Sequence[Link]) -> None:
+        self.deployment, self.sign_ins, self.watch, self.links = deployment, sign_ins, watch, links
+        self.config, self.cookies = deployment.config, Cookies(deployment)
+        self.root = urlsplit(self.config.base_url).path  # what a proxy in front takes off
+        self.templates = Environment(
+            loader=PackageLoader("callgate.console"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self.templates.filters.update(filters(self.config.timezone, deployment.clock))
+        self.templates.globals.update(static=lambda name: self.url(f"/static/{name}"), now=deployment.clock)
+
+    def url(self, path: str, /, **query: object) -> str:
+        """For a link. Parameters that are None or empty are left out."""
+        given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
+        return self.root + quote(path) + (given and f"?{given}")
+
+    def redirect(self, url: str) -> Response:
+        """To what `url` gave."""
+        return RedirectResponse(self.config.public_url.rstrip("/") + url.removeprefix(self.root), 303)
+
+    def html(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        return HTMLResponse(self.templates.get_template(template).render({"url": self.url, **context}), status)
+
+    def error_page(self, request: Request, error: PageError) -> Response:
+        is_browser = "text/html" in request.headers.get("accept", "")
+        if is_from_script(request) or not (is_browser or error.text):
+            return JSONResponse({"error": error.text or NOTHING_HERE}, error.status)
+        text = error.text or "There is no such page, or it is not yours to see."
+        title = _TITLES.get(error.status, "That did not work")
+        return self.html("error.html", error.status, status=error.status, title=title, text=text)
+
+    def check_source(self, request: Request) -> None:
+        """Raises PageError if the request names another host, or another site's page has posted it."""
+        if not origins.names_own_host(request, self.config):
+            raise PageError(403, "The console does not answer under this host name. See `public_url` in the config.")
+        if request.method == "POST" and not origins.is_from_own_page(request, self.config):
+            raise PageError(403, "This was sent from a page that is not the console's, so nothing was done.")
+
+    async def person(self, request: Request) -> Person | None:
+        if not (cookie := self.cookies.get(request, SESSION_COOKIE)):
+            return None
+        person = await self.deployment.store.run(self.sign_ins.find, cookie, self.deployment.clock())
+        return None if person and person.is_local and not origins.is_local(request, self.config) else person
+
+    def csrf_token(self, request: Request) -> str:
+        cookie = self.cookies.get(request, SESSION_COOKIE)
+        return hmac.digest(self.deployment.store.secret("csrf"), cookie.encode(), "sha256").hex()
+
+    def check_csrf(self, request: Request, form: Form) -> None:
+        given = request.headers.get("x-csrf-token") or form.get("csrf", "")
+        if not hmac.compare_digest(given.encode(), self.csrf_token(request).encode()):
+            raise PageError(403, "This form is from an earlier sign-in, so nothing was done. Reload its page.")
+
+
+def is_from_script(request: Request) -> bool:
+    accept = request.headers.get("accept", "")
+    wants_data = "application/json" in accept or "text/event-stream" in accept
+    return "text/html" not in accept and (wants_data or request.headers.get("sec-fetch-dest") == "empty")
+
+
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    """Raises PageError."""
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            return await Exchange(request.receive, request._send).read_body(
+                request.headers.get("content-length"), limit
+            )
+    except MalformedError as error:
+        raise PageError(error.status, error.message) from None
+    except TimeoutError:
+        raise PageError(408, "The form took over a minute to arrive.") from None
+
+
+def parse_form(request: Request, body: bytes) -> Form:
+    """Empty unless the body is URL-encoded. Raises PageError."""
+    if not request.headers.get("content-type", "").lower().startswith("application/x-www-form-urlencoded"):
+        return Form()
+    try:
+        return Form(parse_qsl(body.decode(), keep_blank_values=True, errors="strict", max_num_fields=_MAX_FIELDS))
+    except ValueError:
+        raise PageError(400, f"The form is not UTF-8, or has over {_MAX_FIELDS:,} fields.") from None

@@ -1,0 +1,165 @@
+"""The toolkit for pages. A handler is reached only through `serve`, which checks sign-in, role, site and CSRF.
+
+async def show(page: Page) -> Response:
+    return await page.render("things.html", things=await page.store.run(list_things, page.store, page.site))
+
+async def add(page: Page) -> Response:
+    ...  # page.form.get("name", "")
+    return page.redirect("/things", "Added.")
+
+routes = [get("/things", show), post("/things", add, roles=ADMINS)]
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import Response
+
+from callgate.console import origins
+from callgate.console.events import Event, EventStream
+from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
+from callgate.identity.accounts import ADMINISTRATOR_ROLES
+from callgate.identity.sign_ins import Person
+
+__all__ = ["ADMINS", "EVERYONE", "MANAGERS", "Event", "Page", "PageError", "Person", "Response", "get", "post"]
+
+ADMINS = ("admin",)
+MANAGERS = ADMINISTRATOR_ROLES
+EVERYONE = (*MANAGERS, "approver")
+
+_NOTICE_COOKIE = "notice"
+_NOTICE_CHARS = 450  # a cookie holds 4 KB
+_NOTICE_SECONDS = 60
+
+Handler = Callable[["Page"], Awaitable[Response]]
+
+
+class Route(NamedTuple):
+    method: str
+    path: str  # as Starlette writes it: /approvals/{id}
+    handler: Handler
+    roles: Collection[str]
+    max_body: int = 0
+
+
+def get(path: str, handler: Handler, *, roles: Collection[str] = MANAGERS) -> Route:
+    """It must change nothing."""
+    return Route("GET", path, handler, roles)
+
+
+def post(path: str, handler: Handler, *, roles: Collection[str] = MANAGERS, max_body: int = MAX_BODY_BYTES) -> Route:
+    """A form holds `{{ form_fields }}`. A script sends `X-CSRF-Token`, from `<meta name="csrf-token">`."""
+    return Route("POST", path, handler, roles, max_body)
+
+
+class Page:
+    """One request of a person who may make it."""
+
+    site: str
+    role: str  # the person's, at that site
+
+    def __init__(self, frame: Frame, route: Route, request: Request, person: Person, body: bytes) -> None:
+        self._frame, self._route = frame, route
+        self.request, self.person, self.deployment = request, person, frame.deployment
+        self.config, self.store, self.now = frame.config, frame.deployment.store, frame.deployment.clock()
+        self.query, self.path_params = request.query_params, request.path_params
+        self.client_ip = origins.client_ip(request)
+        self.body = body
+        self.form: Form = parse_form(request, body)  # empty unless the body is URL-encoded
+
+    def choose_site(self, site: str) -> None:
+        """Raises PageError unless the route admits the person there. For a page whose record says what its site is."""
+        if site not in self.person.roles:
+            raise PageError(404)
+        if self.person.roles[site] not in self._route.roles:
+            raise PageError(403, f"This needs the role {' or '.join(self._route.roles)} at this site.")
+        self.site, self.role, self.person = site, self.person.roles[site], self.person.at(site)
+
+    def url(self, path: str, /, **query: object) -> str:
+        """A link that keeps the site. Parameters that are None or empty are left out."""
+        return self._frame.url(path, **{"site": self.site if len(self.person.roles) > 1 else None, **query})
+
+    async def render(self, template: str, status: int = 200, /, **context: Any) -> Response:
+        """A whole page, whose template extends base.html. With `notice="..."` or `error="..."`, it shows that."""
+        cookies = self._frame.cookies
+        left = cookies.get_sealed(self.request, _NOTICE_COOKIE)
+        links = [link for link in self._frame.links if self.role in link.roles]
+        navigation = [(link, await link.counter(self) if link.counter else 0) for link in links]
+        surroundings = {"navigation": navigation, "notice": "", "error": "", **(left or {})}
+        response = self._frame.html(template, status, **{**self._context(), **surroundings, **context})
+        if left:
+            cookies.drop(response, _NOTICE_COOKIE)
+        return response
+
+    def fragment(self, template: str, /, **context: Any) -> str:
+        """A piece of HTML, as for an event."""
+        return self._frame.templates.get_template(template).render({**self._context(), **context})
+
+    def redirect(self, path: str, notice: str = "", /, *, error: str = "", **query: object) -> Response:
+        """The next page shows the notice, or the error in red, once."""
+        response = self._frame.redirect(self.url(path, **query))
+        if text := error or notice:
+            left = {"error" if error else "notice": text[:_NOTICE_CHARS] + "…" * (len(text) > _NOTICE_CHARS)}
+            self._frame.cookies.put_sealed(response, _NOTICE_COOKIE, left, _NOTICE_SECONDS)
+        return response
+
+    def stream(self, events: AsyncGenerator[Event, None]) -> Response:
+        """Server-sent events. They end when the browser leaves, when the sign-in or the role does, and at shutdown."""
+
+        async def is_still_allowed() -> bool:
+            person = await self._frame.person(self.request)
+            return person is not None and person.roles.get(self.site) == self.role
+
+        return EventStream(events, is_still_allowed, self._frame.watch)
+
+    def _context(self) -> dict[str, Any]:
+        """What every template can use, beside `static(name)`, `now()` and the filters."""
+        token = self._frame.csrf_token(self.request)
+        fields = Markup('<input type="hidden" name="csrf" value="{}"><input type="hidden" name="site" value="{}">')
+        return {
+            "page": self,
+            "person": self.person,
+            "site": self.site,
+            "site_name": self.config.site_name(self.site),
+            "url": self.url,
+            "csrf_token": token,
+            "form_fields": fields.format(token, self.site),
+        }
+
+
+def serve(frame: Frame, methods: Mapping[str, Route]) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        route = methods["GET" if request.method == "HEAD" else request.method]
+        frame.check_source(request)
+        if (person := await frame.person(request)) is None:
+            return _ask_to_sign_in(frame, request)
+        body = await read_body(request, route.max_body) if route.method == "POST" else b""
+        if body and (person := await frame.person(request)) is None:  # a body can be held back for a minute
+            return _ask_to_sign_in(frame, request)
+        page = Page(frame, route, request, person, body)
+        if route.method == "POST":
+            frame.check_csrf(request, page.form)
+        if not person.roles:
+            raise PageError(404, "The config has no sites yet. Add one under `sites`, and restart.")
+        suitable = [site for site, role in person.roles.items() if role in route.roles]
+        site = page.form.get("site") or page.query.get("site") or (suitable or list(person.roles))[0]
+        if route.path == "/" and person.roles.get(site) == "approver":
+            return frame.redirect(frame.url("/inbox", site=page.query.get("site")))
+        page.choose_site(site)
+        return await route.handler(page)
+
+    return endpoint
+
+
+def _ask_to_sign_in(frame: Frame, request: Request) -> Response:
+    if is_from_script(request):
+        raise PageError(401, "Sign in to the console first. MCP clients connect to /mcp/SITE.")
+    if request.method == "POST":  # back to the form's page
+        _, _, path, query, _ = urlsplit(request.headers.get("referer", "").replace("[", "").replace("]", ""))
+    else:
+        path, query = frame.root + quote(request.scope["path"]), request.scope["query_string"].decode("latin-1")
+    wanted = path + (query and f"?{query}")
+    return frame.redirect(frame.url("/login", next=None if wanted == frame.url("/") else wanted))

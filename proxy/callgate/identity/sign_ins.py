@@ -1,0 +1,141 @@
+"""People who are signed in to the console. No key, address or access token leads here."""
+
+import hmac
+import secrets
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from callgate.config import Config
+from callgate.identity.accounts import ROLES, accounts_where
+from callgate.state.store import Store
+from callgate.state.tables import accounts, rights
+from callgate.state.tables.console import sign_in_failures, sign_ins
+from callgate.state.vault import Vault
+from callgate.wire.jsonrpc import Json
+from callgate.wire.jsontext import dump
+
+LOCAL_NAME = "admin"
+LOCAL_SECONDS = 30 * 86_400
+MAX_FAILURES = 5
+LOCKOUT_SECONDS = 15 * 60
+MAX_FAILING_ADDRESSES = 20  # a program on this machine can choose among millions of loopback addresses
+
+
+@dataclass(frozen=True)
+class Person:
+    name: str  # the account's
+    roles: Mapping[str, str]  # by site, in the config's order; never `member`
+    claims: Json = field(default_factory=dict)
+    is_local: bool = False
+    spellings: Mapping[str, str] = field(default_factory=dict)  # by site: sites may write one address in other cases
+
+    def at(self, site: str) -> "Person":
+        return replace(self, name=self.spellings.get(site, self.name))
+
+
+class LockedOutError(Exception):
+    def __init__(self, until: float) -> None:
+        self.until = until
+
+
+class SignIns:
+    """Every method may raise StateError, and belongs off the event loop."""
+
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._config = store, config
+        provider = config.sign_in
+        self._by_password = config.manager_password and self._password_authority(config.manager_password)
+        self._by_provider = provider and self._authority(provider.issuer, provider.client_id, provider.account_claim)
+
+    def with_password(self, password: str, client_ip: str, now: float) -> str | None:
+        """The cookie's value, or None if the password is wrong. Raises LockedOutError."""
+        this_address = sign_in_failures.c.client_ip == client_ip
+        with self._store.write() as connection:
+            connection.execute(select(rights).with_for_update())  # attempts are counted one after another
+            connection.execute(delete(sign_in_failures).where(sign_in_failures.c.expires_at <= now))
+            failing = {row.client_ip: row for row in connection.execute(select(sign_in_failures))}
+            failures = failing[client_ip].failures if client_ip in failing else 0
+            if failures >= MAX_FAILURES:
+                raise LockedOutError(failing[client_ip].expires_at)
+            if not failures and len(failing) >= MAX_FAILING_ADDRESSES:
+                raise LockedOutError(min(row.expires_at for row in failing.values()))
+            connection.execute(delete(sign_in_failures).where(this_address))
+            if hmac.compare_digest(authority := self._password_authority(password), self._by_password):
+                return self._start(connection, authority, LOCAL_NAME, None, now + LOCAL_SECONDS)
+            row = {"client_ip": client_ip, "failures": failures + 1, "expires_at": now + LOCKOUT_SECONDS}
+            connection.execute(insert(sign_in_failures), row)
+            return None
+
+    def with_claims(self, name: str, claims: Json, expires_at: float) -> str | None:
+        """For someone whom the provider has vouched for: the cookie's value, or None if no role admits them."""
+        with self._store.write() as connection:
+            if self._by_provider and self._person(connection, name, claims):
+                return self._start(connection, self._by_provider, name, claims, expires_at)
+            return None
+
+    def find(self, cookie: str, now: float) -> Person | None:
+        """With the roles of this moment."""
+        with self._store.read() as connection:
+            query = select(sign_ins).where(sign_ins.c.digest == _digest(cookie), sign_ins.c.expires_at > now)
+            row = connection.execute(query).first()
+            if row is None or row.authority not in (self._by_password, self._by_provider):
+                return None
+            if row.claims is None:
+                return Person(LOCAL_NAME, dict.fromkeys(self._config.sites, "admin"), is_local=True)
+            return self._person(connection, row.name, self._vault.open(row.claims, row.digest))
+
+    def end(self, cookie: str) -> None:
+        with self._store.write() as connection:
+            connection.execute(delete(sign_ins).where(sign_ins.c.digest == _digest(cookie)))
+
+    def sweep(self, now: float) -> None:
+        """Also drops the sign-ins of an earlier password, so that going back to it does not revive them."""
+        is_stale = sign_ins.c.expires_at <= now
+        if self._by_password:
+            is_stale |= sign_ins.c.claims.is_(None) & (sign_ins.c.authority != self._by_password)
+        with self._store.write() as connection:
+            connection.execute(delete(sign_ins).where(is_stale))
+            connection.execute(delete(sign_in_failures).where(sign_in_failures.c.expires_at <= now))
+
+    @cached_property
+    def _vault(self) -> Vault:
+        return Vault(self._store, "sign-ins")
+
+    def _authority(self, *parts: str) -> str:
+        return hmac.digest(self._store.secret("sign-in authority"), dump(parts), "sha256").hex()
+
+    def _password_authority(self, password: str) -> str:
+        # An editor and a keyboard may compose an accent differently.
+        return self._authority(unicodedata.normalize("NFC", password).encode(errors="surrogateescape").hex())
+
+    def _start(self, connection: Connection, authority: str, name: str, claims: Json | None, expires_at: float) -> str:
+        cookie = secrets.token_urlsafe(32)
+        sealed = None if claims is None else self._vault.seal(claims, _digest(cookie))
+        row = {"digest": _digest(cookie), "authority": authority, "name": name, "claims": sealed}
+        connection.execute(insert(sign_ins), {**row, "expires_at": expires_at})
+        return cookie
+
+    def _person(self, connection: Connection, name: str, claims: Json) -> Person | None:
+        assert self._config.sign_in
+        if self._config.sign_in.account_claim == "email":
+            # Only ASCII is folded: the Kelvin sign must not pass for a K.
+            alike = accounts_where(connection, func.lower(accounts.c.name) == func.lower(name))
+            found = [account for account in alike if account.name.encode().lower() == name.encode().lower()]
+        else:
+            found = accounts_where(connection, accounts.c.name == name)
+        # Of two accounts that differ only in case, the lesser role counts.
+        by_site = {account.site: account for account in sorted(found, key=lambda account: ROLES.index(account.role))}
+        admitted = [by_site[site] for site in self._config.sites if site in by_site and by_site[site].role != "member"]
+        if not admitted:
+            return None
+        roles, spellings = {one.site: one.role for one in admitted}, {one.site: one.name for one in admitted}
+        return Person(admitted[0].name, roles, claims, spellings=spellings)
+
+
+def _digest(cookie: str) -> str:
+    return sha256(cookie.encode()).hexdigest()

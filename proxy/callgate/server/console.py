@@ -1,0 +1,43 @@
+"""The console's place in the proxy. It is loaded at its first visit, so that a proxy without one starts no slower."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from callgate.console.deployment import Deployment
+from callgate.doors.exchange import Receive, Scope, Send, Watch
+from callgate.identity.sign_ins import SignIns
+from callgate.state.store import StateError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+log = logging.getLogger("callgate")
+
+_SWEEP_SECONDS = 600
+
+
+class LazyConsole:
+    def __init__(self, deployment: Deployment, watch: Watch) -> None:
+        self._deployment, self._watch = deployment, watch
+        self._sign_ins = SignIns(deployment.store, deployment.config)
+        self._app: ASGIApp | None = None
+        self._loading = asyncio.Lock()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._loading:
+            self._app = self._app or await asyncio.to_thread(self._load)
+        await self._app(scope, receive, send)
+
+    async def keep_tidy(self) -> None:
+        while True:
+            try:
+                await self._deployment.store.run(self._sign_ins.sweep, self._deployment.clock())
+            except StateError as error:
+                log.warning("Old sign-ins cannot be removed. %s", error)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    def _load(self) -> "ASGIApp":
+        from callgate.console.app import console_app
+
+        return console_app(self._deployment, self._sign_ins, self._watch)

@@ -1,0 +1,93 @@
+"""Real Chromium, through Playwright's async API, so that a test can also use the official MCP client.
+
+pytestmark = pytest.mark.anyio
+from tests.support.browser import browser_fixture, sign_in, tab  # noqa: F401 - `browser` is shared by the module
+
+async def test_it(browser, proxy):
+    async with tab(browser) as page:     # or tab(browser, phone=True, color_scheme="dark", java_script_enabled=False)
+        await sign_in(page, proxy, "/inbox")
+
+A tab fails its test on a CSP violation, a script's error, a missing file or a request to another host.
+"""
+
+import re
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.async_api import async_playwright
+
+from tests.support.console import password_of, session_cookie
+from tests.support.programs import program
+
+_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+_DESKTOP = {"viewport": {"width": 1280, "height": 800}}
+_PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
+
+
+@asynccontextmanager
+async def chromium():
+    path = program("chromium")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+@pytest.fixture(name="browser", scope="module")
+async def browser_fixture(anyio_backend):
+    async with chromium() as browser:
+        yield browser
+
+
+@asynccontextmanager
+async def tab(browser, *, phone=False, tolerate="$^", **options):
+    """A page with cookies of its own. `tolerate` matches the faults that the test causes on purpose."""
+    faults = []
+
+    def on_message(message):
+        # A page or a script's request that is refused is for the test to judge.
+        is_refusal = message.text.startswith("Failed to load resource") and "/static/" not in message.location["url"]
+        if message.type == "error" and not is_refusal:
+            faults.append(f"{message.text} ({message.location['url']})")
+
+    def on_request(request):
+        if urlsplit(request.url).hostname not in ("127.0.0.1", "localhost", None):
+            faults.append(f"a request to {request.url}")
+
+    context = await browser.new_context(**{**(_PHONE if phone else _DESKTOP), **options})
+    context.set_default_timeout(20_000)
+    context.on("console", on_message)
+    context.on("request", on_request)
+    context.on("weberror", lambda error: faults.append(str(error.error)))
+    try:
+        yield await context.new_page()
+    finally:
+        await context.close()
+    faults = [fault for fault in faults if not re.search(tolerate, fault)]
+    assert not faults, faults
+
+
+async def sign_in(page, proxy, path="/"):
+    """Asks for the path, types the local password, and arrives there."""
+    await page.goto(proxy.base_url + path)
+    await page.get_by_label("Password").fill(password_of(proxy))
+    async with page.expect_navigation():
+        await page.keyboard.press("Enter")
+
+
+async def sign_in_as(page, proxy, name, roles, **claims):
+    """As if through a provider, for a proxy with `sign_in=SIGN_IN`. It opens no page."""
+    cookie, value = session_cookie(proxy, name, roles, **claims)
+    await page.context.add_cookies([{"name": cookie, "value": value, "url": proxy.base_url, "httpOnly": True}])
+
+
+async def overflows(page):
+    """Whether the page must be scrolled sideways."""
+    return await page.evaluate("document.documentElement.scrollWidth") > page.viewport_size["width"]

@@ -26,6 +26,7 @@ from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.store import StateError, Store
+from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
 from callgate.upstreams.builtin import BackendTarget, Storage
 from callgate.upstreams.routing import Router
@@ -118,6 +119,7 @@ class Proxy:
         chores = [
             self.watch.run(),
             self._webhooks.run(),
+            keep_summarised(self._services.store, self._sites),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
             self._sweep(),
         ]

@@ -119,7 +119,7 @@ def _events(newest_first: Iterator[_Row]) -> Iterator[_Row]:
         if outcome == "started" and decision_id in ended:
             ended.remove(decision_id)
             continue
-        if decision_id and outcome in ("ok", "failed", "cancelled"):
+        if decision_id and outcome != "started":
             ended.add(decision_id)
         yield row
 

@@ -1,6 +1,6 @@
 """The tables as they are now. A change to one needs a migration, and a new SCHEMA_VERSION."""
 
-from callgate.state.tables import console, gates, webhooks
+from callgate.state.tables import console, gates, summaries, webhooks
 from callgate.state.tables.core import accounts, activity, activity_heads, keys, metadata, pins, rights, tasks
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "metadata",
     "pins",
     "rights",
+    "summaries",
     "tasks",
     "webhooks",
 ]

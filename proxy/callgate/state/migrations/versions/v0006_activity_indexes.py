@@ -1,8 +1,0 @@
-"""What the console needs to search the activity log."""
-
-revision = "0006"
-down_revision = "0005"
-
-
-def upgrade() -> None:
-    pass

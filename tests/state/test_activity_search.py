@@ -1,0 +1,78 @@
+from bisect import bisect_right
+from collections import Counter
+from itertools import count
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from callgate.state.activity import Entry
+from callgate.state.activity_search import END_OF_TIME, Filter, Search
+from callgate.state.audit import export, latest
+from callgate.state.chain import append, line_of, log_time
+from callgate.state.summaries import summarise_block, summarised_to
+
+SITES = count()
+FIELDS = {
+    "outcome": st.sampled_from(["started", "ok", "denied", "novel"]),
+    "account": st.sampled_from(["ann", "bob"]),
+    "name": st.sampled_from(["read", "write"]),
+}
+# Each call ends some calls later, or never, and its clock may be off.
+CALLS = st.lists(st.tuples(st.booleans(), *FIELDS.values(), st.integers(0, 9), st.sampled_from([0, 0, 0, -9, 20])))
+TIMES = st.integers(0, 50).map(log_time)
+
+
+def write(store, site, calls):
+    timed = []
+    for number, (is_change, outcome, account, name, lasts, drift) in enumerate(calls):
+        fields = {"name": name, "decision_id": f"samestart{number}" if number % 2 else f"{number}%"}
+        if is_change or outcome == "started":
+            timed.append((number, 0, Entry(site, account, outcome="started", **fields), drift))
+        if outcome != "started":
+            timed.append((number + lasts, 1, Entry(site, account, outcome=outcome, **fields), drift))
+    with store.write() as connection:
+        in_order = sorted(timed, key=lambda item: item[:2])
+        append(connection, [line_of(entry, max(0, time + drift)) for time, _, entry, drift in in_order])
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    calls=st.tuples(CALLS, CALLS, CALLS).map(lambda parts: [call for part in parts for call in part]),
+    size=st.integers(1, 7),
+    summarised=st.integers(0, 40),
+    equal_to=st.fixed_dictionaries({}, optional=FIELDS) | st.sampled_from([{}, {"decision_id": "samestart3"}]),
+    times=st.tuples(st.just("") | TIMES, st.just(END_OF_TIME) | TIMES),
+    edges=st.sets(TIMES, max_size=4).map(sorted),
+)
+def test_however_much_is_summarised_a_search_finds_what_reading_the_whole_log_does(
+    deployment, calls, size, summarised, equal_to, times, edges
+):
+    store, site = deployment.store, f"site{next(SITES)}"
+    write(store, site, calls)
+    for _ in range(summarised):
+        summarise_block(store, site, size)
+
+    everything = latest(store, [site], 1000, {})
+    assert len(everything) == len(calls)
+    expected = [one for one in everything if equal_to.items() <= one.items() and times[0] <= one["time"] < times[1]]
+    periods = [Counter() for _ in range(len(edges) + 1)]
+    for event in expected:
+        periods[bisect_right(edges, event["time"])][event["outcome"]] += 1
+
+    with store.read() as connection:
+        search, paged = Search(connection, site, Filter(equal_to, *times)), []
+        while page := search.events(5, paged[-1].seq if paged else None):
+            paged += page
+        assert [event._asdict() for event in paged] == expected[::-1]
+        assert search.counts(edges) == periods
+
+
+def test_only_whole_blocks_are_summarised_and_a_search_passes_over_those_without_a_match(deployment):
+    store = deployment.store
+    deployment.log(*[Entry("demo", "ann", outcome="ok")] * 2500, Entry("other", "bob", outcome="ok"))
+    assert [summarise_block(store, "demo") for _ in range(3)] == [True, True, False]
+    assert len(list(export(store, "demo"))) == 2500
+    deployment.sql("UPDATE activity SET account = 'bob' WHERE seq IN (5, 2400)")
+    with store.read() as connection:
+        assert summarised_to(connection, "demo") == 2000
+        assert [event.seq for event in Search(connection, "demo", Filter({"account": "bob"})).events(9)] == [2400]

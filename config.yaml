@@ -20,5 +20,5 @@ sites:
   demo:
     name: Demo site
     root: sites/demo
-    backends: [files]
+    backends: [files, work]
     upstreams: []

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 import msgspec
 
 Result = dict[str, Any]  # an MCP CallToolResult
 Facts = dict[str, Any]
+Preview = dict[str, Any]  # `revision`, which an approval is bound to; perhaps `before` and `after`, or a `note`
 Effect = Literal["reads", "adds", "destroys"]
 
 
@@ -25,6 +26,23 @@ class SiteResources:
     id: str
     root: Path | None = None
     linters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # extension -> command that reads stdin
+
+
+class WorkLog(Protocol):
+    """The caller's tasks on this site."""
+
+    async def begin(self, request: str, agent: str, model: str, declared: dict[str, list[str]]) -> str: ...
+
+    async def finish(self, outcome: Literal["done", "error"], summary: str) -> str | None: ...
+
+    async def status(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A tool with a parameter of this name gets it from the proxy, never from the arguments."""
+
+    work: WorkLog
 
 
 class ToolError(Exception):
@@ -43,6 +61,11 @@ class Tool:
     function: Callable[..., Any]
     effect: Effect
     facts: Callable[..., Any] | None
+    preview: Callable[..., Any] | None
+
+    @cached_property
+    def takes_caller(self) -> bool:
+        return "caller" in inspect.signature(self.function).parameters
 
     def definition(self) -> dict[str, Any]:
         (schema,), components = msgspec.json.schema_components([self._arguments], ref_template="{name}")
@@ -67,13 +90,19 @@ class Tool:
     @cached_property
     def _arguments(self) -> type[msgspec.Struct]:
         _, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        parameters = [parameter for parameter in parameters if parameter.name != "caller"]
         fields = [(p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default) for p in parameters]
         return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
 
 
-def tool(effect: Effect, facts: Callable[..., Any] | None = None) -> Callable[[Callable[..., Any]], Tool]:
-    """Make a method a tool. `facts` is a method that takes the same arguments and looks up what policy must know."""
-    return lambda function: Tool(function, effect, facts)
+def tool(
+    effect: Effect, facts: Callable[..., Any] | None = None, preview: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Any]], Tool]:
+    """Make a method a tool. `facts` and `preview` are methods that take the same arguments.
+
+    The first looks up what policy must know, and the second what a person must see before approving.
+    """
+    return lambda function: Tool(function, effect, facts, preview)
 
 
 class Backend:
@@ -85,15 +114,22 @@ class Backend:
     def __init__(self, site: SiteResources) -> None:
         self.site = site
 
-    async def call(self, tool: str, arguments: Mapping[str, Any]) -> Result:
+    async def call(self, tool: str, arguments: Mapping[str, Any], caller: Caller | None = None) -> Result:
         if (found := self.tools.get(tool)) is None:
             raise ToolError("UNKNOWN_TOOL", f"There is no tool `{tool}`. There are: {', '.join(self.tools)}.")
-        return await self._run(found.function, found.typed(arguments))
+        return await self._run(
+            found.function, found.typed(arguments) | ({"caller": caller} if found.takes_caller else {})
+        )
 
     async def facts(self, tool: str, arguments: Mapping[str, Any]) -> Facts:
         if (found := self.tools.get(tool)) is None or found.facts is None:
             return {}
         return await self._run(found.facts, found.typed(arguments))
+
+    async def preview(self, tool: str, arguments: Mapping[str, Any]) -> Preview:
+        if (found := self.tools.get(tool)) is None or found.preview is None:
+            return {}
+        return await self._run(found.preview, found.typed(arguments))
 
     async def stored_bytes(self) -> int:
         """What the site keeps in this backend, for its storage quota."""

@@ -17,9 +17,20 @@ from callgate_backends.files.content import from_base64, from_text, to_block, to
 from callgate_backends.files.lint import Lint
 from callgate_backends.files.lookout import Lookout
 from callgate_backends.files.paths import Parts, show
+from callgate_backends.files.previews import preview_of
 from callgate_backends.files.usage import Usage
 from callgate_backends.files.versions import expected_version
-from callgate_backends.toolkit import Backend, Facts, Result, SiteResources, ToolError, data_result, text_result, tool
+from callgate_backends.toolkit import (
+    Backend,
+    Facts,
+    Preview,
+    Result,
+    SiteResources,
+    ToolError,
+    data_result,
+    text_result,
+    tool,
+)
 
 MAX_LISTED = 1000
 MAX_UPLOADED = 1000
@@ -59,6 +70,18 @@ class Files(Backend):
     def _upload_facts(self, files: list[Upload]) -> Facts:
         return {"replaced_bytes": sum(map(self._size, {file.path for file in files}))}
 
+    def _preview_write(self, path: str, content: str) -> Preview:
+        return preview_of(self._root, path, content)
+
+    def _preview_replace(self, path: str, content: str) -> Preview:
+        return preview_of(self._root, path)
+
+    def _preview_move(self, source: str, destination: str) -> Preview:
+        return preview_of(self._root, source)
+
+    def _preview_delete(self, path: str) -> Preview:
+        return preview_of(self._root, path, "")
+
     @tool("reads")
     def list_files(
         self,
@@ -84,7 +107,7 @@ class Files(Backend):
         parts = paths.parse_below_root(path)
         return text_result(to_text(parts, self._read(parts)))
 
-    @tool("destroys", facts=_write_facts)
+    @tool("destroys", facts=_write_facts, preview=_preview_write)
     async def write_file(
         self, path: SitePath, content: Annotated[str, Meta(description="The file's whole new text.")]
     ) -> Result:
@@ -99,7 +122,7 @@ class Files(Backend):
         created = await self._change(lambda change: change.make_folder(parts))
         return data_result({"path": show(parts), "created": created})
 
-    @tool("destroys")
+    @tool("destroys", preview=_preview_move)
     async def move_file(self, source: SitePath, destination: SitePath) -> Result:
         """Move or rename a file or folder. `destination` is its whole new path, and must not exist. A file whose
         extension changes must pass the lint for the new one."""
@@ -112,7 +135,7 @@ class Files(Backend):
         await self._change(lambda change: change.move(old, new, linted))
         return data_result({"source": show(old), "destination": show(new), "moved": True})
 
-    @tool("destroys")
+    @tool("destroys", preview=_preview_delete)
     async def delete_file(self, path: SitePath) -> Result:
         """Delete a file or an empty folder, for good."""
         parts = paths.parse_below_root(path)
@@ -125,7 +148,7 @@ class Files(Backend):
         parts = paths.parse_below_root(path)
         return {"content": [to_block(self.site.id, parts, self._read(parts))]}
 
-    @tool("destroys", facts=_write_facts)
+    @tool("destroys", facts=_write_facts, preview=_preview_replace)
     async def write_asset(self, path: SitePath, content: Base64) -> Result:
         """Create or replace a binary file, making any missing folders. The latest write wins, so read the file again
         just before you replace it. For text, use write_file."""

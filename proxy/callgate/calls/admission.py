@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from callgate.calls.call import Call, Caller, Visit
+from callgate.calls.contexts import Contexts
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
 from callgate.identity.directory import Identities
@@ -35,11 +36,12 @@ class Admission:
         config: Config,
         policy: LivePolicy,
         identities: Identities,
+        contexts: Contexts,
         log: ActivityLog,
         clock: Callable[[], float],
         tokens: Tokens | None = None,
     ) -> None:
-        self.tokens = tokens
+        self.tokens, self.contexts = tokens, contexts
         self._config, self._policy, self._identities, self._log, self._clock = config, policy, identities, log, clock
         self._origins, self._hosts = config.own_origins, config.own_hosts
 
@@ -94,8 +96,14 @@ class Admission:
 
     async def readmit(self, caller: Caller) -> Caller:
         """For a request that is still open. Raises RpcError if its caller is no longer who it was."""
+        if caller.vouched_for:
+            return caller
         try:
             current = await self.admit(caller.visit, may_fetch=False)  # the watch must not wait for the provider
+            try:
+                await self.contexts.give_to(current)
+            except RefusalError as refusal:
+                raise refusal.as_error(503) from None
             if current.principal != caller.principal:
                 raise RefusalError(
                     "RIGHTS_CHANGED", "This account's rights have changed.", rule="baseline.key"

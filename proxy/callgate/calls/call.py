@@ -1,5 +1,6 @@
 """One message on its way through the pipeline. Each stage fills in its part."""
 
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,8 @@ from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision, PolicyInput
 from callgate.policy.facts import Argument
 from callgate.policy.inputs import Subject
+from callgate.state.contexts import Context
+from callgate.state.held import Held
 from callgate.wire.jsonrpc import Json
 
 if TYPE_CHECKING:
@@ -41,6 +44,8 @@ class Caller:
     policy: Policy  # one version judges the whole call
     policy_input: PolicyInput  # the part that is about the caller
     now: float
+    context: Context | None = None  # as it was when its call was judged
+    vouched_for: bool = False  # by a person in the console, so there is no credential to check again
 
     @property
     def account(self) -> tuple[str, str]:
@@ -58,6 +63,15 @@ class Client:
     log_level: str | None = None
     session: "Session | None" = None
     mirrors_arguments: bool = False  # it must repeat some arguments in headers
+    must_cap_spending: bool = False  # it must send `maxCredits` to a paid tool
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    """A person applies a proposal."""
+
+    proposal_id: str
+    approver: Json  # in the form of the input's `principal`
 
 
 @dataclass(slots=True)
@@ -75,11 +89,19 @@ class Call:
     redactions: frozenset[Redaction] = frozenset()
     recorded: bool = False  # its start is in the activity log, so its end must be too
     when_over: list[Callable[[], None]] = field(default_factory=list)
+    application: Application | None = None
+    gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
+    held: Held | None = None  # the approval or proposal on which it runs
 
     @property
     def arguments(self) -> Json:
         arguments: Json = self.params.get("arguments") or {}
         return arguments
+
+    def ticket(self) -> str:
+        """Its `decision_id`, which only a call that leaves a trace needs."""
+        self.decision_id = self.decision_id or os.urandom(12).hex()
+        return self.decision_id
 
     def declared(self, kind: str) -> list[Argument]:
         """The arguments that the policy declares to be of this kind. The call must have its policy input."""

@@ -3,8 +3,8 @@
 import asyncio
 
 from callgate.calls.call import Caller
-from callgate.calls.refusal import RefusalError
-from callgate.policy.compiled import Policy
+from callgate.calls.refusal import STOP_RULE, RefusalError
+from callgate.policy.compiled import Plan, Policy
 from callgate.policy.decide import decide, is_listed
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
 from callgate.policy.inputs import Subject, build_input
@@ -22,10 +22,13 @@ async def judge(policy: Policy, policy_input: PolicyInput) -> Decision:
     return decide(policy, policy_input)
 
 
-async def judge_item(policy: Policy, policy_input: PolicyInput) -> Decision:
-    """For what follows an item without using it, such as a completion: it is allowed if the item is listed."""
+async def judge_item(policy: Policy, policy_input: PolicyInput, *, goes_on: bool = False) -> Decision:
+    """For what follows an item without using it, such as a completion: it is allowed if the item is listed.
+
+    What `goes_on` with the item's work, as input to its task does, is refused after a Stop.
+    """
     decision = await judge(policy, policy_input)
-    if is_listed(policy, policy_input):
+    if is_listed(policy, policy_input) and not (goes_on and decision.rule == STOP_RULE):
         masks = tuple(
             one
             for finding in decision.findings
@@ -41,11 +44,11 @@ async def is_allowed(caller: Caller, subject: Subject, arguments: Json) -> bool:
     return (await judge(caller.policy, input_for(caller, subject, arguments))).effect == "allow"
 
 
-def refuse_if_judged(policy: Policy, subject: Subject, argument: str) -> None:
+def refuse_if_judged(plan: Plan, argument: str) -> None:
     """For an argument that the tool may unpack. That matters only if the policy reads it."""
-    plan = policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
     read = [condition.steps[:2] for rule in plan.rules for clause in (*rule.when, *rule.unless) for condition in clause]
     read += [("arguments", one.steps[0]) for one in plan.declaration.arguments or ()]
+    read += [("arguments", *cost.per[:1])] if (cost := plan.declaration.cost) else []
     if plan.packages or ("arguments", argument) in read:
         text = f"The argument {quoted(argument)} is JSON inside a string, which the tool may unpack after it is judged."
         raise RefusalError("INVALID_ARGUMENTS", f"{text} Nothing was run. Send it as JSON, or as other text.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 
 from callgate.calls.call import Call
@@ -28,7 +27,9 @@ class Recorder:
         """Raises RefusalError if the entry is not on disk."""
         call.recorded = True
         try:
-            await self._activity.record(_entry(call, "started"), self._clock())
+            await self._activity.record(
+                _entry(call, "started", call.held.reference if call.held else ""), self._clock()
+            )
         except StateError:
             call.recorded = False
             text = "The activity log cannot be written, so nothing may change. Nothing was run. Try again shortly."
@@ -39,6 +40,9 @@ class Recorder:
             await self._write(_entry(call, "failed", "TOOL_ERROR"))
         elif call.recorded:
             self._activity.record_later(_entry(call, "ok"), self._clock())
+
+    def after_replay(self, call: Call) -> None:
+        self._activity.record_later(_entry(call, "replayed"), self._clock())
 
     async def after_error(self, call: Call, error: BaseException) -> None:
         match error:
@@ -67,30 +71,29 @@ def report_shadow_rules(call: Call) -> None:
         if finding.shadow:
             who = f"{call.caller.principal.account} on {call.caller.visit.site}"
             would = finding.effect or "oblige"
-            log.info("The shadow rule %s would %s %s for %s.", finding.rule, would, defuse(_name(call), 200), who)
+            log.info("The shadow rule %s would %s %s for %s.", finding.rule, would, defuse(safe_name(call), 200), who)
 
 
 def _entry(call: Call, outcome: str, code: str = "", rule: str = "") -> Entry:
     caller, subject = call.caller, call.subject
-    call.decision_id = call.decision_id or os.urandom(12).hex()
     return Entry(
         site=caller.visit.site,
         account=caller.principal.account,
         key_id=caller.principal.key_id,
         client_ip=caller.visit.client_ip,
         method=call.method,
-        name=_name(call),
+        name=safe_name(call),
         via=subject.upstream or subject.backend if subject else "",
-        target=_safe_target(call),
+        target=safe_target(call),
         outcome=outcome,
         code=code,
         rule=rule or (call.decision.rule if call.decision else ""),
         policy_version=caller.policy.version,
-        decision_id=call.decision_id,
+        decision_id=call.ticket(),
     )
 
 
-def _name(call: Call) -> str:
+def safe_name(call: Call) -> str:
     name = call.subject.name if call.subject else str(call.params.get(NAME_PARAMS.get(call.method, ""), ""))
     if "://" not in name:
         return name
@@ -100,7 +103,7 @@ def _name(call: Call) -> str:
     return f"{scheme}://{authority.rpartition('@')[2]}{slash}{path}"
 
 
-def _safe_target(call: Call) -> str:
+def safe_target(call: Call) -> str:
     """The paths as they were sent, so that a refused one shows too, and the hosts of URLs."""
     if not call.policy_input:
         return ""

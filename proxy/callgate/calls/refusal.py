@@ -3,19 +3,21 @@
 from typing import Any
 
 from callgate.wire.errors import INTERNAL_ERROR, REFUSED, RpcError
-from callgate.wire.jsonrpc import Json
+from callgate.wire.jsonrpc import Json, object_at
 
 RECEIPT_KEY = "callgate/receipt"
+STOP_RULE = "baseline.stopped"
 _OWN_PREFIX = "callgate/"
 
 
 class RefusalError(Exception):
-    """`status` is `denied` if the call did not run, and `failed` if its target could not complete it."""
+    """`status` is `failed` if the target could not complete the call. With any other, it did not run."""
 
     def __init__(self, code: str, text: str, *, rule: str = "", status: str = "denied", **details: Any) -> None:
         super().__init__(text)
         self.code, self.text, self.rule = code, text, rule
         self.receipt: Json = {"status": status, "code": code, **({"rule": rule} if rule else {}), **details}
+        self.changed_nothing = False  # its target is sure of that, so what the gates took may be given back
 
     def as_tool_result(self) -> Json:
         """A model reads results, not errors, and its session lives on."""
@@ -26,10 +28,27 @@ class RefusalError(Exception):
         return RpcError(code, self.text, self.receipt, status=status)
 
 
+class StoppedError(RpcError):
+    """Ends a request that was running when a person pressed Stop."""
+
+    def __init__(self) -> None:
+        text = (
+            "A person pressed Stop, which cancelled this call and your task. The call may have done part of its work. "
+            "Tell the user, and do not go on."
+        )
+        self.refusal = RefusalError("WORK_STOPPED", text, rule=STOP_RULE)
+        super().__init__(REFUSED, text, self.refusal.receipt)
+
+
 def denied_by(rule: str, message: str) -> RefusalError:
-    return RefusalError(
-        "POLICY_DENIED", f"Denied by the rule `{rule}`. {message} Nothing was run.".replace("  ", " "), rule=rule
-    )
+    code = "WORK_STOPPED" if rule == STOP_RULE else "POLICY_DENIED"
+    return RefusalError(code, f"Denied by the rule `{rule}`. {message} Nothing was run.".replace("  ", " "), rule=rule)
+
+
+def with_receipt(result: Json, **details: Any) -> Json:
+    """Adds to what the proxy says of a result."""
+    meta = object_at(result, "_meta")
+    return {**result, "_meta": {**meta, RECEIPT_KEY: {"status": "ok", **object_at(meta, RECEIPT_KEY), **details}}}
 
 
 def state_unavailable() -> RefusalError:

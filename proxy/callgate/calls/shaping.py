@@ -8,11 +8,11 @@ from itertools import chain
 from json.encoder import encode_basestring
 
 from callgate.calls.redaction import MASK, Redaction, redact
-from callgate.calls.refusal import RECEIPT_KEY, RefusalError
+from callgate.calls.refusal import RefusalError, with_receipt
 from callgate.calls.rewriting import Rewriter
 from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX, mask_keys, mask_whole_keys
 from callgate.wire.errors import RpcError
-from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
 
 _TOKENS_KEPT = 4  # of each upstream: one that was replaced may not have run out yet
@@ -72,7 +72,7 @@ class Shaper:
         shaped = redact(masked, redactions) if redactions else masked
         if is_suspect and "content" in shaped and masked != message:
             # Or an agent would take the mask for the file's text, and write it back.
-            shaped["_meta"] = {**object_at(shaped, "_meta"), RECEIPT_KEY: {"status": "ok", "masked": True}}
+            return with_receipt(shaped, masked=True)
         return shaped
 
     def _mask_reply(self, text: str) -> str:

@@ -14,7 +14,7 @@ from callgate.config.oauth import IdentityProvider
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 
-BackendName = Literal["files"]
+BackendName = Literal["files", "work"]
 
 
 def _folder(default: str) -> Path:

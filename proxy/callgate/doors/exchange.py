@@ -6,6 +6,7 @@ from typing import Any
 
 from callgate.calls.admission import Admission
 from callgate.calls.call import Caller
+from callgate.calls.refusal import StoppedError
 from callgate.upstreams.background import in_background
 from callgate.wire import sse
 from callgate.wire.errors import CANCELLED, INTERNAL_ERROR, MalformedError, RpcError
@@ -76,7 +77,7 @@ class Exchange:
         """Interrupt whatever the request is waiting for."""
         self.ended_by = reason
         if self._task:
-            self._task.cancel()
+            self._task.cancel(reason)
 
     def take_ending(self) -> RpcError:
         """For a handler that has caught CancelledError: why. If the server is what cancelled it, that goes on."""
@@ -128,9 +129,11 @@ class Watch:
         reason = exchange.ended_by  # still here: it is stuck on a client that does not read
         if reason is None and not exchange.has_body and exchange.ticks > _BODY_TICKS:
             reason = MalformedError("The body took over a minute to arrive.", status=408)
-        if reason is None and exchange.caller:
+        if reason is None and (caller := exchange.caller):
             try:
-                await self._admission.readmit(exchange.caller)
+                then, now = caller.context, (await self._admission.readmit(caller)).context
+                if then and now and now.stops > then.stops and not exchange.standing:
+                    reason = StoppedError()
             except RpcError as error:
                 reason = error
         if exchange not in self._open:

@@ -1,10 +1,12 @@
 """MCP over Streamable HTTP, for clients of both eras, at /mcp/SITE and /mcp/SITE/KEY."""
 
+import asyncio
 from typing import Any
 
 from callgate.calls.call import Call, Caller, Client, Emit, Visit, discard
-from callgate.calls.refusal import RefusalError
+from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.calls.session import Sessions
+from callgate.doors.approval_links import run_offering_link, takes_links
 from callgate.doors.clients import client_of, session_of
 from callgate.doors.exchange import Exchange, Scope, Watch
 from callgate.doors.http_door import HttpDoor
@@ -85,7 +87,8 @@ class McpDoor(HttpDoor):
         self, caller: Caller, message: Request | Response, client: Client, emit: Emit, exchange: Exchange
     ) -> Json | None:
         try:
-            return await self._answer(await self._pipeline.admission.readmit(caller), message, client, emit, exchange)
+            exchange.caller = await self._pipeline.admission.readmit(caller)
+            return await self._answer(exchange.caller, message, client, emit, exchange)
         except RpcError as error:
             return None if message.id is None else jsonrpc.failure(message.id, error)
 
@@ -106,6 +109,11 @@ class McpDoor(HttpDoor):
             session.running[call.id] = exchange.end
         try:
             result = await self._run(call)
+        except asyncio.CancelledError:
+            if call.method != "tools/call" or not isinstance(stop := exchange.ended_by, StoppedError):
+                raise
+            exchange.take_ending()
+            result = _in_era(call, stop.refusal.as_tool_result())
         finally:
             if session:
                 session.running.pop(call.id, None)
@@ -122,17 +130,23 @@ class McpDoor(HttpDoor):
         return result
 
     async def _run(self, call: Call) -> Json:
-        is_modern = call.client.version == eras.MODERN
         try:
-            result = await self._pipeline.run(call)
+            if call.client.capabilities and takes_links(call):
+                result = await run_offering_link(self._pipeline, call)
+            else:
+                result = await self._pipeline.run(call)
         except RefusalError as refusal:
             self._pipeline.admission.ask_for_scope(call, refusal)
             if call.method != "tools/call":
                 raise refusal.as_error(403 if call.id is None else 200) from None
             result = refusal.as_tool_result()
         except RpcError as error:
-            raise eras.modern_error(error) if is_modern else error from None
-        return eras.modern_result(call.method, result) if is_modern else eras.legacy_result(result)
+            raise eras.modern_error(error) if call.client.version == eras.MODERN else error from None
+        return _in_era(call, result)
+
+
+def _in_era(call: Call, result: Json) -> Json:
+    return eras.modern_result(call.method, result) if call.client.version == eras.MODERN else eras.legacy_result(result)
 
 
 def _takes_streams(headers: dict[str, str]) -> bool:

@@ -8,18 +8,31 @@ from callgate.upstreams.link import OWN_INFO
 from callgate.wire.jsonrpc import Json
 
 _FAILURES = {
+    "202": "The call is saved as a proposal, and has not run. See `approval_url`.",
     "400": "The body is not JSON, or the arguments do not fit the tool's schema.",
     "401": "The key is missing, wrong, revoked or expired.",
+    "402": "The price, `quote`, is over `maxCredits`, the key's limit or the balance.",
     "403": "The policy denies the call. `rule` names the rule.",
     "404": "There is no such tool, or the tool found nothing by that name.",
-    "409": "The tool is withheld, or what it would create exists.",
+    "409": "The tool is withheld, what it would create exists, or the idempotency key cannot be used.",
     "413": "The body is too large.",
+    "428": "A person must approve the call at `approval_url`. Repeat it after that.",
+    "429": "A rate limit is used up. See `retry_after`.",
     "502": "The upstream failed.",
     "503": "The proxy cannot check or record the call just now.",
     "504": "The upstream did not answer in time. The call may have run.",
 }
 _TEXT = {"type": "string"}
-_ERROR_FIELDS = {"message": _TEXT, "code": _TEXT, "rule": _TEXT, "decision_id": _TEXT}
+_ERROR_FIELDS = {
+    "message": _TEXT,
+    "code": _TEXT,
+    "rule": _TEXT,
+    "decision_id": _TEXT,
+    "approval_url": _TEXT,
+    "expires_at": _TEXT,
+    "quote": {"type": "integer"},
+    "retry_after": {"type": "integer"},
+}
 _SHARED_SCHEMAS = {
     "Result": {
         "type": "object",

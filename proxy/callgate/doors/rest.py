@@ -3,7 +3,7 @@
 from http import HTTPStatus
 
 from callgate.calls.call import Call, Caller, Client, Visit, discard
-from callgate.calls.refusal import RefusalError
+from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.doors.exchange import Exchange, Scope, Watch
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.openapi import openapi_document
@@ -15,7 +15,7 @@ from callgate.wire.errors import MalformedError, RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
 
-_CLIENT = Client(eras.MODERN, {}, OWN_INFO)
+_CLIENT = Client(eras.MODERN, {}, OWN_INFO, must_cap_spending=True)
 
 # Any other denial is 403, and any other failure of a backend 422.
 _STATUS_BY_CODE = {
@@ -29,6 +29,19 @@ _STATUS_BY_CODE = {
     "UPSTREAM_UNAVAILABLE": HTTPStatus.BAD_GATEWAY,
     "REPLY_TOO_DEEP": HTTPStatus.BAD_GATEWAY,
     "UPSTREAM_TIMEOUT": HTTPStatus.GATEWAY_TIMEOUT,
+    "PROPOSED": HTTPStatus.ACCEPTED,
+    "APPROVAL_REQUIRED": HTTPStatus.PRECONDITION_REQUIRED,
+    "RATE_LIMITED": HTTPStatus.TOO_MANY_REQUESTS,
+    "TOO_MANY_WAITING": HTTPStatus.TOO_MANY_REQUESTS,
+    "INSUFFICIENT_CREDITS": HTTPStatus.PAYMENT_REQUIRED,
+    "OVER_MAX_CREDITS": HTTPStatus.PAYMENT_REQUIRED,
+    "SPEND_LIMIT": HTTPStatus.PAYMENT_REQUIRED,
+    "IDEMPOTENCY_CONFLICT": HTTPStatus.CONFLICT,
+    "IDEMPOTENCY_IN_PROGRESS": HTTPStatus.CONFLICT,
+    "OUTCOME_UNKNOWN": HTTPStatus.CONFLICT,
+    "RESULT_NOT_KEPT": HTTPStatus.CONFLICT,
+    "PROPOSAL_APPLIED": HTTPStatus.CONFLICT,
+    "QUOTE_UNAVAILABLE": HTTPStatus.BAD_GATEWAY,
     "LOG_UNAVAILABLE": HTTPStatus.SERVICE_UNAVAILABLE,
     "STATE_UNAVAILABLE": HTTPStatus.SERVICE_UNAVAILABLE,
 }
@@ -49,10 +62,14 @@ class RestDoor(HttpDoor):
             otherwise = (
                 HTTPStatus.FORBIDDEN if refusal.receipt["status"] == "denied" else HTTPStatus.UNPROCESSABLE_ENTITY
             )
+            if "retry_after" in refusal.receipt:
+                exchange.headers.append((b"retry-after", b"%d" % refusal.receipt["retry_after"]))
             raise refusal.as_error(_STATUS_BY_CODE.get(refusal.code, otherwise)) from None
         await exchange.respond(status, dump(body))
 
     async def answer_error(self, error: RpcError, exchange: Exchange) -> None:
+        if isinstance(error, StoppedError):
+            error.status = HTTPStatus.FORBIDDEN
         # An error that would travel with 200 in JSON-RPC is the upstream's own.
         is_upstreams, status = error.status == HTTPStatus.OK, HTTPStatus(error.status)
         if is_upstreams:

@@ -2,6 +2,7 @@
 
 from callgate.calls.call import Call
 from callgate.calls.judging import input_for, judge
+from callgate.gates.arguments import with_gate_arguments
 from callgate.policy.compiled import Plan, Policy
 from callgate.policy.decide import is_listed
 from callgate.policy.decision import PolicyInput
@@ -38,9 +39,10 @@ async def list_items(call: Call, router: Router) -> Json:
             problems.append(clash_text(kind, exposed, owners))
             warn_once(problems[-1])
         else:
-            shown.append({**item, kind.name_field: exposed})
+            plan = call.caller.policy.plan_for(policy_input)
+            shown.append({**with_gate_arguments(item, plan, policy_input), kind.name_field: exposed})
             # A masked value may no longer fit the schema, and a client would then throw the whole result away.
-            if "outputSchema" in item and _may_be_redacted(call.caller.policy.plan_for(policy_input)):
+            if "outputSchema" in item and _may_be_redacted(plan):
                 del shown[-1]["outputSchema"]
     if problems:
         result["_meta"] = {PROBLEMS_KEY: list(dict.fromkeys(problems))}
@@ -54,9 +56,7 @@ async def _may_see(policy: Policy, kind: ItemKind, policy_input: PolicyInput) ->
 
 
 def _may_be_redacted(plan: Plan) -> bool:
-    return any(package.obliges for package in plan.packages) or any(
-        one.kind == "redact" for rule in plan.rules if not rule.finding.shadow for one in rule.finding.obligations
-    )
+    return any(package.obliges for package in plan.packages) or any(rule.obliges("redact") for rule in plan.rules)
 
 
 def _offset(cursor: object) -> int:

@@ -4,7 +4,6 @@ Genuine credentials are remembered under a lease. When it has run out, one read 
 A change waits out the lease before it ends, so from then on no process answers from what it knew before.
 """
 
-import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,9 +14,10 @@ from sqlalchemy import select
 from callgate.config import Config
 from callgate.identity.accounts import accounts_where, administrators, set_role
 from callgate.identity.addresses import Address, AddressBody, address_seal, start_of_day, todays_address
-from callgate.identity.change import LEASE_SECONDS, RequestError, changing
+from callgate.identity.change import RequestError, changing
 from callgate.identity.key_care import address_text
 from callgate.identity.keys import find_key, key_seal
+from callgate.identity.lease import Lease
 from callgate.identity.principal import Kind, Principal
 from callgate.identity.seal import CREDENTIAL_LENGTH
 from callgate.state.store import Store
@@ -45,20 +45,18 @@ class Identities:
     def __init__(self, store: Store, config: Config, lease_clock: Callable[[], float] = time.monotonic) -> None:
         self._store = store
         self._config = config
-        self._lease_clock = lease_clock
+        self._lease = Lease(self._catch_up, lease_clock)
         self._seals = {"connection": key_seal(store), "address": address_seal(store)}
         self._known: dict[tuple[str, Kind, str], _Known] = {}
         self._administrators: dict[str, list[str]] | None = None
         self._revision: int | None = None
-        self._lease_ends = float("-inf")
-        self._renewal: asyncio.Task[None] | None = None
 
     async def identify(self, site: str, kind: Kind, credential: str, now: float) -> Principal:
         """Raises only StateError. Junk is refused from memory, and leaves nothing there."""
         if len(credential) != CREDENTIAL_LENGTH:
             return _INVALID[kind]
         known = self._known.get((site, kind, credential))
-        if known is None or self._lease_clock() >= self._lease_ends:
+        if known is None or self._lease.clock() >= self._lease.ends:
             known = await self._learn(site, kind, credential)
         principal, _, starts_at = known
         if now < starts_at:
@@ -69,7 +67,7 @@ class Identities:
 
     async def administrators(self) -> dict[str, list[str]]:
         """The names of each site's admins and owners. A site with none is left out."""
-        await self._hold_lease()
+        await self._lease.hold()
         if self._administrators is not None:
             return self._administrators
         revision = self._revision
@@ -82,7 +80,7 @@ class Identities:
         body = self._seals[kind].open(site, credential)
         if body is None or site not in self._config.sites:
             return _Known(_INVALID[kind])
-        await self._hold_lease()
+        await self._lease.hold()
         if known := self._known.get((site, kind, credential)):
             return known
         revision = self._revision
@@ -104,20 +102,12 @@ class Identities:
                     return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
         return _Known(_INVALID[kind])
 
-    async def _hold_lease(self) -> None:
-        asked_at = self._lease_clock()
-        while asked_at >= self._lease_ends:  # a renewal that was under way may have started too long ago
-            if self._renewal is None or self._renewal.done():
-                self._renewal = asyncio.create_task(self._renew())
-            await asyncio.shield(self._renewal)
-
-    async def _renew(self) -> None:
-        started_at = self._lease_clock()
+    async def _catch_up(self) -> None:
         revision, changed = await self._store.run(self._changes_since, self._revision)
         if revision != self._revision:
             self._known = {name: known for name, known in self._known.items() if known.account_id not in changed}
             self._administrators = None
-        self._revision, self._lease_ends = revision, started_at + LEASE_SECONDS
+        self._revision = revision
 
     def _changes_since(self, seen: int | None) -> tuple[int, set[int]]:
         """The present revision, and the accounts that have changed."""

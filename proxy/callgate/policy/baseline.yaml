@@ -32,6 +32,24 @@ rules:
     message: "This key's scopes do not cover the call. It needs the scope:"
     detail: tool.feature
 
+  - id: baseline.stopped
+    control: stop-button
+    methods: ["*"]
+    when: {direction: client, tool.access: write, context.work.stopped: true}
+    unless: {backend: work}
+    effect: deny
+    message: >-
+      A person has stopped this account's work on this site, and cancelled its task. Tell the user, and do not go on
+      with it. For a new request, call `begin_work`, which that person must approve. If there is no such tool, they
+      can let the account resume in the console.
+
+  - id: baseline.resume
+    control: stop-button
+    tools: [begin_work]
+    when: {backend: work, context.work.stopped: true}
+    effect: approve
+    message: A person stopped this account's work, so a person must approve its next task.
+
   - id: baseline.path
     control: path-confinement
     when: {facts.invalid.path: {present: true}}

@@ -10,6 +10,7 @@ from callgate.policy.conditions import Condition
 from callgate.policy.decision import DEFAULT_RULE, PolicyInput
 from callgate.policy.declarations import Declaration, Declarations
 from callgate.policy.input_schema import LIVE_FACTS
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.policy.rego import RegoPackage, RegoPolicy
 from callgate.policy.rules import Rule
 from callgate.policy.selectors import Selector, SelectorIndex
@@ -30,6 +31,8 @@ class Plan:
     might_allow: tuple[Rule, ...]  # with the arguments open
     must_deny: tuple[Rule, ...]  # with the arguments open
     deny_before_look_up: tuple[Rule, ...]  # with the live facts open
+    allow_before_look_up: tuple[Rule, ...]  # the same
+    gate_arguments: tuple[str, ...]  # that the proxy adds to the tool
 
 
 class Policy:
@@ -50,6 +53,7 @@ class Policy:
         # Sorted, so that neither the order of files nor of rules can change which one a refusal names.
         self.rules = (*baseline, *sorted(rules, key=lambda rule: rule.id))
         self.admission = tuple(rule for rule in baseline if rule.id in _ADMISSION_RULES)
+        self.approvers = {rule.id: rule.approvers for rule in self.rules if rule.approvers}
         self.declarations = declarations
         self.origins = origins
         self.lists = lists
@@ -84,6 +88,7 @@ class Policy:
             ("backend",): backend,
             ("tool", "feature"): declaration.feature,
             ("tool", "access"): declaration.access,
+            ("tool", "paid"): declaration.cost is not None,
         }
         bases = {("arguments", *one.steps): one.base for one in declaration.arguments or () if one.kind == "path"}
 
@@ -104,14 +109,24 @@ class Policy:
         )
         # A resource's facts come from its URI, so only those of a template are open.
         is_open = _turns_on_params if method == "resources/read" and "{" not in name else _turns_on_arguments
+        packages = tuple(self._packages.select(method, name))
         return Plan(
             declaration,
             rules,
-            tuple(self._packages.select(method, name)),
+            packages,
             tuple(filter(None, (rule.assuming(is_open, applies=True) for rule in allows))),
             tuple(filter(None, (rule.assuming(is_open, applies=False) for rule in denies))),
             tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=False) for rule in denies))),
+            tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=True) for rule in allows))),
+            _gate_arguments(declaration, rules, packages) if method == "tools/call" else (),
         )
+
+
+def _gate_arguments(
+    declaration: Declaration, rules: Sequence[Rule], packages: Sequence[RegoPackage]
+) -> tuple[str, ...]:
+    may_need_key = any(rule.obliges("idempotency") for rule in rules) or any(one.wants_keys for one in packages)
+    return (IDEMPOTENCY_KEY,) * may_need_key + (MAX_CREDITS,) * (declaration.cost is not None)
 
 
 def _package_selector(package: RegoPackage) -> Selector:
@@ -120,11 +135,11 @@ def _package_selector(package: RegoPackage) -> Selector:
 
 
 def _turns_on_arguments(condition: Condition) -> bool:
-    return condition.steps[:1] in (("arguments",), ("facts",))
+    return condition.steps[:1] in (("arguments",), ("facts",), ("context",))
 
 
 def _turns_on_params(condition: Condition) -> bool:
-    return condition.steps[:1] == ("arguments",)
+    return condition.steps[:1] in (("arguments",), ("context",))
 
 
 def _turns_on_live_facts(condition: Condition) -> bool:

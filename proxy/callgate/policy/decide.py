@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 
-from callgate.policy.compiled import Policy
+from callgate.policy.compiled import Plan, Policy
 from callgate.policy.conditions import look_up, split_path
 from callgate.policy.decision import DEFAULT_RULE, Decision, Finding, PolicyInput
 from callgate.policy.globs import escape_glob
@@ -52,13 +52,23 @@ def certain_denial(policy: Policy, policy_input: PolicyInput) -> Decision | None
     return _first_denial(policy.plan_for(policy_input).deny_before_look_up, policy_input)
 
 
+def might_be_granted(policy: Policy, policy_input: PolicyInput) -> bool:
+    """With the live facts still open."""
+    plan = policy.plan_for(policy_input)
+    return _grants(plan, plan.allow_before_look_up, policy_input)
+
+
 def is_listed(policy: Policy, policy_input: PolicyInput) -> bool:
     """With the arguments still open: some allow might hold, and no deny must."""
     plan = policy.plan_for(policy_input)
     if any(rule.applies(policy_input) for rule in plan.must_deny):
         return False
+    return _grants(plan, plan.might_allow, policy_input)
+
+
+def _grants(plan: Plan, allows: Iterable[Rule], policy_input: PolicyInput) -> bool:
     return any(package.grants for package in plan.packages) or any(
-        rule.applies(policy_input) is True for rule in plan.might_allow
+        rule.applies(policy_input) is True for rule in allows
     )
 
 

@@ -10,6 +10,7 @@ from callgate.editable.problems import suggest
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
 from callgate.policy.builtin_tools import builtin_arguments, check_tool_names
 from callgate.policy.conditions import split_path
+from callgate.policy.costs import COST_SCHEMA, Cost, compile_cost
 from callgate.policy.facts import ARGUMENT_KINDS, Argument
 from callgate.policy.globs import check_globs, expand_braces
 from callgate.policy.input_schema import UnknownPathError
@@ -40,6 +41,7 @@ DECLARATION_SCHEMA: Schema = fields(
         "The kind of each argument that facts come from. {} says that there is none.",
         {"type": "object", "additionalProperties": {"if": {"type": "object"}, "then": _ARGUMENT, "else": _KIND}},
     ),
+    cost=COST_SCHEMA,
 )
 
 Target = tuple[str, str]  # upstream and backend; one is empty
@@ -50,6 +52,7 @@ class Declaration:
     feature: str
     access: str
     arguments: tuple[Argument, ...] | None  # None: nobody has said, so their facts are unknown
+    cost: Cost | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class Entry:
     node: Node
     target: Target
     globs: list[str]
-    stated: dict[str, Any]  # `feature`, `access`, `arguments` (whether there are any) and `arguments.NAME`
+    stated: dict[str, Any]  # `feature`, `access`, `cost`, `arguments` (whether there are any) and `arguments.NAME`
 
 
 def compile_entry(node: Node) -> Entry | None:
@@ -67,6 +70,8 @@ def compile_entry(node: Node) -> Entry | None:
     tools = builtin_arguments(node["backend"].value)
     known = check_tool_names(node["match"], tools) if tools and node["match"].sound else set()
     stated = {key: node[key].value for key in ("feature", "access") if key in node}
+    if "cost" in node:
+        stated["cost"] = compile_cost(node["cost"], of_upstream="upstream" in node)
     if "arguments" in node:
         stated["arguments"] = bool(node["arguments"].value)
     for name, argument in node["arguments"].entries():
@@ -122,6 +127,7 @@ class Declarations:
             stated.get("feature", upstream or backend),
             stated.get("access", "write"),
             tuple(arguments) if "arguments" in stated else None,
+            stated.get("cost"),
         )
 
 

@@ -54,8 +54,9 @@ ARGUMENT_FACTS: dict[str, Schema] = {
     "headers": described("The names in the `headers` arguments.", {"type": "array", "items": _LOWER_CASE}),
 }
 
-# Looked up by a backend just before the call. A policy test states them.
+# Looked up just before the call. A policy test states them.
 LIVE_FACTS: dict[str, Schema] = {
+    "quote": _number("The price of a paid tool's call, in credits."),
     "file_bytes": _number("The size of the file that the call would read."),
     "added_bytes": _number("How much this write adds to what the site stores. Below 0 if it frees space."),
     "storage_bytes": _number("After this write, the most that any administrator of the site would have stored."),
@@ -77,6 +78,7 @@ INPUT_SCHEMA: Schema = {
             feature=_text("What scopes name. The default is the target's name."),
             access=_text("The default is `write` for a tool, and `read` for all else.", "read", "write"),
             declared=_flag("A declaration says what the arguments are. If not, their facts are unknown."),
+            paid=_flag("Its declaration has a `cost`."),
             in_scope=_flag("The key's scopes cover this feature and access."),
         ),
         principal=fields(
@@ -107,6 +109,17 @@ INPUT_SCHEMA: Schema = {
                 content=_text("Why an argument of another kind is refused."),
             ),
             **LIVE_FACTS,
+        ),
+        context=fields(
+            labels=_texts("The labels on this key that have not run out."),
+            work=fields(
+                active=_flag("The account has a task on this site, from `begin_work`."),
+                stopped=_flag("A person has stopped the account, and has not let it go on."),
+                files=_texts("The files that the task says it will change."),
+                tables=_texts("The tables that it says it will change."),
+                keys=_texts("The Redis keys that it says it will change."),
+                deletes=_texts("What it says it will delete."),
+            ),
         ),
     ),
 }

@@ -30,6 +30,13 @@ def caller_input(site: str, principal: dict[str, Any], http: dict[str, Any], now
     return {"site": site, "principal": principal, "http": http, "now": timestamp(int(now))}
 
 
+def context_input(labels: Collection[str], declared: dict[str, list[str]] | None, *, stopped: bool) -> PolicyInput:
+    """`declared` is what the running task will touch, if there is one."""
+    nothing: dict[str, list[str]] = {"files": [], "tables": [], "keys": [], "deletes": []}
+    work = {**nothing, **(declared or {}), "active": declared is not None, "stopped": stopped}
+    return {"labels": sorted(labels), "work": work}
+
+
 def is_origin_allowed(policy: Policy, own_origins: Collection[str], origin: str | None) -> bool:
     return origin is None or (origin := origin.lower()) in own_origins or origin in policy.origins
 
@@ -44,6 +51,8 @@ def build_input(policy: Policy, caller: PolicyInput, subject: Subject, arguments
         facts = resource_facts(subject.name, view)
     else:
         facts = {} if declaration.arguments is None else argument_facts(declaration.arguments, arguments, view)
+    if declaration.cost:
+        facts = declaration.cost.facts(arguments) | facts
     feature, access, scopes = declaration.feature, declaration.access, caller["principal"]["scopes"]
     in_scope = "*" in scopes or feature in scopes or (access == "read" and f"{feature}:read" in scopes)
     return {
@@ -58,6 +67,7 @@ def build_input(policy: Policy, caller: PolicyInput, subject: Subject, arguments
             "feature": feature,
             "access": access,
             "declared": declaration.arguments is not None,
+            "paid": declaration.cost is not None,
             "in_scope": in_scope or (method not in ITEM_KINDS and not subject.upstream),
         },
         "facts": facts,

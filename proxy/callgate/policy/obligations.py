@@ -7,15 +7,27 @@ from typing import Any
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
 from callgate.policy.presets import PRESETS
 
+# Arguments that the proxy adds to a tool, for its own gates.
+IDEMPOTENCY_KEY, MAX_CREDITS = "idempotencyKey", "maxCredits"
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
-_DURATION = described("A duration such as 30s, 15m, 1h or 7d.", {"type": "string", "pattern": "^[1-9][0-9]*[smhd]$"})
+_DURATION = described(
+    "A duration such as 30s, 15m, 1h or 7d.", {"type": "string", "pattern": "^[1-9][0-9]{0,8}[smhd]$"}
+)
 
 OBLIGATION_SCHEMAS: dict[str, Schema] = {
     "strip_headers": described("Globs of header names to remove, in any letter case.", one_or_more(TEXT)),
     "max_rows": described("The most rows that a call may carry.", _COUNT),
     "limit": described(
-        "At most `calls` in each `per`.",
-        fields(["calls", "per"], calls=_COUNT, per=_DURATION, by={"enum": ["account", "key", "site"]}),
+        "At most `calls` in any stretch of `per`.",
+        fields(
+            ["calls", "per"],
+            calls={**_COUNT, "maximum": 10**15},
+            per=_DURATION,
+            by=described("Whose calls count together. The default is `account`.", {"enum": ["account", "key", "site"]}),
+            each=described("Counts each of these apart.", {"enum": ["feature", "tool"]}),
+        ),
     ),
     "redact": described(
         "What to mask in the reply.",
@@ -25,7 +37,7 @@ OBLIGATION_SCHEMAS: dict[str, Schema] = {
     ),
     "idempotency": described("The call must carry an idempotency key.", {"enum": ["required"]}),
     "label": described(
-        "Marks the key as having made this call.",
+        "Marks the key, in `context.labels`. The default for `for` is 24h.",
         {"if": {"type": "object"}, "then": fields(["name"], **{"name": TEXT, "for": _DURATION}), "else": TEXT},
     ),
 }
@@ -41,6 +53,11 @@ class Obligation:
 # Those of all matching rules apply, so the smallest cap wins.
 Obligations = tuple[Obligation, ...]
 NO_OBLIGATIONS: Obligations = ()
+
+
+def seconds_in(duration: str) -> int:
+    number = duration.strip()
+    return int(number[:-1]) * _UNIT_SECONDS[number[-1]]
 
 
 def read_obligations(rule: str, entry: Mapping[str, Any]) -> Obligations:

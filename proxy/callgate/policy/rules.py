@@ -7,6 +7,7 @@ from typing import Any
 from callgate.editable.document import Node
 from callgate.editable.problems import Location
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
+from callgate.policy.approvers import Approvers
 from callgate.policy.builtin_tools import builtin_arguments, check_tool_names
 from callgate.policy.conditions import (
     ALWAYS,
@@ -24,7 +25,7 @@ from callgate.policy.conditions import (
 from callgate.policy.decision import EFFECTS, Finding, PolicyInput
 from callgate.policy.globs import check_globs, compile_regexes, refuse_backspace
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
-from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS, OBLIGATION_SCHEMAS, read_obligations
 from callgate.policy.selectors import SELECTOR_KEYS, Selector, check_selectors
 
 _GLOBS = one_or_more(TEXT)
@@ -59,10 +60,14 @@ class Rule:
     unless: Conditions
     finding: Finding
     detail: Steps = ()
+    approvers: Approvers | None = None
 
     @property
     def id(self) -> str:
         return self.finding.rule
+
+    def obliges(self, kind: str) -> bool:
+        return not self.finding.shadow and any(one.kind == kind for one in self.finding.obligations)
 
     def applies(self, policy_input: PolicyInput) -> bool | str:
         """True, False, or the path of the unknown value on which it turns."""
@@ -105,7 +110,7 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
     when = compile_conditions(node["when"], lists, restricting=restricting, argument_names=names)
     unless = compile_conditions(node["unless"], lists, restricting=not restricting, argument_names=names)
     approver = INPUT_SCHEMA["properties"]["principal"]
-    compile_conditions(node["approvers"]["when"], lists, restricting=False, root=approver)
+    deciders = compile_conditions(node["approvers"]["when"], lists, restricting=False, root=approver)
     detail = _compile_detail(node["detail"])
     _check_patterns(node["redact"])
     if "approvers" in node and effect not in ("approve", "propose"):
@@ -124,7 +129,9 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
         return None
     message = node["message"].value or node["description"].value or ""
     finding = Finding(rule_id, effect, message.strip(), obligations, shadow=node["mode"].value == "shadow")
-    return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail)
+    approvers = Approvers(deciders or ALWAYS, bool(node["approvers"]["not_requester"].value))
+    approvers_if_named = approvers if "approvers" in node else None
+    return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail, approvers_if_named)
 
 
 def _check_builtin_tools(node: Node) -> set[str] | None:
@@ -135,8 +142,8 @@ def _check_builtin_tools(node: Node) -> set[str] | None:
             return None
         tools |= of_backend
     if tools and "tools" in node and node["tools"].sound:
-        return check_tool_names(node["tools"], tools)
-    return set().union(*tools.values()) or None
+        return check_tool_names(node["tools"], tools) | {IDEMPOTENCY_KEY, MAX_CREDITS}
+    return {IDEMPOTENCY_KEY, MAX_CREDITS}.union(*tools.values()) if tools else None
 
 
 def _compile_detail(node: Node) -> Steps:

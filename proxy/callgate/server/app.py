@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from callgate.calls.admission import Admission
+from callgate.calls.attendance import Attendance
+from callgate.calls.contexts import Contexts
 from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
 from callgate.calls.shaping import Shaper
@@ -16,6 +18,8 @@ from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.mcp import McpDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
 from callgate.doors.rest import RestDoor
+from callgate.gates.keeper import Gates
+from callgate.gates.upkeep import Upkeep
 from callgate.housekeeping import Housekeeping
 from callgate.housekeeping.subscriptions import Subscriptions
 from callgate.identity.directory import Identities
@@ -25,6 +29,7 @@ from callgate.policy.live import LivePolicy
 from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
+from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
@@ -57,12 +62,14 @@ class Proxy:
         self._activity, self._sessions = ActivityLog(store), Sessions()
         self._identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
-        admission = Admission(config, policy, self._identities, self._activity, clock, self._tokens)
+        admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
         recorder = Recorder(self._activity, clock)
         self.shaper, tasks, storage = Shaper(config.secrets), TaskBook(store), Storage(self._identities)
+        gates, attendance = Gates(store, config, Process(config.state_dir), clock), Attendance()
+        self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
         services = self._services = Services(
-            admission, recorder, self.shaper, store, tasks, self._announce, config.limits.reply_bytes
+            admission, recorder, self.shaper, gates, store, tasks, self._announce, config.limits.reply_bytes
         )
 
         in_use = {name for site in config.sites.values() for name in site.upstreams}
@@ -74,10 +81,7 @@ class Proxy:
         self._routers = {
             site_id: Router(
                 [
-                    *(
-                        BackendTarget(name, site_id, site, storage, self.shaper)
-                        for name in dict.fromkeys(site.backends)
-                    ),
+                    *(BackendTarget(name, site_id, site, storage, services) for name in dict.fromkeys(site.backends)),
                     *(self._upstreams[name] for name in dict.fromkeys(site.upstreams)),
                 ],
                 tasks,
@@ -85,7 +89,13 @@ class Proxy:
             for site_id, site in config.sites.items()
         }
         pipeline = Pipeline(
-            admission, recorder, self.shaper, self._routers, Housekeeping(self._routers, self._subscriptions)
+            admission,
+            attendance,
+            gates,
+            recorder,
+            self.shaper,
+            self._routers,
+            Housekeeping(self._routers, self._subscriptions),
         )
         self.watch = Watch(admission)
         self._webhooks = Sender(store, Poster(config.webhooks), clock)
@@ -115,6 +125,7 @@ class Proxy:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        await self._upkeep.tick()  # what a crash left, and what ran out while no proxy served
         survey = asyncio.create_task(self._survey())
         chores = [
             self.watch.run(),
@@ -122,6 +133,7 @@ class Proxy:
             keep_summarised(self._services.store, self._sites),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
             self._sweep(),
+            self._upkeep.run(),
         ]
         chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
         if self._console:
@@ -141,6 +153,7 @@ class Proxy:
             survey.cancel()
             await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
             await finish_background(3)
+            await self._upkeep.finish()
             await self._activity.close()
             await asyncio.to_thread(self._policy.current.rego.close)
 

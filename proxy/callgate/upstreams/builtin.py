@@ -2,20 +2,23 @@
 
 import asyncio
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from callgate.calls.call import Call
 from callgate.calls.redaction import MASK
 from callgate.calls.refusal import RefusalError, state_unavailable
-from callgate.calls.shaping import Shaper
 from callgate.config import Site
+from callgate.gates.working import WorkOfCall
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
+from callgate.state.work import WorkBook
 from callgate.upstreams.catalog import Listing
+from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import TOOLS, ItemKind
-from callgate_backends import Backend, SiteResources, ToolError, open_backend, tool_definitions
+from callgate_backends import Backend, Caller, SiteResources, ToolError, open_backend, tool_definitions
 
 
 class Storage:
@@ -23,7 +26,7 @@ class Storage:
 
     def __init__(self, identities: Identities) -> None:
         self._identities = identities
-        self.backends: dict[str, Backend] = {}
+        self.backends: dict[str, list[Backend]] = {}
         self._promised: Counter[str] = Counter()  # to writes under way, so that many at once cannot pass the quota
         self._counting = asyncio.Lock()
 
@@ -36,20 +39,25 @@ class Storage:
         async with self._counting:
             # Promises are read first: one that ends meanwhile is then counted twice, rather than not at all.
             promised = self._promised.copy()
-            stored = {other: await self.backends[other].stored_bytes() for other in set().union(*holdings)}
+            stored = {other: await self._stored_by(other) for other in set().union(*holdings)}
             promise = {site: max(growth, 0)}
             self._promised.update(promise)
             call.when_over.append(lambda: self._promised.subtract(promise))
         return growth + max(sum(stored[other] + promised[other] for other in sites) for sites in holdings)
 
+    async def _stored_by(self, site: str) -> int:
+        return sum([await backend.stored_bytes() for backend in self.backends[site]])
+
 
 class BackendTarget(Target):
     looks_up_facts = True
 
-    def __init__(self, name: str, site_id: str, site: Site, storage: Storage, shaper: Shaper) -> None:
+    def __init__(self, name: str, site_id: str, site: Site, storage: Storage, services: Services) -> None:
         super().__init__()
-        self.backend, self._storage, self._shaper = name, storage, shaper
-        self._backend = storage.backends[site_id] = open_backend(name, SiteResources(site_id, site.root, site.linters))
+        self.backend, self._storage, self._shaper = name, storage, services.shaper
+        self._backend = open_backend(name, SiteResources(site_id, site.root, site.linters))
+        storage.backends.setdefault(site_id, []).append(self._backend)
+        self._work_of = partial(WorkOfCall, services.store, WorkBook(services.store), services.gates.clock)
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
 
@@ -66,16 +74,27 @@ class BackendTarget(Target):
             except StateError:
                 raise state_unavailable() from None
             except ToolError as error:
-                raise RefusalError(error.code, error.message, status="failed") from None
+                raise _not_carried_out(error) from None
         return facts
+
+    async def preview(self, call: Call, route: Route) -> Json:
+        try:
+            preview = await self._backend.preview(route.subject.name, call.arguments)
+        except ToolError as error:
+            raise _not_carried_out(error) from None
+        if "before" in preview:  # an approver may be shown no more of what is stored than the agent could be
+            preview["before"] = (await self._shaper.shape({"text": preview["before"]}, call.redactions)).get("text", "")
+        return preview
 
     async def execute(self, call: Call, route: Route) -> Json:
         if route.subject.name == "write_file" and _count_masks(call.arguments["content"]):
             await self._refuse_to_store_masks(call.arguments)
         try:
-            return await self._backend.call(route.subject.name, call.arguments)
+            return await self._backend.call(route.subject.name, call.arguments, Caller(self._work_of(call)))
+        except StateError:
+            raise state_unavailable() from None
         except ToolError as error:
-            raise RefusalError(error.code, error.message, status="failed") from None
+            raise _not_carried_out(error) from None
 
     async def _refuse_to_store_masks(self, arguments: Json) -> None:
         """An agent reads a file with its secrets masked. Written back, that text would destroy them."""
@@ -86,6 +105,12 @@ class BackendTarget(Target):
         if _count_masks(arguments["content"]) > _count_masks(stored) < _count_masks(self._shaper.mask_secrets(stored)):
             text = "This file holds a secret that was masked for you, and the write would put the mask in its place."
             raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. Ask a person to edit it.")
+
+
+def _not_carried_out(error: ToolError) -> RefusalError:
+    failure = RefusalError(error.code, error.message, status="failed")
+    failure.changed_nothing = True
+    return failure
 
 
 def _count_masks(text: str) -> int:

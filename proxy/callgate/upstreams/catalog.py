@@ -13,6 +13,7 @@ from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import TOOLS, ItemKind
 
+TRUSTED_SECONDS = 30  # a schema serves this long, unless the upstream announces a change
 MAX_ITEMS = 100_000
 MAX_PAGES = 10_000
 _LIST_SECONDS = 60  # everyone who asks meanwhile waits for the same answer

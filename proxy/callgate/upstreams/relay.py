@@ -7,7 +7,7 @@ from callgate.calls.call import PAUSE, Call, Emit
 from callgate.calls.judging import input_for, judge, judge_item
 from callgate.calls.refusal import RefusalError, without_forged_receipt
 from callgate.calls.session import Session
-from callgate.gates import pass_gates
+from callgate.gates.keeper import pass_stateless_gates
 from callgate.upstreams.link import Link, unanswerable
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import Target
@@ -57,7 +57,10 @@ class Relay:
             inner.subject, arguments = self._target.subject(method, direction="server"), params
         inner.policy_input = input_for(caller, inner.subject, arguments)
         inner.decision = await decide(caller.policy, inner.policy_input)
-        pass_gates(inner, inner.decision)
+        if inner.subject.direction == "server" or inner.decision.effect != "allow":
+            await self._services.gates.enter(inner, inner.decision, None)
+        else:  # news of an item is not a use of it
+            pass_stateless_gates(inner, inner.decision)
         return await self._services.shaper.shape(without_forged_receipt(params), inner.redactions)
 
     async def check_requests_within(self, call: Call, link: Link, result: Json) -> None:

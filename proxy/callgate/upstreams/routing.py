@@ -8,7 +8,7 @@ from typing import NamedTuple
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
 from callgate.upstreams.background import in_background
-from callgate.upstreams.catalog import Listing
+from callgate.upstreams.catalog import TRUSTED_SECONDS, Listing
 from callgate.upstreams.target import Route, Target
 from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upstream import UpstreamTarget
@@ -18,7 +18,6 @@ from callgate.wire.errors import MalformedError, RpcError, quoted
 from callgate.wire.jsonrpc import Json, object_at, refuse_look_alikes, text_param
 from callgate.wire.methods import PROMPTS, RESOURCES, TASK_METHODS, TASK_READS, TEMPLATES, TOOLS, ItemKind
 
-TRUSTED_SECONDS = 30  # a schema serves this long, unless the upstream announces a change
 _RECENT_SECONDS = 0.2  # a flood of unknown names must not become a flood of lists
 _PATIENCE_SECONDS = 5
 _SHORT_PATIENCE_SECONDS = 1  # for one that is known to be in trouble, or whose last list can stand in
@@ -73,10 +72,12 @@ class Router:
         method, params = call.method, call.params
         if method == "tools/call":
             target, name, listing = await self._find(call, TOOLS, text_param(params, "name"))
-            return Route(target, target.subject(method, name), call.arguments, listing.schema_of(name))
+            return Route(
+                target, target.subject(method, name), call.arguments, listing.schema_of(name), listing.items[name]
+            )
         if method == "prompts/get":
-            target, name, _ = await self._find(call, PROMPTS, text_param(params, "name"))
-            return Route(target, target.subject(method, name), call.arguments)
+            target, name, listing = await self._find(call, PROMPTS, text_param(params, "name"))
+            return Route(target, target.subject(method, name), call.arguments, definition=listing.items[name])
         if method in ("resources/read", "resources/subscribe", "resources/unsubscribe"):
             target = await self.resource_owner(call, uri := text_param(params, "uri"))
             return Route(target, target.subject("resources/read", uri), {})

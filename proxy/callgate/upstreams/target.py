@@ -31,6 +31,10 @@ class Executor(ABC):
     async def live_facts(self, call: Call, route: "Route") -> dict[str, Any]:
         return {}
 
+    async def preview(self, call: Call, route: "Route") -> Json:
+        """For the person who is to approve the call. Raises RefusalError."""
+        return {}
+
     @abstractmethod
     async def execute(self, call: Call, route: "Route") -> Json:
         """The result. Raises RpcError or RefusalError."""
@@ -88,5 +92,9 @@ class Route:
     subject: Subject
     arguments: Json  # as the policy is to see them
     schema: ToolSchema | None = None
+    definition: Json | None = None  # of the tool or prompt, as it is listed
     follows_item: bool = False  # it concerns the subject without using it, as a completion does
     only_looks: bool = False  # so it changes nothing, even if the subject would
+
+    async def preview(self, call: Call) -> Json:
+        return await self.executor.preview(call, self)

@@ -11,12 +11,13 @@ from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError, without_forged_receipt
 from callgate.config import Upstream
 from callgate.policy.facts import PathView
-from callgate.upstreams.catalog import Listing
+from callgate.upstreams.catalog import TRUSTED_SECONDS, Listing
 from callgate.upstreams.channel import ChannelError, SessionLostError
 from callgate.upstreams.completions import filter_completion
 from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.local_paths import LocalPaths
 from callgate.upstreams.pool import Account, Line, Pool
+from callgate.upstreams.quotes import no_quote, price_in, quote_arguments
 from callgate.upstreams.relay import Relay
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target, warn_once
@@ -88,6 +89,24 @@ class UpstreamTarget(Target):
         line = self.open_line(call)
         return line.catalog.cached(kind, math.inf) if line else None
 
+    async def live_facts(self, call: Call, route: Route) -> Json:
+        """Only for a tool whose `cost` names a quote tool."""
+        cost = call.caller.policy.plan_for(call.policy_input).declaration.cost
+        assert cost
+        listing, name = await self.listing(call, TOOLS, TRUSTED_SECONDS), cost.quote_tool
+        if name not in listing.items or name in listing.withheld:
+            raise no_quote(cost, "has changed since it was pinned" if name in listing.items else "is not listed")
+        arguments = quote_arguments(call.policy_input["arguments"], listing.items[name])
+        headers = mirrors.param_headers(listing.schema_of(name).param_headers, arguments)
+        try:
+            link = (await self.line(call)).link
+            result = await link.request("tools/call", {"name": name, "arguments": arguments}, OWN_CLIENT, None, headers)
+        except ChannelError as error:
+            raise no_quote(cost, f"is on an upstream that {error}") from None
+        except RpcError as error:
+            raise no_quote(cost, f"answered with the error {error.code}") from None
+        return {"quote": price_in(result, cost)}
+
     async def execute(self, call: Call, route: Route) -> Json:
         params, headers = self._addressed(call, route)
         try:
@@ -116,7 +135,9 @@ class UpstreamTarget(Target):
         if of_lists and not credentials:
             self.trouble = text
         advice = "The call may have run: check before repeating it." if error.may_have_run else "Nothing was run."
-        return RefusalError(error.code, f"{text} {advice}", status="failed")
+        failure = RefusalError(error.code, f"{text} {advice}", status="failed")
+        failure.changed_nothing = not error.may_have_run
+        return failure
 
     def _addressed(self, call: Call, route: Route) -> tuple[Json, dict[str, str]]:
         """The params under the item's own name, and the headers that repeat them."""

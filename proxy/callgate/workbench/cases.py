@@ -14,7 +14,7 @@ from callgate.policy.builtin_tools import BACKENDS, builtin_arguments
 from callgate.policy.decision import EFFECTS
 from callgate.policy.input_schema import INPUT_SCHEMA, LIVE_FACTS
 from callgate.policy.inputs import Subject
-from callgate.policy.obligations import OBLIGATION_SCHEMAS
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS, OBLIGATION_SCHEMAS
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
 MAX_FILLER = 2**25
@@ -41,7 +41,8 @@ _TEST = fields(
     arguments=described(
         "`{$text: N}`, `{$base64: N}` and `{$rows: N}` stand for values of that size.", {"type": "object"}
     ),
-    facts=described("What a backend would look up. The default is an empty site.", fields(**LIVE_FACTS)),
+    facts=described("What would be looked up. The default is an empty site.", fields(**LIVE_FACTS)),
+    context=described("The key's `labels` and the account's `work`. The default is none.", _INPUT["context"]),
     http=described(
         "The request's `origin`, `client_ip`, `headers` and `host_allowed`.",
         fields(**{key: value for key, value in _INPUT["http"]["properties"].items() if key != "origin_allowed"}),
@@ -84,6 +85,7 @@ class Case:
     subject: Subject
     arguments: dict[str, Any]  # see `filled`
     live_facts: dict[str, Any]
+    context: dict[str, Any]
     expect: str
     rule: str | None
     obligations: dict[str, Any]
@@ -123,6 +125,7 @@ def _cases(test: Node, root: Node) -> Iterator[Case]:
                 subject,
                 test["arguments"].value or {},
                 test["facts"].value or {},
+                test["context"].value or {},
                 test["expect"].value,
                 test["rule"].value,
                 test["obligations"].value or {},
@@ -171,7 +174,7 @@ def _check_builtin_call(test: Node, tools: dict[str, list[str]]) -> None:
     if tools and name not in tools:
         test["call"].report(f"The backend has no tool `{name}`.", suggest(name, tools))
     for argument, node in test["arguments"].entries() if name in tools else ():
-        if argument not in tools[name]:
+        if argument not in (*tools[name], IDEMPOTENCY_KEY, MAX_CREDITS):
             node.report(f"`{name}` has no argument `{argument}`.", suggest(argument, tools[name]), key=True)
 
 

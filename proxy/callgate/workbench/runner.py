@@ -10,7 +10,7 @@ from callgate.policy.compiled import Policy
 from callgate.policy.decide import decide
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
 from callgate.policy.header_arguments import canonical_header, stripped_by
-from callgate.policy.inputs import build_input, caller_input, is_origin_allowed
+from callgate.policy.inputs import build_input, caller_input, context_input, is_origin_allowed
 from callgate.policy.load import rego_files
 from callgate.policy.rego import run_rego_tests
 from callgate.policy.rego.findings import ERROR_RULE
@@ -70,6 +70,8 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     properties = builtin_schemas(case.subject.backend).get(case.subject.name, {}).get("properties", {})
     defaults = {name: one["default"] for name, one in properties.items() if one.get("default") is not None}
     caller = caller_input(case.site, case.principal, http, case.now)
+    context = caller["context"] = context_input(case.context.get("labels", ()), None, stopped=False)
+    context["work"] |= case.context.get("work", {})
     policy_input = build_input(policy, caller, case.subject, {**defaults, **filled(case.arguments)})
     facts = policy_input["facts"]
     if case.subject.backend:

@@ -35,6 +35,7 @@ class RegoPackage:
     grants: bool  # it defines `allow`
     rule_ids: frozenset[str]  # those that stand in its source as literals
     obliges: bool  # it defines `obligations`
+    wants_keys: bool  # which may hold `idempotency`
 
 
 # The rules that hold each package's decisions, by the package's name.
@@ -46,6 +47,7 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
     for module in modules:
         by_path[module.package].append(module)
     packages, sets = [], {}
+    mentions_idempotency = any("idempotency" in module.text for module in modules)
     for path, files in sorted(by_path.items()):
         name, rules = ".".join(path), [rule for module in files for rule in module.rules]
         defined = {rule.name for rule in rules}
@@ -63,7 +65,8 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
             ids = frozenset(rule_id for rule in rules for rule_id in _literal_ids(rule))
             tools, methods = map(selectors.get, _SELECTORS)
             obliges = (*path, "obligations") in defined
-            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges))
+            wants_keys = obliges and mentions_idempotency  # in any file, since a package may call on another
+            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges, wants_keys))
     return packages, sets
 
 

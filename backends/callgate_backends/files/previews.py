@@ -1,0 +1,29 @@
+"""What a person is shown of a change to a file, and the revision to which their approval is bound."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from callgate_backends.files import paths, tree
+from callgate_backends.files.content import to_text
+from callgate_backends.toolkit import Preview, ToolError
+
+MAX_SHOWN_BYTES = 2**21
+
+
+def preview_of(root: Path, path: str, after: str | None = None) -> Preview:
+    """With `after`, the file's text is shown beside it, if it has any. Raises ToolError."""
+    parts = paths.parse(path)
+    try:
+        with tree.find(root, parts) as entry:
+            status = entry.require("file", "folder")
+            revision = f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+            if entry.kind == "folder":
+                return {"revision": revision, "note": "This is a folder."}
+            if after is not None and status.st_size <= MAX_SHOWN_BYTES:
+                with suppress(ToolError):
+                    return {"revision": revision, "before": to_text(parts, tree.read(entry)), "after": after}
+            return {"revision": revision, "note": f"The file that is there now has {status.st_size:,} bytes."}
+    except ToolError as error:
+        if error.code != "NOT_FOUND":
+            raise
+    return {"revision": "", "note": "Nothing is at this path now.", **({"before": "", "after": after} if after else {})}

@@ -1,0 +1,35 @@
+"""Which accounts this process has heard from since it last reported, and the calls that are running in it."""
+
+from collections import defaultdict
+
+from callgate.calls.call import Call, Caller
+from callgate.calls.recording import safe_name
+from callgate.state.masking import defuse
+from callgate.state.presence import Presence, RunningCall
+
+_CALLS_SHOWN = 20  # for each account
+
+
+class Attendance:
+    def __init__(self) -> None:
+        self._running: dict[int, Call] = {}
+        self._heard: dict[tuple[str, str], Caller] = {}
+
+    def enter(self, call: Call) -> None:
+        caller = call.caller
+        self._heard[caller.visit.site, caller.principal.account] = caller
+        if call.method != "subscriptions/listen":  # an open connection is not activity
+            self._running[id(call)] = call
+
+    def leave(self, call: Call) -> None:
+        self._running.pop(id(call), None)
+
+    def take_news(self, now: float) -> list[Presence]:
+        heard, self._heard = self._heard, {}
+        running: dict[tuple[str, str], list[RunningCall]] = defaultdict(list)
+        for call in self._running.values():
+            # Kept for the next report too, which says that the call has ended.
+            self._heard[call.caller.account] = heard[call.caller.account] = call.caller
+            if len(calls := running[call.caller.account]) < _CALLS_SHOWN:
+                calls.append(RunningCall(defuse(safe_name(call) or call.method, 200), call.caller.now))
+        return [Presence(*account, caller.visit.client_ip, now, running[account]) for account, caller in heard.items()]

@@ -1,0 +1,89 @@
+"""Offers an approval's link by URL elicitation, and runs the call if a person approves while the client waits."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from callgate.calls.call import Call, discard
+from callgate.calls.refusal import RECEIPT_KEY, RefusalError
+from callgate.calls.session import Session
+from callgate.gates.held_texts import APPROVAL_REQUIRED
+from callgate.pipeline import Pipeline
+from callgate.wire import eras, jsonrpc
+from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.methods import NAME_PARAMS
+
+WAIT_SECONDS = 25  # for the decision, once the user has taken the link; clients give a call about a minute
+_OFFER_SECONDS = 25  # for a legacy client's user to take it
+_POLL_SECONDS = 0.2
+_OWN = "callgate/approval"
+_ROUND_PARAMS = ("requestState", "inputResponses")
+
+
+def takes_links(call: Call) -> bool:
+    return call.method in NAME_PARAMS and "url" in object_at(call.client.capabilities, "elicitation")
+
+
+async def run_offering_link(pipeline: Pipeline, call: Call) -> Json:
+    """As `Pipeline.run`. Whatever the client answers, only the decision on the page counts."""
+    params = call.params
+    if type(state := params.get("requestState")) is str and state.startswith(f"{_OWN} "):
+        if object_at(params.get("inputResponses"), _OWN).get("action") == "accept":
+            await _until_decided(pipeline, call, state.removeprefix(f"{_OWN} "), WAIT_SECONDS)
+        return await _repeat(pipeline, call, {name: params[name] for name in params if name not in _ROUND_PARAMS})
+    try:
+        return await pipeline.run(call)
+    except RefusalError as refusal:
+        if refusal.receipt["status"] != APPROVAL_REQUIRED or not params.keys().isdisjoint(_ROUND_PARAMS):
+            raise
+        url, session = refusal.receipt["approval_url"], call.client.session
+        held_id = url.rpartition("/")[2]
+        offer = {"mode": "url", "url": url, "message": f"A person must approve this call. Rule: {refusal.rule}"}
+        if call.client.version == eras.MODERN:
+            return {
+                "resultType": "input_required",
+                "inputRequests": {_OWN: {"method": "elicitation/create", "params": offer}},
+                "requestState": f"{_OWN} {held_id}",
+                "_meta": {RECEIPT_KEY: refusal.receipt},
+            }
+        if not (session and call.emit is not discard and await _offer(pipeline, call, session, held_id, offer)):
+            raise
+    return await _repeat(pipeline, call, params)
+
+
+async def _offer(pipeline: Pipeline, call: Call, session: Session, held_id: str, offer: Json) -> bool:
+    """To a legacy client, ahead of the reply. True if a person has decided."""
+    asked_id, actions = f"{_OWN} {call.ticket()}", []
+
+    async def note_answer(outcome: Json) -> None:
+        actions.append(object_at(outcome, "result").get("action"))
+
+    session.asked[asked_id] = note_answer
+    try:
+        await call.emit(jsonrpc.request(asked_id, "elicitation/create", {**offer, "elicitationId": held_id}))
+        is_decided = await _until_decided(pipeline, call, held_id, _OFFER_SECONDS, lambda: bool(actions))
+    finally:
+        session.asked.pop(asked_id, None)
+    if not actions:
+        await call.emit(jsonrpc.notification("notifications/cancelled", {"requestId": asked_id}))
+    elif actions == ["accept"] and (is_decided := await _until_decided(pipeline, call, held_id, WAIT_SECONDS)):
+        await call.emit(jsonrpc.notification("notifications/elicitation/complete", {"elicitationId": held_id}))
+    return is_decided
+
+
+async def _until_decided(
+    pipeline: Pipeline, call: Call, held_id: str, seconds: float, gives_up: Callable[[], bool] = lambda: False
+) -> bool:
+    deadline = time.monotonic() + seconds
+    while await pipeline.gates.is_waiting(call, held_id):
+        if gives_up() or time.monotonic() >= deadline:
+            return False
+        await asyncio.sleep(_POLL_SECONDS)
+    return True
+
+
+async def _repeat(pipeline: Pipeline, call: Call, params: Json) -> Json:
+    """As a new call, by the rights and the policy of this moment."""
+    caller = await pipeline.admission.readmit(call.caller)
+    call.caller.context = call.caller.context or caller.context  # the watch compares this, to notice a Stop
+    return await pipeline.run(Call(caller, call.client, call.id, call.method, params, call.emit))

@@ -1,0 +1,140 @@
+"""The gates that keep state: idempotency, credits, and a person's consent. A call takes all that it needs, or none."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select, union
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.gates.digests import Digests
+from callgate.gates.endings import Ending, ending_of
+from callgate.gates.holding import Holding, Request
+from callgate.gates.idempotency import Idempotency, KeyUse
+from callgate.gates.spending import require_funds
+from callgate.policy.obligations import Obligation
+from callgate.state import credits as ledger
+from callgate.state.credits import Hold
+from callgate.state.held import Held
+from callgate.state.limits import Block
+from callgate.state.processes import Process
+from callgate.state.store import StateError, Store
+from callgate.state.tables.gates import held_calls, holds, idempotency_keys
+from callgate.wire.jsonrpc import Json
+
+log = logging.getLogger("callgate")
+
+_RETRY_SECONDS = 1
+_PATIENCE_SECONDS = 12  # past this, the reply goes out, and the claims are closed when the state allows
+
+
+@dataclass(slots=True)
+class Passage:
+    """What one call has of the gates."""
+
+    obligations: dict[str, list[Obligation]]  # by kind
+    counted: tuple[Block, ...] = ()
+    key: KeyUse | None = None
+    hold: Hold | None = None
+    request: Request | None = None
+    replay: Json | None = None  # an earlier result, in place of a run
+    taking: asyncio.Future[Json | None] | None = None  # it goes on in its thread, even if the call is cancelled
+    is_handed_over: bool = False
+    charged: int = 0
+
+
+class Claims:
+    def __init__(self, store: Store, config: Config, process: Process, clock: Callable[[], float]) -> None:
+        self._store, self._process, self._clock = store, process, clock
+        digests = Digests(store)
+        self.idempotency = Idempotency(store, digests, config.timeouts.idempotency)
+        self.holding = Holding(store, config, digests)
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def take(self, call: Call, passage: Passage) -> None:
+        """Raises RefusalError, KeyTakenError or StateError, and has then taken nothing."""
+        if passage.key or passage.hold or passage.request:
+            passage.taking = self._store.run(self._take, call, call.ticket(), passage)
+            passage.replay = await asyncio.shield(passage.taking)
+
+    async def close(self, call: Call, passage: Passage, outcome: Json | BaseException) -> None:
+        """Only the first time counts."""
+        taking, passage.taking = passage.taking, None
+        if taking is None:
+            return
+        ending = ending_of(outcome) if passage.is_handed_over else Ending.NOT_RUN
+        if passage.hold and ending.credits == "settle":
+            passage.charged = passage.hold.amount
+        closing = asyncio.create_task(self._close_surely(call, taking, ending, outcome))
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+        await asyncio.wait([closing], timeout=_PATIENCE_SECONDS)
+
+    async def finish(self) -> None:
+        if self._closing:
+            await asyncio.wait(self._closing, timeout=_PATIENCE_SECONDS)
+
+    def recover(self) -> None:
+        """Closes what a process had claimed when it died."""
+        tables = (holds, held_calls, idempotency_keys)
+        query = union(*(select(table.c.ticket, table.c.process).where(table.c.process > "") for table in tables))
+        with self._store.read() as connection:
+            claimed = connection.execute(query).all()
+        living = self._process.living() if claimed else set()
+        for ticket, process in claimed:
+            if process not in living:
+                self._write_ending(ticket, Ending.UNKNOWN)
+                log.warning("The call %s was running when a proxy died, so its outcome is unknown.", ticket)
+
+    def _take(self, call: Call, ticket: str, passage: Passage) -> Json | None:
+        key, hold, process = passage.key, passage.hold, self._process.id
+        with self._store.write() as connection:
+            now = self._clock()
+            if key:
+                self.idempotency.require_free(connection, key, now)
+            consent = self._consent(connection, call, passage)
+            if consent is None or isinstance(consent, Held):
+                if key:
+                    self.idempotency.claim(connection, key, ticket, process, now)
+                if hold:
+                    ledger.hold(connection, hold, now)
+                call.held = consent and self.holding.claim(connection, consent, ticket, process)
+                return None
+        if isinstance(consent, RefusalError):
+            raise consent
+        return consent
+
+    def _consent(self, connection: Connection, call: Call, passage: Passage) -> Held | RefusalError | Json | None:
+        consent = self.holding.consent_to(connection, call, passage.request) if passage.request else None
+        is_answer = isinstance(consent, dict) or (
+            isinstance(consent, RefusalError) and consent.receipt["status"] == "denied"
+        )
+        if passage.hold and not is_answer:
+            require_funds(connection, passage.hold)  # this undoes a new request too: nobody is asked in vain
+        return consent
+
+    async def _close_surely(
+        self, call: Call, taking: asyncio.Future[Json | None], ending: Ending, outcome: Json | BaseException
+    ) -> None:
+        await asyncio.wait([taking])
+        if taking.exception() or taking.result() is not None:
+            return
+        while True:
+            try:
+                next_round = ""
+                if call.held and isinstance(outcome, dict) and ending is Ending.NOT_RUN:
+                    next_round = await self._store.run(self.holding.next_round, call, outcome)
+                await self._store.run(self._write_ending, call.ticket(), ending, outcome, next_round)
+                return
+            except StateError:
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _write_ending(self, ticket: str, ending: Ending, outcome: object = None, next_round: str = "") -> None:
+        with self._store.write() as connection:
+            now = self._clock()
+            self.idempotency.close(connection, ticket, ending, outcome, now)
+            ledger.end_hold(connection, ticket, ending.credits, now)
+            self.holding.close(connection, ticket, ending, next_round, now)

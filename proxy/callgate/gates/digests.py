@@ -1,0 +1,47 @@
+"""Says whether two calls are the same, without keeping either."""
+
+import hmac
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from callgate.calls.call import Call
+from callgate.state.store import Store
+
+# The name and the arguments are put in apart. The rest differs between the repeats or the rounds of one call.
+_NOT_OF_THE_CALL = ("name", "arguments", "_meta", "requestState", "inputResponses")
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Digests:
+    """They are keyed, so that a copy of the database does not let anyone guess the arguments."""
+
+    def __init__(self, store: Store) -> None:
+        self._secret = store.secret("digests")
+
+    def of(self, *values: Any) -> str:
+        return hmac.digest(self._secret, _encode(_canonical(list(values))), "sha256").hex()
+
+    def of_call(self, call: Call, *more: Any) -> str:
+        """Who asks for what."""
+        judged = call.policy_input
+        what = [call.method, judged["upstream"], judged["backend"], judged["name"] or call.params.get("name")]
+        params = {name: value for name, value in call.params.items() if name not in _NOT_OF_THE_CALL}
+        return self.of(*call.caller.account, *what, call.params.get("arguments") or {}, params, *more)
+
+
+def _canonical(value: Any) -> Any:
+    """Keys in any order are the same, and so are 100, 100.0 and 1e2. No number is rounded."""
+    kind = type(value)
+    if kind is dict:
+        return {key: _canonical(member) for key, member in value.items()}
+    if kind is list:
+        return [_canonical(member) for member in value]
+    if kind not in (int, float, Decimal):
+        return value
+    mantissa, _, exponent = f"{Decimal(str(value)):e}".partition("e")
+    if "." in mantissa:
+        mantissa = mantissa.rstrip("0").removesuffix(".")
+    return msgspec.Raw(f"{mantissa}e{int(exponent) if value else 0}")

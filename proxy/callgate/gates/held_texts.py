@@ -1,0 +1,47 @@
+"""What an agent is told of a call that is held."""
+
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.gates.held_content import Content
+from callgate.identity.principal import rfc3339
+from callgate.state.held import Held
+
+APPROVAL_REQUIRED = "approval_required"
+
+
+def url_of(held: Held, config: Config) -> str:
+    return f"{config.base_url}/approvals/{held.id}"
+
+
+def waiting(held: Held, content: Content, config: Config) -> RefusalError:
+    rule, url, until = held.rules[0], url_of(held, config), rfc3339(held.expires_at)
+    why = [content.messages.get(rule, ""), f"It costs {held.price:,} credits." if held.price else ""]
+    if held.kind == "proposal":
+        status, start = "proposed", f"By the rule `{rule}`, this call is saved as a proposal."
+        advice = f"A person can apply or discard it until {until}. Do not repeat it. Give the user this link:"
+    else:
+        status, start = APPROVAL_REQUIRED, f"By the rule `{rule}`, this call needs a person's approval."
+        advice = (
+            f"They have until {until}. When they have approved, repeat exactly the same call within "
+            f"{_span(config.timeouts.use_approval)}, and it runs once. Give the user this link:"
+        )
+    text = " ".join(filter(None, [start, *why, "Nothing was run.", advice, url]))
+    quote = {"quote": held.price} if held.price else {}
+    return RefusalError(status.upper(), text, rule=rule, status=status, approval_url=url, expires_at=until, **quote)
+
+
+def rejected(held: Held, reason: str) -> RefusalError:
+    verb = "discarded this proposal" if held.kind == "proposal" else "rejected this call"
+    said = f"Their reason: {reason}" if reason else "They gave no reason."
+    text = f"A person has {verb}. Nothing was run. Do not try it again, or in another way. {said}"
+    return RefusalError(f"{held.kind.upper()}_REJECTED", text, rule=held.rules[0], reason=reason)
+
+
+def applied(held: Held) -> RefusalError:
+    outcome = {"running": "it is running", "done": "it has run", "failed": "it failed"}
+    text = f"A person has applied this proposal, and {outcome.get(held.state, 'its outcome is unknown')}."
+    return RefusalError("PROPOSAL_APPLIED", f"{text} It was not run again.", rule=held.rules[0])
+
+
+def _span(seconds: int) -> str:
+    return f"{seconds // 60} minutes" if seconds >= 120 else f"{seconds} seconds"

@@ -1,0 +1,203 @@
+"""`approve` and `propose`, from the agent's side: a call is held for a person, or runs once on what they decided."""
+
+import secrets
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from callgate.calls.call import Application, Call
+from callgate.calls.recording import safe_name, safe_target
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.gates import held_texts
+from callgate.gates.digests import Digests
+from callgate.gates.endings import Ending
+from callgate.gates.held_content import Content, HeldVault
+from callgate.identity.principal import rfc3339
+from callgate.identity.standing import role_now
+from callgate.policy.approvers import holding_rules, why_not
+from callgate.policy.decision import Decision
+from callgate.state import held as stored
+from callgate.state.held import Held
+from callgate.state.masking import defuse
+from callgate.state.store import Store
+from callgate.state.webhooks import announce
+from callgate.wire.jsonrpc import Json
+
+MAX_HELD_CALLS = 100  # for each account
+MAX_HELD_BYTES = 128 * 2**20
+REVOKED = "The key that asked for it was revoked."
+CHANGED = "The price, the tool or what the call would change is no longer what was shown."
+
+_AMBIENT_FACTS = ("storage_bytes",)  # any other write changes them, and the person is not shown them
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call as it would be held, if nobody has decided on it yet."""
+
+    held: Held
+    content: Content
+
+
+class Holding:
+    def __init__(self, store: Store, config: Config, digests: Digests) -> None:
+        self._config, self._digests, self._vault = config, digests, HeldVault(store)
+
+    def request_for(self, call: Call, decision: Decision, definition: Json, preview: Json, now: float) -> Request:
+        """It takes time in proportion to the call's size, so it is done before the state is locked."""
+        judged, timeouts = call.policy_input, self._config.timeouts
+        kind: stored.Kind = "proposal" if call.application or decision.effect == "propose" else "approval"
+        facts = {name: fact for name, fact in judged["facts"].items() if name not in _AMBIENT_FACTS}
+        held = Held(
+            id=secrets.token_hex(16),
+            kind=kind,
+            state="waiting",
+            cause="",
+            site=judged["site"],
+            account=call.caller.principal.account,
+            key_id=call.caller.principal.key_id,
+            name=defuse(safe_name(call) or call.method, 200),
+            via=judged["upstream"] or judged["backend"],
+            target=defuse(safe_target(call), 500),
+            rules=holding_rules(decision),
+            price=facts.get("quote", 0),
+            size=0,
+            call_digest=self._digest(call, kind, call.params.get("requestState")),
+            basis_digest=self._digests.of(facts, definition, preview.get("revision")),
+            asked_at=now,
+            expires_at=now + (timeouts.apply if kind == "proposal" else timeouts.approve),
+        )
+        return Request(held, _content(call, decision, held.rules, facts, definition, preview))
+
+    def consent_to(self, connection: Connection, call: Call, request: Request) -> Held | RefusalError | Json:
+        """What lets the call run, or why it may not, or the result of its proposal. Any of them is to be committed."""
+        asked = request.held
+        if call.application:
+            return self._application(connection, call, call.application, asked)
+        if role_now(connection, asked.site, asked.account, asked.key_id) is None:
+            return RefusalError("KEY_REVOKED_OR_INVALID", "This key was revoked. Nothing was run.", rule="baseline.key")
+        held = stored.locked(connection, slot=asked.call_digest)
+        if held is None or not self._stands(connection, call, held, asked):
+            return self._ask(connection, request)
+        if held.state == "approved":
+            return held
+        if held.state == "rejected":
+            return held_texts.rejected(held, self._vault.verdict(connection, held).reason)
+        if held.state == "waiting":
+            if held.rules != asked.rules:  # the policy was edited
+                content = self._vault.seal(held.id, request.content)
+                held = stored.amend(connection, held, rules=asked.rules, content=content)
+            return held_texts.waiting(held, request.content, self._config)
+        applied = self._vault.content(connection, held)
+        return applied.result if applied and applied.result is not None else held_texts.applied(held)
+
+    def claim(self, connection: Connection, held: Held, ticket: str, process: str) -> Held:
+        """The next such call is a new request. A proposal goes on answering, or it could be applied twice."""
+        slot = held.call_digest if held.kind == "proposal" else None
+        return stored.move(connection, held, "running", ticket=ticket, process=process, slot=slot)
+
+    def next_round(self, call: Call, result: Json) -> str:
+        """One approval spans a call's rounds, if each brings the state that the last one ended with."""
+        return self._digest(call, "approval", result.get("requestState"))
+
+    def close(self, connection: Connection, ticket: str, ending: Ending, next_round: str, now: float) -> None:
+        if (held := stored.locked(connection, ticket=ticket)) is None:
+            return
+        if ending.approval != "restore":
+            answers = {"slot": held.call_digest, "expires_at": now + self._config.timeouts.use_approval}
+            stored.move(connection, held, ending.approval, **answers if held.kind == "proposal" else {"verdict": None})
+        elif held.kind == "proposal":
+            stored.move(connection, held, "waiting", decided_by="", decided_at=None)
+        elif held.cause:
+            stored.move(connection, held, "voided")
+        else:
+            self._restore(connection, held, next_round or held.call_digest)
+
+    def _restore(self, connection: Connection, held: Held, slot: str) -> None:
+        twin = stored.locked(connection, slot=slot)
+        if twin and twin.state != "waiting":
+            stored.move(connection, held, "voided", cause="A person has decided on a later request for this call.")
+            return
+        if twin:
+            stored.move(connection, twin, "voided", cause="An earlier approval of this call can still be used.")
+        stored.move(connection, held, "approved", slot=slot)
+
+    def _digest(self, call: Call, kind: stored.Kind, request_state: object) -> str:
+        return self._digests.of_call(call, kind, request_state)
+
+    def _stands(self, connection: Connection, call: Call, held: Held, asked: Held) -> bool:
+        """If it does not, it makes room for a new request."""
+        if held.state != "running" and held.expires_at <= asked.asked_at:
+            stored.run_out(connection, held)
+            return False
+        if held.state not in stored.OPEN:
+            return True
+        cause = CHANGED if held.basis_digest != asked.basis_digest else ""
+        if role_now(connection, held.site, held.account, held.key_id) is None:
+            cause = REVOKED
+        elif held.state == "approved":
+            cause = cause or self._why_approver_fails(connection, call, held, asked.rules)
+        if cause:
+            stored.move(connection, held, "voided", cause=cause)
+        return not cause
+
+    def _why_approver_fails(self, connection: Connection, call: Call, held: Held, rules: list[str]) -> str:
+        verdict = self._vault.verdict(connection, held)
+        approver = verdict.approver or {}
+        if not verdict.is_local and role_now(connection, held.site, held.decided_by, "") != approver["role"]:
+            return "The role of the person who approved it has changed."
+        return why_not(call.caller.policy.approvers, rules, approver, call.caller.principal.document)
+
+    def _application(
+        self, connection: Connection, call: Call, application: Application, asked: Held
+    ) -> Held | RefusalError:
+        held, approver = stored.locked(connection, id=application.proposal_id), application.approver
+        if held is None or held.state != "waiting":
+            return RefusalError("NOT_WAITING", "This proposal is no longer waiting. Nothing was run.")
+        if fault := why_not(call.caller.policy.approvers, asked.rules, approver, call.caller.principal.document):
+            return RefusalError("NOT_AN_APPROVER", f"{fault} Nothing was run.")
+        if held.call_digest != asked.call_digest:  # its name now leads to another target, say
+            stored.move(connection, held, "voided", cause=CHANGED)
+        elif self._stands(connection, call, held, asked):
+            return stored.amend(connection, held, decided_by=approver["account"], decided_at=asked.asked_at)
+        text = "This proposal is in conflict with what has changed since it was made. Nothing was run."
+        return RefusalError("PROPOSAL_CONFLICT", text)
+
+    def _ask(self, connection: Connection, request: Request) -> RefusalError:
+        content = self._vault.seal(request.held.id, request.content)
+        held = request.held._replace(size=len(content))
+        count, size = stored.open_load(connection, held.site, held.account)
+        if count >= MAX_HELD_CALLS or (count and size + held.size > MAX_HELD_BYTES):
+            text = f"This account has {count} calls held for a person, and there is no room for this one."
+            return RefusalError("TOO_MANY_WAITING", f"{text} Nothing was run. Tell the user.", rule=held.rules[0])
+        stored.add(connection, held, content)
+        what = {"account": held.account, "tool": held.name, "via": held.via, "rule": held.rules[0], "price": held.price}
+        where = {"id": held.id, "url": held_texts.url_of(held, self._config), "expires_at": rfc3339(held.expires_at)}
+        announce(connection, held.site, f"{held.kind}.waiting", {**where, **what}, held.asked_at)
+        return held_texts.waiting(held, request.content, self._config)
+
+
+def _content(call: Call, decision: Decision, rules: list[str], facts: Json, definition: Json, preview: Json) -> Content:
+    judged, given = call.policy_input, call.gate_arguments or {}
+    params = {name: value for name, value in call.params.items() if name != "_meta"}
+    arguments = params.pop("arguments", None) or {} if judged["name"] else {}
+    messages = {one.rule: one.message for one in decision.findings if one.rule in rules}
+    description = definition.get("description")
+    return Content(
+        method=call.method,
+        params=params,
+        arguments=arguments,
+        gate_arguments=given,
+        defaults={
+            name: value
+            for name, value in judged["arguments"].items()
+            if judged["name"] and name not in arguments and name not in given
+        },
+        facts=facts,
+        preview=preview,
+        description=description if type(description) is str else "",
+        messages={**messages, decision.rule: decision.message},
+        principal=judged["principal"],
+        http=judged["http"],
+    )

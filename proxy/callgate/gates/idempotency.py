@@ -1,0 +1,121 @@
+"""`idempotency: required`: a call runs once for each key of its account, and a repeat gets the same answer."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+
+from callgate.calls.call import Call
+from callgate.calls.refusal import RefusalError
+from callgate.gates.arguments import invalid
+from callgate.gates.digests import Digests
+from callgate.gates.endings import Ending
+from callgate.policy.obligations import IDEMPOTENCY_KEY, Obligation
+from callgate.state.store import Store
+from callgate.state.tables.gates import idempotency_keys
+from callgate.state.vault import Vault
+from callgate.wire.errors import RpcError
+from callgate.wire.jsonrpc import Json
+
+MAX_ANSWER_BYTES = 8 * 2**20
+_PATIENCE_SECONDS = 25  # with a first call that is still running; less than clients have
+
+
+class KeyUse(NamedTuple):
+    key_digest: str
+    call_digest: str
+    rule: str
+
+
+class KeyTakenError(Exception):
+    """By another call, since this one looked."""
+
+
+class Idempotency:
+    def __init__(self, store: Store, digests: Digests, seconds: int) -> None:
+        self._store, self._digests, self._seconds = store, digests, seconds
+        self._vault = Vault(store, "answers")
+
+    async def use_by(self, call: Call, asked: list[Obligation]) -> KeyUse | None:
+        """None if it has no key and needs none. Raises RefusalError."""
+        rule = asked[0].rule if asked else ""
+        if (key := (call.gate_arguments or {}).get(IDEMPOTENCY_KEY)) is None:
+            if rule and call.method == "tools/call":
+                raise invalid(
+                    f"By the rule `{rule}`, this call needs an `{IDEMPOTENCY_KEY}`, such as a new UUID.", rule
+                )
+            return None
+        call_digest = await self._store.run(self._digests.of_call, call)
+        return KeyUse(self._digests.of(*call.caller.account, key), call_digest, rule)
+
+    async def earlier_answer(self, use: KeyUse, now: float) -> Json | None:
+        """None if the key is new. Raises what the first call raised, or RefusalError, or StateError."""
+        deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.01
+        while time.monotonic() < deadline:
+            try:
+                return await self._store.run(self._look_up, use, now)
+            except KeyTakenError:
+                await asyncio.sleep(pause := min(pause * 2, 0.5))
+        text = (
+            "The first call with this key is still running. Repeat this one later, with the same key, for its result."
+        )
+        raise RefusalError("IDEMPOTENCY_IN_PROGRESS", text, rule=use.rule)
+
+    def require_free(self, connection: Connection, use: KeyUse, now: float) -> None:
+        """Raises KeyTakenError."""
+        own = idempotency_keys.c.key_digest == use.key_digest
+        connection.execute(delete(idempotency_keys).where(own, *_has_run_out(now)))
+        if connection.scalar(select(idempotency_keys.c.key_digest).where(own)):
+            raise KeyTakenError
+
+    def claim(self, connection: Connection, use: KeyUse, ticket: str, process: str, now: float) -> None:
+        row = {"key_digest": use.key_digest, "call_digest": use.call_digest, "expires_at": now + self._seconds}
+        connection.execute(insert(idempotency_keys), {**row, "ticket": ticket, "process": process})
+
+    def close(self, connection: Connection, ticket: str, ending: Ending, outcome: object, now: float) -> None:
+        own = idempotency_keys.c.ticket == ticket
+        if ending.key == "free":
+            connection.execute(delete(idempotency_keys).where(own))
+        elif key_digest := connection.scalar(select(idempotency_keys.c.key_digest).where(own)):
+            answer = self._sealed(outcome, key_digest) if ending.key == "answer" else None
+            values = {"ticket": None, "process": None, "answer": answer, "expires_at": now + self._seconds}
+            connection.execute(update(idempotency_keys).where(own), values)
+
+    def _sealed(self, outcome: object, place: str) -> bytes:
+        answer = {"error": outcome.as_json()} if isinstance(outcome, RpcError) else {"result": outcome}
+        sealed = self._vault.seal(answer, place)
+        return sealed if len(sealed) <= MAX_ANSWER_BYTES else self._vault.seal({}, place)
+
+    def _look_up(self, use: KeyUse, now: float) -> Json | None:
+        with self._store.read() as connection:
+            first = connection.execute(select(idempotency_keys).filter_by(key_digest=use.key_digest)).first()
+        if first is None or (first.expires_at <= now and not first.ticket):
+            return None
+        if first.call_digest != use.call_digest:
+            text = f"This `{IDEMPOTENCY_KEY}` was used for another call. Nothing was run. Give a new call a new key."
+            raise RefusalError("IDEMPOTENCY_CONFLICT", text, rule=use.rule)
+        if first.ticket:
+            raise KeyTakenError
+        if first.answer is None:
+            text = (
+                "The first call with this key was cut off, so its outcome is unknown. It was not run again. "
+                "Check whether it took effect, and only if it did not, call with a new key."
+            )
+            raise RefusalError("OUTCOME_UNKNOWN", text, rule=use.rule, status="failed")
+        answer = self._vault.open(first.answer, use.key_digest)
+        if "error" in answer:
+            raise RpcError(**answer["error"])
+        if "result" not in answer:
+            text = "The first call with this key has run, and its result was too large to keep. It was not run again."
+            raise RefusalError("RESULT_NOT_KEPT", text, rule=use.rule, status="failed")
+        result: Json = answer["result"]
+        return result
+
+
+def _has_run_out(now: float) -> tuple[ColumnElement[bool], ...]:
+    return idempotency_keys.c.expires_at <= now, idempotency_keys.c.ticket.is_(None)
+
+
+def forget_before(connection: Connection, moment: float) -> None:
+    connection.execute(delete(idempotency_keys).where(*_has_run_out(moment)))

@@ -1,0 +1,109 @@
+"""What the gates do as time passes."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from sqlalchemy import Connection
+
+from callgate.calls.attendance import Attendance
+from callgate.config import Config
+from callgate.gates import idempotency
+from callgate.gates.holding import REVOKED
+from callgate.gates.keeper import Gates
+from callgate.identity.standing import role_now
+from callgate.state import held, limits, presence, work
+from callgate.state.held import Held
+from callgate.state.presence import Presence
+from callgate.state.processes import Process
+from callgate.state.store import StateError, Store
+
+log = logging.getLogger("callgate")
+
+TICK_SECONDS = 1
+HISTORY_SECONDS = 90 * 86_400  # of tasks, and of what became of held calls
+_FORGETTING_SECONDS = 60
+
+
+class Upkeep:
+    def __init__(
+        self, store: Store, config: Config, gates: Gates, attendance: Attendance, clock: Callable[[], float]
+    ) -> None:
+        self._store, self._gates, self._attendance, self._clock = store, gates, attendance, clock
+        self._process: Process = gates.process
+        self._work, self._work_seconds = work.WorkBook(store), config.timeouts.work
+        self._unreported: dict[tuple[str, str], Presence] = {}
+        self._forgot_at = float("-inf")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            await self.tick()
+
+    async def tick(self) -> None:
+        """What fails is tried again at the next. Calls are refused meanwhile, by the gates that need the state."""
+        now = self._clock()
+        self._unreported |= {(one.site, one.account): one for one in self._attendance.take_news(now)}
+        try:
+            await self._gates.limiter.tidy()
+            await self._store.run(self._look_after, list(self._unreported.values()), now)
+            self._unreported = {}
+        except StateError as error:
+            log.debug("%s", error)
+
+    async def finish(self) -> None:
+        await self._gates.claims.finish()
+        await self._gates.limiter.tidy(everything=True)
+        await self.tick()
+        self._process.close()
+
+    def _look_after(self, news: list[Presence], now: float) -> None:
+        store = self._store
+        if news:
+            with store.write() as connection:
+                presence.report(connection, self._process.id, news)
+        self._gates.claims.recover()
+        close_lapsed_calls(store, now)
+        with store.read() as connection:
+            is_quiet, busy = work.quiet_since(connection, now - self._work_seconds), presence.busy_processes(connection)
+        ended = busy - self._process.living() if busy - {self._process.id} else set()
+        if is_quiet or ended:
+            with store.write() as connection:
+                presence.forget_calls(connection, ended)
+                for site, account in work.quiet_since(connection, now - self._work_seconds):
+                    self._work.end(connection, site, account, "timeout", now)
+        if now >= self._forgot_at + _FORGETTING_SECONDS:
+            self._forget(now)
+
+    def _forget(self, now: float) -> None:
+        with self._store.write() as connection:
+            limits.forget_before(connection, now)
+            idempotency.forget_before(connection, now)
+            presence.forget_before(connection, now - max(presence.PRESENT_SECONDS, self._work_seconds))
+            held.forget_before(connection, now - HISTORY_SECONDS)
+            work.forget_before(connection, now - HISTORY_SECONDS)
+        self._forgot_at = now
+
+
+def close_lapsed_calls(store: Store, now: float) -> None:
+    """Held calls whose time is over, or whose key was revoked. This drops their content."""
+    with store.read() as connection:
+        if not _lapsed(connection, now):
+            return
+    with store.write() as connection:
+        for call in _lapsed(connection, now):
+            if call.expires_at <= now:
+                held.run_out(connection, call)
+            else:
+                held.move(connection, call, "voided", cause=REVOKED)
+
+
+def _lapsed(connection: Connection, now: float) -> list[Held]:
+    calls = held.answering_repeats(connection)
+    askers = {(call.site, call.account, call.key_id) for call in calls if call.state in held.OPEN}
+    revoked = {asker for asker in askers if role_now(connection, *asker) is None}
+    return [
+        call
+        for call in calls
+        if call.expires_at <= now or (call.state in held.OPEN and (call.site, call.account, call.key_id) in revoked)
+    ]

@@ -1,0 +1,80 @@
+"""`cost`: what a paid tool charges, in whole credits."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from callgate.editable.document import Node
+from callgate.editable.schema import TEXT, Schema, described, fields
+from callgate.policy.conditions import Steps, look_up, split_path
+from callgate.policy.input_schema import UnknownPathError
+
+MAX_PRICE = 10**15
+
+COST_SCHEMA: Schema = described(
+    "Credits for each call, or `{credits, per}`, or `{quote, field}`.",
+    {
+        "if": {"type": "object"},
+        "then": fields(
+            credits=described("For each unit. The total is rounded up.", {"type": "number", "minimum": 0}),
+            per=described("An argument: a number counts as itself, and a list or text by its length.", TEXT),
+            quote=described("The upstream's tool that gives the price, without `prefix`.", TEXT),
+            field=described("Where the price is in that tool's result. The default is `credits`.", TEXT),
+        ),
+        "else": {"type": "integer", "minimum": 0, "maximum": MAX_PRICE},
+    },
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    credits: Fraction = Fraction(0)
+    per: Steps = ()
+    quote_tool: str = ""
+    quote_field: Steps = ()
+
+    def facts(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The quote, unless an upstream must be asked for it."""
+        if self.quote_tool:
+            return {}
+        value: Any = look_up(arguments, self.per) if self.per else 1
+        units = len(value) if type(value) in (list, str) else _amount(value)
+        if units is None or (price := math.ceil(units * self.credits)) > MAX_PRICE:
+            fault = f"`{'.'.join(self.per)}` sets the price, so it must be a list, a text, or a number from 0 up."
+            return {"invalid": {"content": fault}}
+        return {"quote": price}
+
+
+def whole_price(value: Any) -> int | None:
+    amount = _amount(value)
+    return int(amount) if amount is not None and amount.denominator == 1 and amount <= MAX_PRICE else None
+
+
+def _amount(value: Any) -> Fraction | None:
+    if type(value) not in (int, float, Decimal):
+        return None
+    exact = Decimal(str(value))
+    is_sane = exact.is_finite() and exact >= 0 and abs(exact.adjusted()) < 400
+    return Fraction(exact) if is_sane else None
+
+
+def compile_cost(node: Node, *, of_upstream: bool) -> Cost | None:
+    if not node.sound:
+        return None
+    if not isinstance(node.value, dict):
+        return Cost(Fraction(node.value))
+    try:
+        if node.value.keys() == {"credits", "per"} and (each := _amount(node["credits"].value)) is not None:
+            if (per := split_path(node["per"].value))[0] == "arguments" and per[1:]:
+                node["per"].report("`per` starts inside the arguments.", f"Write `{'.'.join(per[1:])}`.")
+            return Cost(each, per)
+        if of_upstream and node.value.keys() - {"field"} == {"quote"}:
+            return Cost(quote_tool=node["quote"].value, quote_field=split_path(node["field"].value or "credits"))
+    except UnknownPathError as error:
+        node.report(error.message, error.suggestion)
+        return None
+    advice = "Write a whole number, `{credits: N, per: ARGUMENT}` or, for an upstream, `{quote: TOOL}`."
+    node.report("This is not a cost.", advice)
+    return None

@@ -1,0 +1,45 @@
+"""From a routed call to its decision: the schema check, the facts, and the policy."""
+
+from callgate.calls.call import Call
+from callgate.calls.judging import input_for, is_shown, judge, judge_item, refuse_if_judged
+from callgate.calls.refusal import RefusalError
+from callgate.gates.arguments import take_gate_arguments
+from callgate.policy.decide import certain_denial, might_be_granted
+from callgate.policy.decision import Decision
+from callgate.upstreams.target import Route
+from callgate.wire.jsonrpc import Json
+from callgate.wire.mirrors import check_param_headers
+
+
+async def decide_call(call: Call, route: Route) -> Decision:
+    policy = call.caller.policy
+    policy_input = call.policy_input = input_for(call.caller, route.subject, _checked_arguments(call, route))
+    if route.follows_item:
+        return await judge_item(policy, policy_input, goes_on=call.method == "tasks/update")
+    needs_quote = policy_input["tool"]["paid"] and "quote" not in policy_input["facts"]
+    if route.executor.looks_up_facts or (needs_quote and might_be_granted(policy, policy_input)):
+        if denial := certain_denial(policy, policy_input):
+            return denial
+        policy_input["facts"] |= await route.executor.live_facts(call, route)
+    return await judge(policy, policy_input)
+
+
+def _checked_arguments(call: Call, route: Route) -> Json:
+    schema, subject = route.schema, route.subject
+    if schema is None:
+        return route.arguments
+    if schema.param_headers and call.client.mirrors_arguments:
+        check_param_headers(schema.param_headers, route.arguments, call.caller.visit.headers)
+    plan = call.caller.policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
+    try:
+        for_gates = plan.gate_arguments and take_gate_arguments(call, plan, route.definition or {})
+        arguments = schema.check(call.arguments)
+        for name in schema.packed(arguments):
+            refuse_if_judged(plan, name)
+        return arguments | for_gates if for_gates else arguments
+    except RefusalError:
+        if is_shown(call.caller, subject):
+            raise
+        # The policy refuses it whatever the arguments, and that gives away nothing of a hidden tool's schema.
+        route.follows_item = True
+        return {}

@@ -179,7 +179,7 @@ def test_no_credential_or_client_address_reaches_an_upstream_or_a_log(proxy, ups
             upstream.url.split("/")[2],
             MODERN,
         )
-    stored = b"".join(path.read_bytes() for path in (proxy.folder / ".callgate").iterdir())
+    stored = b"".join(path.read_bytes() for path in (proxy.folder / ".callgate").rglob("*") if path.is_file())
     for secret in (proxy.key, address.rpartition("/")[2]):
         assert secret not in proxy.log + repr(upstream.received)
         assert secret.encode() not in stored

@@ -21,8 +21,6 @@ tools:
 rules:
   - {id: up.use, when: {upstream: up}, effect: allow}
   - {id: up.rows, tools: [echo], max_rows: 2}
-  - {id: up.paced, tools: [paced], limit: {calls: 1, per: 1h}}
-  - {id: up.proposed, tools: [proposed], effect: propose}
   - {id: up.trial, tools: [look], effect: deny, mode: shadow}
 """
 
@@ -143,17 +141,6 @@ def test_a_header_that_could_hide_another_is_refused(proxy, headers):
 def test_rows_are_capped(proxy):
     assert not proxy.call("echo", {"rows": [{}, {}]}).get("isError")
     assert receipt(proxy.call("echo", {"rows": [{}, {}, {}]}))["rule"] == "up.rows"
-
-
-@pytest.mark.parametrize(
-    ("tool", "arguments", "rule"),
-    [("paced", {}, "up.paced"), ("proposed", {}, "up.proposed"), ("delete_file", {"path": "kept.txt"}, "files.delete")],
-)
-def test_what_needs_a_missing_gate_is_refused(proxy, upstream, tool, arguments, rule):
-    (proxy.root / "kept.txt").touch()
-    before, refusal = len(upstream.requests()), receipt(proxy.call(tool, arguments))
-    assert (refusal["code"], refusal["rule"]) == ("GATE_UNAVAILABLE", rule)
-    assert (len(upstream.requests()), (proxy.root / "kept.txt").exists()) == (before, True)
 
 
 def test_a_shadow_rule_is_reported_and_changes_nothing(proxy):

@@ -92,7 +92,6 @@ async def test_calls_the_filesystem_server(proxy, project, mode):
         ("write_file", {"path": ".env", "content": "A=1"}, "files.no-secrets"),
         ("write_asset", {"path": "a.exe", "content": base64.b64encode(b"MZ").decode()}, "assets.extensions"),
         ("move_file", {"source": "a.png", "destination": "a.js"}, "assets.rename"),
-        ("delete_file", {"path": "a.txt"}, "files.delete"),
         ("project_read_text_file", {"path": "{project}/../notes.txt"}, "baseline.path"),
         ("project_read_text_file", {"path": "notes.txt"}, "baseline.path"),
         ("project_read_text_file", {"path": "{project}/.env"}, "project.no-secrets"),

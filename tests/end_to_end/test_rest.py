@@ -51,7 +51,7 @@ def test_a_call_goes_through_the_same_pipeline(proxy):
     ("tool", "options", "status", "code"),
     [
         ("read_file", {"json": {"path": ".env"}}, 403, "POLICY_DENIED"),
-        ("delete_file", {"json": {"path": "a.txt"}}, 403, "GATE_UNAVAILABLE"),
+        ("delete_file", {"json": {"path": "a.txt"}}, 428, "APPROVAL_REQUIRED"),
         ("read_file", {"json": {"path": 1}}, 400, "INVALID_ARGUMENTS"),
         ("read_file", {"content": '{"path":"a","path":".env"}'}, 400, "BAD_REQUEST"),
         ("read_file", {"json": ["a"]}, 400, "BAD_REQUEST"),

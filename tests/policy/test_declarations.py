@@ -11,7 +11,13 @@ from tests.support.policy import input_of, policy_of, problems_of
 
 def test_a_tool_writes_and_belongs_to_its_upstream_unless_declared_otherwise():
     policy = policy_of(tools="{upstream: other, match: '*', feature: files, access: read, arguments: {}}")
-    assert input_of(policy)["tool"] == {"feature": "up", "access": "write", "declared": False, "in_scope": True}
+    assert input_of(policy)["tool"] == {
+        "feature": "up",
+        "access": "write",
+        "declared": False,
+        "paid": False,
+        "in_scope": True,
+    }
 
 
 def test_entries_add_up():
@@ -20,7 +26,13 @@ def test_entries_add_up():
         "{upstream: up, match: '*_page', arguments: {a: path}}, {upstream: up, match: read_page, arguments: {b: path}}"
     )
     policy_input = input_of(policy, "read_page", {"a": "/a", "b": "/b"})
-    assert policy_input["tool"] == {"feature": "docs", "access": "read", "declared": True, "in_scope": True}
+    assert policy_input["tool"] == {
+        "feature": "docs",
+        "access": "read",
+        "declared": True,
+        "paid": False,
+        "in_scope": True,
+    }
     assert policy_input["facts"]["paths"] == ["/a", "/b"]
 
 

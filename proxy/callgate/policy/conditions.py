@@ -12,6 +12,7 @@ from callgate.editable.schema import Schema, one_or_more
 from callgate.policy.decision import PolicyInput
 from callgate.policy.input_schema import ARGUMENT_FACTS, INPUT_SCHEMA, UnknownPathError, schema_at
 from callgate.policy.matchers import MISSING, NO_MEMBERS, UNKNOWABLE, Matcher, Setting, compile_matcher
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 
 Steps = tuple[str, ...]
 
@@ -135,7 +136,8 @@ def _checked_steps(path: str, argument_names: Collection[str] | None) -> Steps:
     steps = split_path(path)
     if steps[:2] == ("http", "headers"):
         return tuple(step.lower() for step in steps)
-    if argument_names is not None and steps[0] == "arguments" and steps[1:] and steps[1] not in argument_names:
+    is_of_tool = steps[0] == "arguments" and steps[1:] and steps[1] not in (IDEMPOTENCY_KEY, MAX_CREDITS)
+    if argument_names is not None and is_of_tool and steps[1] not in argument_names:
         raise UnknownPathError(
             f"These tools have no argument `{steps[1]}`.", suggest(steps[1], argument_names) or "Remove it."
         )

@@ -25,7 +25,7 @@ from callgate.policy.conditions import (
 from callgate.policy.decision import EFFECTS, Finding, PolicyInput
 from callgate.policy.globs import check_globs, compile_regexes, refuse_backspace
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
-from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS, OBLIGATION_SCHEMAS, read_obligations
+from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
 from callgate.policy.selectors import SELECTOR_KEYS, Selector, check_selectors
 
 _GLOBS = one_or_more(TEXT)
@@ -142,8 +142,8 @@ def _check_builtin_tools(node: Node) -> set[str] | None:
             return None
         tools |= of_backend
     if tools and "tools" in node and node["tools"].sound:
-        return check_tool_names(node["tools"], tools) | {IDEMPOTENCY_KEY, MAX_CREDITS}
-    return {IDEMPOTENCY_KEY, MAX_CREDITS}.union(*tools.values()) if tools else None
+        return check_tool_names(node["tools"], tools)
+    return set().union(*tools.values()) or None
 
 
 def _compile_detail(node: Node) -> Steps:

@@ -4,7 +4,7 @@ rules:
     effect: deny
     when:
       principal.acount: ann
-      context.labels: {any: a}
+      contexts.labels: {any: a}
       arguments.files[0]: a
       principal.role: admn
       principal.account: {in: {list: refunder}}

@@ -21,6 +21,7 @@ COMMANDS = {
     "address": "Show or reissue an account's address for today.",
     "keys": "Issue, list and revoke connection keys.",
     "accounts": "Add and list a site's accounts.",
+    "credits": "Grant credits, and show balances and the ledger.",
     "policy": "Check and test the policy, offline.",
     "pins": "See and accept changes to upstreams' tools.",
     "webhooks": "Add, test and remove webhooks, and see their deliveries.",

@@ -6,7 +6,7 @@ import click
 
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, ROLES, list_accounts, set_role
+from callgate.identity.accounts import ADMINISTRATOR_ROLES, ROLES, find_account, keys_ended_by, list_accounts, set_role
 from callgate.identity.change import changing
 
 
@@ -25,6 +25,7 @@ def accounts() -> None:
 def add(name: str, site: str, role: str, execute: bool) -> None:
     """Add an account, or change its role."""
     with opened(current_config(), site, create=execute) as store, changing(store, time.time(), execute) as change:
+        ended = keys_ended_by(change.connection, find_account(change.connection, site, name), role, change.now)
         before = set_role(change, site, name, role)
     if before is None:
         what = f"{name} to the site {site} as {role}."
@@ -35,6 +36,8 @@ def add(name: str, site: str, role: str, execute: bool) -> None:
         what = f"the role of {name} on the site {site} from {before} to {role}."
         if before in ADMINISTRATOR_ROLES and role not in ADMINISTRATOR_ROLES:
             what += " That ends its daily address. Its connection keys work until they are revoked."
+        if ended:
+            what += f" That revokes the keys that an owner issued for it: {', '.join(ended)}."
         would, did = f"change {what}", f"Changed {what}"
     show_change(execute, {"site": site, "name": name, "role": role, "previous_role": before}, would=would, did=did)
 

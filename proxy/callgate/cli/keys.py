@@ -13,8 +13,7 @@ from callgate.identity.change import changing
 from callgate.identity.key_care import KEY_CARE, key_text
 from callgate.identity.keys import LIFETIMES_IN_DAYS, Key, issue_key, list_keys, revoke_key
 from callgate.identity.principal import rfc3339
-
-MOST_CREDITS = 2**53 - 1  # what every JSON reader holds exactly
+from callgate.state.credits import MAX_BALANCE
 
 
 class _ScopeWords(click.Command):
@@ -39,7 +38,7 @@ def keys() -> None:
 @click.option("--account", required=True, help="Who holds the key. An unknown account is added as a member.")
 @click.option("--scope", required=True, multiple=True, metavar="SCOPE...", help="FEATURE, FEATURE:read or '*'.")
 @click.option("--days", type=click.Choice(LIFETIMES_IN_DAYS), default=30, show_default=True, help="How long it lasts.")
-@click.option("--spend-limit", type=click.IntRange(0, MOST_CREDITS), metavar="N", help="The credits that it may spend.")
+@click.option("--spend-limit", type=click.IntRange(0, MAX_BALANCE), metavar="N", help="The credits that it may spend.")
 @execute_option
 @shared_options
 def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limit: int | None, execute: bool) -> None:
@@ -70,7 +69,7 @@ def list_(site: str | None) -> None:
     now = time.time()
     with opened(current_config(), site) as store:
         rows = [_document(key, now) for key in list_keys(store, site)]
-    columns = ["id", "site", "account", "status", "expires_at", "spend_limit", "scopes"]
+    columns = ["id", "site", "account", "status", "expires_at", "spent", "spend_limit", "issuer", "scopes"]
     show_rows(rows, columns, if_none="No keys. `callgate keys issue` issues one.")
 
 
@@ -97,6 +96,8 @@ def _document(key: Key, now: float) -> dict[str, Any]:
         "account": key.account,
         "scopes": key.scopes,
         "spend_limit": key.spend_limit,
+        "spent": key.spent,
+        "issuer": key.issuer or None,
         "status": key.status(now),
         "issued_at": rfc3339(key.issued_at),
         "expires_at": rfc3339(key.expires_at),

@@ -6,18 +6,19 @@ import shlex
 import unicodedata
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, insert, select
+from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from callgate.editable.problems import suggest
 from callgate.identity.change import Change, RequestError
 from callgate.state.masking import mask_keys
 from callgate.state.store import Store
-from callgate.state.tables import accounts
+from callgate.state.tables import accounts, keys
 
 ROLES = ("admin", "owner", "approver", "member")
 ADMINISTRATOR_ROLES = ("admin", "owner")
 
 _NAME = re.compile(r"\w[\w.@+-]{0,127}")
+_NEIGHBOURS = 500
 
 
 class Account(NamedTuple):
@@ -28,9 +29,9 @@ class Account(NamedTuple):
     address_generation: int
 
 
-def accounts_where(connection: Connection, *conditions: ColumnElement[bool]) -> list[Account]:
+def accounts_where(connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Account]:
     query = select(*accounts.c[Account._fields]).where(*conditions).order_by(accounts.c.site, accounts.c.name)
-    return [Account(*row) for row in connection.execute(query)]
+    return [Account(*row) for row in connection.execute(query if limit is None else query.limit(limit))]
 
 
 def find_account(connection: Connection, site: str, name: str) -> Account | None:
@@ -41,9 +42,17 @@ def find_account(connection: Connection, site: str, name: str) -> Account | None
 def known_account(connection: Connection, site: str, name: str) -> Account:
     if account := find_account(connection, site, name):
         return account
-    others = suggest(name, [other.name for other in accounts_where(connection, accounts.c.site == site)])
+    others = suggest(name, similar_names(connection, site, name))
     advice = f"{others} To add it: {promotion_command(site, name)}".lstrip()
     raise RequestError(f"The site `{site}` has no account `{name}`. {advice}")
+
+
+def similar_names(connection: Connection, site: str, name: str) -> list[str]:
+    """Those worth comparing with a mistyped name: all of a small site's, and of a large one's, its neighbours."""
+    names = select(accounts.c.name).where(accounts.c.site == site).limit(_NEIGHBOURS)
+    before = names.where(accounts.c.name < name).order_by(accounts.c.name.desc())
+    after = names.where(accounts.c.name >= name).order_by(accounts.c.name)
+    return [*connection.scalars(before), *connection.scalars(after)]
 
 
 def promotion_command(site: str, name: str) -> str:
@@ -81,7 +90,24 @@ def set_role(change: Change, site: str, name: str, role: str) -> str | None:
         generation = account.address_generation + (role not in ADMINISTRATOR_ROLES)
         change.update_account(account.id, role=role, address_generation=generation)
         change.log(site, "accounts add", f"{name} from {account.role} to {role}")
+        for key_id in keys_ended_by(change.connection, account, role, change.now):
+            end_key(change, account, key_id)
     return account.role
+
+
+def keys_ended_by(connection: Connection, account: Account | None, role: str, now: float) -> list[str]:
+    """An owner may still hold a key that they issued, and must not gain an admin's rights by another's promotion."""
+    if account is None or role != "admin" or account.role == "admin":
+        return []
+    by_an_owner = (keys.c.issuer_role == "owner") & (keys.c.issuer != account.name)
+    is_active = keys.c.revoked_at.is_(None) & (keys.c.expires_at > now)
+    return list(connection.scalars(select(keys.c.id).where(keys.c.account_id == account.id, by_an_owner, is_active)))
+
+
+def end_key(change: Change, holder: Account, key_id: str) -> None:
+    change.connection.execute(update(keys).where(keys.c.id == key_id).values(revoked_at=change.now))
+    change.update_account(holder.id)
+    change.log(holder.site, "keys revoke", f"{key_id} of {holder.name}")
 
 
 def _checked(name: str) -> str:

@@ -27,14 +27,18 @@ class Change:
     revision: int
     by: str = ""  # a person in the console; without one, it is a command
 
+    @property
+    def actor(self) -> str:
+        return self.by or f"operator:{os.getuid()}"
+
     def update_account(self, account_id: int, **values: object) -> None:
         """Also makes every process forget what it knows of this account and its keys."""
         statement = update(accounts).where(accounts.c.id == account_id)
         self.connection.execute(statement.values(revision=self.revision, **values))
 
     def log(self, site: str, name: str, target: str) -> None:
-        account, method = (self.by, "console") if self.by else (f"operator:{os.getuid()}", "command")
-        entry = Entry(site, account, method=method, name=name, target=target, outcome="ok")
+        method = "console" if self.by else "command"
+        entry = Entry(site, self.actor, method=method, name=name, target=target, outcome="ok")
         append(self.connection, [line_of(entry, self.now)])
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, insert, select, tuple_
 
 from callgate.config.oauth import SCOPE
 from callgate.editable.problems import suggest
-from callgate.identity.accounts import find_account, known_account, set_role
+from callgate.identity.accounts import end_key, find_account, known_account, set_role
 from callgate.identity.change import Change, RequestError
 from callgate.identity.principal import Principal, Status
 from callgate.identity.seal import Seal
@@ -32,6 +32,8 @@ class Key(NamedTuple):
     expires_at: float
     revoked_at: float | None
     spent: int
+    issuer: str
+    issuer_role: str
     account_id: int
     site: str
     account: str
@@ -63,7 +65,13 @@ def key_seal(store: Store) -> Seal:
 
 
 def issue_key(
-    change: Change, site: str, account: str, scopes: Iterable[str], days: int = 30, spend_limit: int | None = None
+    change: Change,
+    site: str,
+    account: str,
+    scopes: Iterable[str],
+    days: int = 30,
+    spend_limit: int | None = None,
+    issuer_role: str = "",
 ) -> IssuedKey:
     """An unknown account is added as a member."""
     scopes = _checked(scopes)
@@ -75,7 +83,8 @@ def issue_key(
         holder = known_account(change.connection, site, account)
     secret = key_seal(change.store).make(site, secrets.token_bytes(_RANDOM_BYTES))
     key_id, expires_at = f"key_{secrets.token_hex(8)}", int(change.now) + days * 86_400
-    key = Key(key_id, scopes, spend_limit, change.now, expires_at, None, 0, holder.id, site, holder.name, holder.role)
+    people = (change.by, issuer_role, holder.id, site, holder.name, holder.role)
+    key = Key(key_id, scopes, spend_limit, change.now, expires_at, None, 0, *people)
     row = {name: value for name, value in key._asdict().items() if name in keys.c}
     change.connection.execute(insert(keys), {**row, "digest": _digest(secret)})
     limit = "" if spend_limit is None else f", spend limit {spend_limit}"
@@ -87,9 +96,7 @@ def revoke_key(change: Change, key_id: str) -> Key:
     """Returns the key as it was."""
     key = _known_key(change.connection, defuse(key_id, 64))
     if key.revoked_at is None:
-        change.connection.execute(update(keys).where(keys.c.id == key.id).values(revoked_at=change.now))
-        change.update_account(key.account_id)
-        change.log(key.site, "keys revoke", f"{key.id} of {key.account}")
+        end_key(change, known_account(change.connection, key.site, key.account), key.id)
     return key
 
 
@@ -98,6 +105,27 @@ def list_keys(store: Store, site: str | None = None) -> list[Key]:
     with store.read() as connection:
         conditions = [accounts.c.site == site] if site else []
         return sorted(_keys_where(connection, *conditions), key=lambda key: key.issued_at)
+
+
+def search_keys(
+    connection: Connection, site: str, now: float, *, text: str = "", status: str = "", before: str = "", limit: int
+) -> list[Key]:
+    """Newest first. `text` is part of an account's name or of an id, and `before` an id from the page before."""
+    conditions = [accounts.c.site == site]
+    if text:
+        conditions.append(accounts.c.name.icontains(text, autoescape=True) | keys.c.id.contains(text, autoescape=True))
+    if status:
+        has_time_left = keys.c.expires_at > now
+        unrevoked = keys.c.revoked_at.is_(None) & (has_time_left if status == "active" else ~has_time_left)
+        conditions.append(keys.c.revoked_at.is_not(None) if status == "revoked" else unrevoked)
+    if before and (last := key_of_site(connection, site, before)):
+        conditions.append(tuple_(keys.c.issued_at, keys.c.id) < (last.issued_at, last.id))
+    query = _KEYS.where(*conditions).order_by(keys.c.issued_at.desc(), keys.c.id.desc()).limit(limit)
+    return [Key(*row) for row in connection.execute(query)]
+
+
+def key_of_site(connection: Connection, site: str, key_id: str) -> Key | None:
+    return next(iter(_keys_where(connection, keys.c.id == key_id, accounts.c.site == site)), None)
 
 
 def find_key(connection: Connection, secret: str) -> Key | None:

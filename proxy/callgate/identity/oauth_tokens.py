@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_TOKEN_CHARS = 32 * 1024
 REMEMBERED_CHARS = 16 * 2**20
 ACCOUNT_PREFIX = "oauth:"  # no local account's name holds a colon
-_MAX_ACCOUNT_CHARS = 255
+MAX_ACCOUNT_CHARS = 255
 _LAST_TIME = 2**35
 _JWT = re.compile(r"([\w-]++)\.([\w-]++)\.[\w-]++", re.ASCII)
 _SIGNS_OF_AN_ID_TOKEN = frozenset({"nonce", "at_hash", "c_hash", "token_use", "typ"})
@@ -104,8 +104,8 @@ class Tokens:
         if site not in self._sites or (settings.site_claim and not _holds(claims.get(settings.site_claim), site)):
             raise TokenError("It is not for this site.")
         name = claims.get(settings.account_claim)
-        if type(name) is not str or not 0 < len(name) <= _MAX_ACCOUNT_CHARS:
-            raise TokenError(f"Its `{settings.account_claim}` must be text of 1 to {_MAX_ACCOUNT_CHARS} characters.")
+        if type(name) is not str or not 0 < len(name) <= MAX_ACCOUNT_CHARS:
+            raise TokenError(f"Its `{settings.account_claim}` must be text of 1 to {MAX_ACCOUNT_CHARS} characters.")
         if settings.account_claim == "email" and claims.get("email_verified") is not True:
             raise TokenError("Its `email_verified` is not true.")
         account = settings.accounts.get(site, {}).get(name, ACCOUNT_PREFIX + name)

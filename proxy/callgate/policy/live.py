@@ -21,14 +21,21 @@ _DRAIN_SECONDS = 30
 
 
 class LivePolicy:
-    def __init__(self, folder: Path, opa: OpaServer | None, find_doubts: FindDoubts = lambda _: ()) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        opa: OpaServer | None,
+        find_doubts: FindDoubts = lambda _: (),
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         """Raises LoadError."""
-        self._find_doubts = find_doubts
+        self._find_doubts, self._clock = find_doubts, clock
         self._folder, self._opa, self._loader = folder, opa, PolicyLoader(opa)
         self._seen = self._loaded = self._fingerprint()
         self._tried_at = 0.0
         self.current = self._loader.load(files := read_files(folder))
-        self._filled = _filled(files)
+        self._filled, self.file_count, self.live_since = _filled(files), len(files), clock()
+        self.doubts: list[Problem] = []
         self._warn(self.current)
         self.problems: list[Problem] = []
 
@@ -68,7 +75,9 @@ class LivePolicy:
             self.problems = error.problems
         else:
             retired, self.current, self.problems = self.current, policy, []
-            self._filled = _filled(files)
+            self._filled, self.file_count = _filled(files), len(files)
+            if policy.version != retired.version:
+                self.live_since, self.doubts = self._clock(), []
             log.info("Policy version %s is live.", policy.version)
             loop = asyncio.get_running_loop()
             loop.run_in_executor(None, self._warn, policy)
@@ -82,7 +91,10 @@ class LivePolicy:
             raise LoadError(Problem(Location(path), message, advice) for path in emptied)
 
     def _warn(self, policy: Policy) -> None:
-        for doubt in self._find_doubts(policy):
+        doubts = list(self._find_doubts(policy))
+        if policy is self.current:  # else a later edit has overtaken this look
+            self.doubts = doubts
+        for doubt in doubts:
             log.warning("%s", doubt)
 
     def _fingerprint(self) -> object:

@@ -21,3 +21,11 @@ sign_in_failures = Table(
     Column("failures", Integer, nullable=False),
     Column("expires_at", Double, nullable=False),
 )
+
+# Forms that must take effect only once, however often they are sent.
+sent_forms = Table(
+    "sent_forms",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("sent_at", Double, nullable=False, index=True),
+)

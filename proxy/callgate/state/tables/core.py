@@ -1,6 +1,18 @@
 """Accounts, keys, the activity log, pins and tasks."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 metadata = MetaData()
 
@@ -21,14 +33,17 @@ keys = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("digest", Text, nullable=False),
-    Column("account_id", Integer, ForeignKey("accounts.id", name="fk_keys_account_id"), nullable=False),
+    Column("account_id", Integer, ForeignKey("accounts.id", name="fk_keys_account_id"), nullable=False, index=True),
     Column("scopes", JSON, nullable=False),
     Column("spend_limit", BigInteger),
     Column("issued_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("revoked_at", Double),
     Column("spent", BigInteger, nullable=False, server_default="0"),  # with what is held
+    Column("issuer", Text, nullable=False, server_default=""),  # a person in the console; empty for a command
+    Column("issuer_role", Text, nullable=False, server_default=""),
     UniqueConstraint("digest", name="uq_keys_digest"),
+    Index("ix_keys_issued", "issued_at", "id"),
 )
 
 # One row, which counts changes of rights. Updating it also makes those changes commit in order.

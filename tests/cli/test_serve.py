@@ -50,7 +50,10 @@ def test_anything_else_is_shown_only_the_command_that_gives_it(folder):
         program, *words = shown.rpartition("run: ")[2].split()
         address = ADDRESS.search(subprocess.check_output([CALLGATE, *words], cwd=folder, text=True))[0]
         assert httpx2.get(address, trust_env=False).status_code == 405  # so it has the port of --listen
+        shown += process.stdout.readline().decode()
     assert not ADDRESS.search(shown)
+    assert f"MANAGER_PASSWORD, was just written to {folder / '.env'}." in shown
+    assert (folder / ".env").read_text().partition("=")[2].strip() not in shown
     assert program in ("callgate", CALLGATE)
     assert ":8750/" in subprocess.check_output([CALLGATE, *words], cwd=folder, text=True)
 
@@ -89,4 +92,6 @@ def test_the_wheel_alone_can_init_test_and_serve(tmp_path):
     subprocess.run([*command, "init", site], env=environment, check=True)
     subprocess.run([*command, "policy", "test"], cwd=site, env=environment, check=True)
     with serving(site, subprocess.PIPE, command, environment) as process:
-        assert b"Callgate is listening" in process.stdout.readline()
+        url = re.search(r"Callgate is listening on (\S+),", process.stdout.readline().decode())[1]
+        for path in ("/login", "/static/console.css"):
+            assert httpx2.get(url + path, trust_env=False).status_code == 200

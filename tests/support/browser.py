@@ -82,6 +82,18 @@ async def sign_in(page, proxy, path="/"):
         await page.keyboard.press("Enter")
 
 
+async def sign_in_through(provider, page, proxy, email, path="/"):
+    """At the real provider's pages, for a proxy with `sign_in=provider.sign_in_settings()`. See also `give_roles`."""
+    provider.register(proxy)
+    await page.goto(proxy.public_url + path)
+    await page.get_by_role("link", name="Sign in with").click()
+    await page.fill("[name=login]", email)
+    await page.fill("[name=password]", "any")
+    await page.get_by_role("button", name="Sign-in").click()
+    await page.get_by_role("button", name="Continue").click()
+    await page.wait_for_url(f"{proxy.public_url}/**")
+
+
 async def sign_in_as(page, proxy, name, roles, **claims):
     """As if through a provider, for a proxy with `sign_in=SIGN_IN`. It opens no page."""
     cookie, value = session_cookie(proxy, name, roles, **claims)

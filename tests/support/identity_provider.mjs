@@ -8,7 +8,7 @@ import { json } from "node:stream/consumers";
 
 const [entry, pemFile] = process.argv.slice(2);
 const { default: Provider } = await import(entry);
-const state = { keys: ["first"], lifetime: 600, down: false, requests: [] };
+const state = { keys: ["first"], lifetime: 600, down: false, requests: [], redirectUris: [] };
 const groups = { ana: ["finance"], bob: ["support"] };
 const privateKeys = {};
 
@@ -21,6 +21,17 @@ const service = (client_id, token_endpoint_auth_method) => ({
   response_types: [],
 });
 
+// Whoever signs in as NAME@example.com has that address, verified unless NAME is `unverified`.
+const claimsOf = (sub) => {
+  const name = sub.split("@")[0].toLowerCase();
+  return { sub, email: sub, email_verified: name !== "unverified", groups: groups[name] ?? [] };
+};
+
+const consoleClients = () =>
+  state.redirectUris.length
+    ? [{ client_id: "console", client_secret: "a secret: 100% +odd", redirect_uris: state.redirectUris }]
+    : [];
+
 function signingKey(kid) {
   privateKeys[kid] ??= generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" });
   return { ...privateKeys[kid], kid };
@@ -30,9 +41,10 @@ const makeHandler = () =>
   new Provider(issuer, {
     jwks: { keys: state.keys.map(signingKey) },
     cookies: { keys: ["for tests only"] },
-    clients: [service("basic", "client_secret_basic"), service("post", "client_secret_post")],
+    clients: [service("basic", "client_secret_basic"), service("post", "client_secret_post"), ...consoleClients()],
+    claims: { email: ["email", "email_verified"], groups: ["groups"] },
     scopes: ["openid", "offline_access", "*", "files", "files:read", "billing"],
-    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+    findAccount: (_, accountId) => ({ accountId, claims: () => claimsOf(accountId) }),
     extraTokenClaims: (_, token) => ({ groups: groups[token.accountId] ?? [] }),
     ttl: { AccessToken: () => state.lifetime, ClientCredentials: () => state.lifetime },
     features: {
@@ -50,9 +62,13 @@ async function answer(request, response) {
   if (request.url === "/control") {
     const changes = await json(request);
     Object.assign(state, changes);
-    if (changes.keys) handler = makeHandler();
+    if (changes.keys || changes.redirectUris) handler = makeHandler();
     return response.end(JSON.stringify(state));
   }
+  // Its own pages would fetch a font from another host.
+  const end = response.end.bind(response);
+  response.end = (body, ...rest) =>
+    end(typeof body === "string" ? body.replace(/@import url\(.*?\);/g, (rule) => " ".repeat(rule.length)) : body, ...rest);
   state.requests.push(request.url.split("?")[0]);
   return state.down ? request.destroy() : handler(request, response);
 }

@@ -35,6 +35,14 @@ class Provider:
         """`keys` (their ids; the first signs), `lifetime`, `down` or `requests`."""
         return self.http.post(f"{self.issuer}/control", json=changes).json()
 
+    def sign_in_settings(self):
+        """For a proxy's `sign_in`. Once the proxy runs, call `register`."""
+        client = {"client_id": "console", "client_secret": CLIENT_SECRET}
+        return {"issuer": self.issuer, **client, "name": "Example ID", "scopes": ["email", "groups"]}
+
+    def register(self, proxy):
+        self.set(redirectUris=[f"{proxy.public_url}/login/callback"])
+
     def count(self, path):
         return self.set()["requests"].count(path)
 

@@ -85,29 +85,30 @@ def _with_password(config: "Config") -> tuple["Config", "Password | None"]:
 
 
 def _greeting(config: "Config", store: "Store", policy_version: str, password: "Password | None") -> str:
-    from callgate.identity.addresses import todays_address
-    from callgate.identity.key_care import address_text
-
     administrator = _demo_administrator(config, store)
     if wants_json():
         facts = {"url": config.base_url, "listen": config.listen, "policy_version": policy_version}
         return json.dumps({**facts, "password_in": password and str(password.file or "environment")})
     ready = f"Callgate is listening on {config.base_url}, with policy version {policy_version}."
+    lines = [ready, administrator and _address_advice(config, store, administrator)]
     if password:
-        verb = "was just written to" if password.is_new else "is in"
-        ready += (
-            f"\nThe console is there too. Its password, MANAGER_PASSWORD, {verb} {password.file or 'the environment'}."
-        )
-    if administrator is None:
-        return ready
+        where = f"{'was just written to' if password.is_new else 'is in'} {password.file or 'the environment'}"
+        lines.append(f"The console is at {config.base_url}. Its password, MANAGER_PASSWORD, {where}.")
+    return "\n".join(filter(None, lines))
+
+
+def _address_advice(config: "Config", store: "Store", administrator: str) -> str:
+    from callgate.identity.addresses import todays_address
+    from callgate.identity.key_care import address_text
+
     if sys.stdout.isatty():
         address = todays_address(store, config, DEMO_SITE, administrator, time.time())
-        return f"{ready}\n\n{address_text(DEMO_SITE, address)}"
+        return f"\n{address_text(DEMO_SITE, address)}\n"
     # Anywhere else, the address would end up in somebody's log.
     program = "callgate" if shutil.which("callgate") else str(Path(sys.executable).with_name("callgate"))
     command = [program, "address", "show", "--site", DEMO_SITE, "--account", administrator]
     where = [] if str(config_path()) == "config.yaml" else ["--config", str(config_path())]
-    return f"{ready}\nFor today's address and a client config, run: {shlex.join(command + where)}"
+    return f"For today's address and a client config, run: {shlex.join(command + where)}"
 
 
 def _demo_administrator(config: "Config", store: "Store") -> str | None:

@@ -1,5 +1,6 @@
 """Reads config.yaml, and reports all that is wrong with it at once."""
 
+import ipaddress
 import os
 import re
 import ssl
@@ -143,6 +144,12 @@ def _check_addresses(root: Node) -> None:
         else:
             if not is_loopback(host) and "public_url" not in root:
                 listen.report(f"Listening on {host} needs `public_url`.", "Set it to the address that clients use.")
+    for network in root["trusted_proxies"].members():
+        try:
+            if network.sound and ipaddress.ip_network(network.value).prefixlen == 0:
+                network.report("This would let every client choose its own address.", "Name only your proxies.")
+        except ValueError:
+            network.report(f"`{network.value}` is no address or range.", "Write it like 10.0.0.5 or 10.0.0.0/24.")
     if zone.sound and zone.value is not None and zone.value not in (zones := zoneinfo.available_timezones()):
         zone.report(f"There is no time zone `{zone.value}`.", suggest(zone.value, zones))
 

@@ -111,6 +111,9 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     public_url: Annotated[
         WebAddress, Meta(description="The http(s) address that clients use. Required unless listening on loopback.")
     ] = ""
+    trusted_proxies: Annotated[
+        list[str], Meta(description="The addresses or CIDR ranges of the proxies whose X-Forwarded-For is believed.")
+    ] = []
     state_dir: Annotated[Path, Meta(description="Holds the database and secrets. The default is `.callgate`.")] = (
         _folder(".callgate")
     )

@@ -2,18 +2,25 @@
 
 import math
 import re
+from secrets import compare_digest
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from callgate.config.settings import origin_of
 from callgate.console import origins
-from callgate.console.frame import SESSION_COOKIE, Frame, parse_form, read_body
+from callgate.console.frame import SESSION_COOKIE, Frame, PageError, parse_form, read_body
+from callgate.identity.oauth_tokens import ProviderDownError, TokenError
+from callgate.identity.openid import Attempt, OpenId
 from callgate.identity.sign_ins import LOCAL_SECONDS, LockedOutError, Person
 from callgate.state.activity import Entry
 
 # A path of ours: no second slash or backslash in front, and nothing that a browser would drop.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]{0,1500}")
+_ATTEMPT_COOKIE = "attempt"
+_ATTEMPT_SECONDS = 15 * 60
+_PROVIDER_DOWN = "The identity provider cannot be used just now. The proxy's log says why."
 
 
 def routes(frame: Frame) -> list[Route]:
@@ -21,6 +28,8 @@ def routes(frame: Frame) -> list[Route]:
     return [
         Route("/login", login.show),
         Route("/login", login.with_password, methods=["POST"]),
+        Route("/login/provider", login.leave_for_provider),
+        Route("/login/callback", login.back_from_provider),
         Route("/logout", login.sign_out, methods=["POST"]),
     ]
 
@@ -29,6 +38,8 @@ class _Login:
     def __init__(self, frame: Frame) -> None:
         self._frame, self._config = frame, frame.config
         self._store, self._clock = frame.deployment.store, frame.deployment.clock
+        settings = self._config.sign_in
+        self._provider = OpenId(settings, f"{self._config.base_url}/login/callback") if settings else None
 
     async def show(self, request: Request) -> Response:
         self._frame.check_source(request)
@@ -55,6 +66,26 @@ class _Login:
             return await self._refuse(request, wanted, 401, "WRONG_PASSWORD", "That is not the password.")
         return await self._admit(request, wanted, cookie, LOCAL_SECONDS)
 
+    async def leave_for_provider(self, request: Request) -> Response:
+        provider, attempt = self._provider_for(request), Attempt.new()
+        wanted = self._own_path(request.query_params.get("next", ""))
+        try:
+            response = RedirectResponse(await provider.begin(attempt), 303)
+        except ProviderDownError:
+            return self._form(request, wanted, 503, _PROVIDER_DOWN)
+        self._frame.cookies.put_sealed(response, _ATTEMPT_COOKIE, [wanted, *attempt], _ATTEMPT_SECONDS)
+        return response
+
+    async def back_from_provider(self, request: Request) -> Response:
+        provider, state = self._provider_for(request), request.query_params.get("state", "")
+        wanted, *kept = self._frame.cookies.get_sealed(request, _ATTEMPT_COOKIE) or [self._frame.url("/")]
+        if not kept or not compare_digest(state.encode(), Attempt(*kept).state.encode()):
+            text = "This sign-in was not begun in this browser, or took too long. Try again."
+            return await self._refuse(request, wanted, 400, "STATE_MISMATCH", text)
+        response = await self._finish(request, provider, Attempt(*kept), wanted)
+        self._frame.cookies.drop(response, _ATTEMPT_COOKIE)
+        return response
+
     async def sign_out(self, request: Request) -> Response:
         frame = self._frame
         frame.check_source(request)
@@ -66,6 +97,32 @@ class _Login:
         response = frame.redirect(frame.url("/login"))
         frame.cookies.drop(response, SESSION_COOKIE)
         return response
+
+    def _provider_for(self, request: Request) -> OpenId:
+        self._frame.check_source(request)
+        if self._provider is None:
+            raise PageError(404)
+        return self._provider
+
+    async def _finish(self, request: Request, provider: OpenId, attempt: Attempt, wanted: str) -> Response:
+        answer, settings = request.query_params, provider.settings
+        if "code" not in answer:
+            text = f"The provider did not sign you in ({answer.get('error', 'no reason')[:60]})."
+            return await self._refuse(request, wanted, 401, "PROVIDER_REFUSED", text)
+        try:
+            if answer.get("iss", settings.issuer) != settings.issuer:  # RFC 9207
+                raise TokenError("It comes from another provider.")
+            name, claims = await provider.finish(attempt, answer["code"], self._clock())
+        except TokenError as error:
+            return await self._refuse(request, wanted, 401, "TOKEN_INVALID", f"This sign-in is refused. {error}")
+        except ProviderDownError:
+            return await self._refuse(request, wanted, 503, "PROVIDER_UNAVAILABLE", _PROVIDER_DOWN)
+        seconds = settings.hours * 3600
+        cookie = await self._store.run(self._frame.sign_ins.with_claims, name, claims, self._clock() + seconds)
+        if cookie is None:
+            text = f"{name[:200]} has no role that opens the console. Ask an administrator for one."
+            return await self._refuse(request, wanted, 403, "NO_ROLE", text, who=name)
+        return await self._admit(request, wanted, cookie, seconds)
 
     async def _admit(self, request: Request, wanted: str, cookie: str, seconds: int) -> Response:
         frame = self._frame
@@ -99,7 +156,9 @@ class _Login:
             error=error,
             is_local=is_local,
             has_password=is_local and bool(self._config.manager_password),
-            provider=None,
+            provider=self._provider,
+            # Absolute, so that the attempt's cookie is set at the host to which the provider sends the browser back.
+            provider_url=origin_of(self._config.base_url) + self._frame.url("/login/provider", next=wanted),
         )
 
     def _own_path(self, wanted: str) -> str:

@@ -1,10 +1,10 @@
-"""The identity provider's signing keys. Importing this is slow, so only a proxy with `oauth` does."""
+"""The identity provider's signing keys. Importing this is slow, so only a proxy with a provider does."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from jwt import PyJWK, PyJWTError
 from jwt.utils import base64url_decode
 from pyreqwest.exceptions import PyreqwestError
+from pyreqwest.request import RequestBuilder
 
 from callgate.config.oauth import SECURE_ADDRESS, IdentityProvider
 from callgate.http_client import client_builder
@@ -34,14 +35,16 @@ _ALGORITHMS = {
 }
 
 
-class _FetchError(Exception):
+class FetchError(Exception):
     pass
 
 
 class KeySet:
-    def __init__(self, settings: IdentityProvider, clock: Callable[[], float] = time.monotonic) -> None:
-        self._settings, self._clock = settings, clock
-        self._client = client_builder(settings.jwks_url or settings.issuer, settings.ca).timeout(_TIMEOUT).build()
+    def __init__(
+        self, settings: IdentityProvider, clock: Callable[[], float] = time.monotonic, section: str = "oauth"
+    ) -> None:
+        self._settings, self._clock, self._section = settings, clock, section
+        self.client = client_builder(settings.jwks_url or settings.issuer, settings.ca).timeout(_TIMEOUT).build()
         self._url = settings.jwks_url
         self._published: list[Any] | None = None
         self._keys: list[PyJWK] = []
@@ -49,6 +52,7 @@ class KeySet:
         self._fetching: asyncio.Task[None] | None = None
         self.version = 0  # what was verified under another must be verified again
         self.trouble = ""  # why the latest fetch failed
+        self.metadata: Json = {}
 
     @property
     def trusted(self) -> bool:
@@ -92,8 +96,8 @@ class KeySet:
             self._url = self._url or await self._discover()
             published = (await self._get(self._url)).get("keys")
             if type(published) is not list:
-                raise _FetchError(f"{self._url} has no list of `keys`.")
-        except _FetchError as error:
+                raise FetchError(f"{self._url} has no list of `keys`.")
+        except FetchError as error:
             if str(error) != self.trouble:
                 log.warning("The identity provider's keys cannot be fetched: %s", defuse(str(error), 1000))
             self.trouble, self._url = str(error), self._settings.jwks_url
@@ -109,27 +113,34 @@ class KeySet:
         scheme, host, path, *_ = urlsplit(issuer.rstrip("/"))
         try:
             metadata = await self._get(f"{scheme}://{host}{path}/.well-known/openid-configuration")
-        except _FetchError:
+        except FetchError:
             metadata = await self._get(f"{scheme}://{host}/.well-known/oauth-authorization-server{path}")
         if metadata.get("issuer") != issuer:
-            raise _FetchError(f"It calls itself `{metadata.get('issuer')}`, but `oauth.issuer` is `{issuer}`.")
+            raise FetchError(f"It calls itself `{metadata.get('issuer')}`, but `{self._section}.issuer` is `{issuer}`.")
         if not re.fullmatch(SECURE_ADDRESS, url := str(metadata.get("jwks_uri"))):
-            raise _FetchError("Its metadata has no https:// `jwks_uri`. Set `oauth.jwks_url`.")
+            advice = " Set `oauth.jwks_url`." if self._section == "oauth" else ""
+            raise FetchError(f"Its metadata has no https:// `jwks_uri`.{advice}")
+        self.metadata = metadata
         return url
 
     async def _get(self, url: str) -> Json:
-        try:
-            async with self._client.get(url).header("accept", "application/json").build_streamed() as response:
-                if response.status != 200:
-                    raise _FetchError(f"{url} answered with HTTP {response.status}.")
-                answer = parse_relayed(bytes(await response.body_reader.read(_MAX_ANSWER_BYTES) or b""))
-        except PyreqwestError as error:
-            if "certificate" in str(getattr(error, "details", "")):
-                raise _FetchError(f"{url} has a certificate that is not trusted. See `oauth.ca`.") from None
-            raise _FetchError(f"{url} cannot be reached.") from None
-        except ValueError:
-            raise _FetchError(f"{url} did not answer with JSON of at most 1 MB.") from None
-        return answer if type(answer) is dict else {}
+        return await fetch_json(self.client.get(url), url)
+
+
+async def fetch_json(request: RequestBuilder, url: str, statuses: Collection[int] = (200,)) -> Json:
+    """Raises FetchError."""
+    try:
+        async with request.header("accept", "application/json").build_streamed() as response:
+            if response.status not in statuses:
+                raise FetchError(f"{url} answered with HTTP {response.status}.")
+            answer = parse_relayed(bytes(await response.body_reader.read(_MAX_ANSWER_BYTES) or b""))
+    except PyreqwestError as error:
+        if "certificate" in str(getattr(error, "details", "")):
+            raise FetchError(f"{url} has a certificate that is not trusted. See `oauth.ca` or `sign_in.ca`.") from None
+        raise FetchError(f"{url} cannot be reached.") from None
+    except ValueError:
+        raise FetchError(f"{url} did not answer with JSON of at most 1 MB.") from None
+    return answer if type(answer) is dict else {}
 
 
 def _usable(entry: Any) -> Iterator[PyJWK]:

@@ -66,11 +66,11 @@ class Tokens:
         return principal if now < principal.expires_at + self.settings.leeway else replace(principal, status="expired")
 
     async def _verify(self, site: str, token: str, may_fetch: bool) -> _Verified:
-        header, claims = _read(token, parse_relayed)  # the quick parser, since anyone can get this far
+        header, claims = read_token(token, parse_relayed)  # the quick parser, since anyone can get this far
         # First what needs no key, so that a token meant for another service causes no fetch.
         if claims.get("iss") != self.settings.issuer:
             raise TokenError("Its `iss` is not this proxy's identity provider.")
-        if not _holds(claims.get("aud"), self.settings.audience or self.resource(site)):
+        if not holds(claims.get("aud"), self.settings.audience or self.resource(site)):
             raise TokenError("Its `aud` does not name this site.")
         if not _is_access_token(header, claims):
             raise TokenError("It is not an access token. An ID token will not do.")
@@ -78,8 +78,8 @@ class Tokens:
             raise TokenError("It is bound to a key of the client's (`cnf`), which the proxy cannot check.")
         await self._check_signature(token, header, may_fetch)
 
-        _, claims = _read(token, parse_strictly)  # as all else that policy judges
-        verified = _Verified(self._principal(site, claims), _time(claims, "nbf", 0), self.keys.version)
+        _, claims = read_token(token, parse_strictly)  # as all else that policy judges
+        verified = _Verified(self._principal(site, claims), time_claim(claims, "nbf", 0), self.keys.version)
         if self._remembered_chars + len(token) > REMEMBERED_CHARS:
             self._verified, self._remembered_chars = {}, 0
         self._verified[site, token] = verified
@@ -101,7 +101,7 @@ class Tokens:
 
     def _principal(self, site: str, claims: Json) -> Principal:
         settings = self.settings
-        if site not in self._sites or (settings.site_claim and not _holds(claims.get(settings.site_claim), site)):
+        if site not in self._sites or (settings.site_claim and not holds(claims.get(settings.site_claim), site)):
             raise TokenError("It is not for this site.")
         name = claims.get(settings.account_claim)
         if type(name) is not str or not 0 < len(name) <= MAX_ACCOUNT_CHARS:
@@ -111,11 +111,11 @@ class Tokens:
         account = settings.accounts.get(site, {}).get(name, ACCOUNT_PREFIX + name)
         # Sessions are bound to this. It leaves out the client, which may register anew to get more scopes.
         key_id = "oauth_" + sha256(dump([settings.issuer, claims.get("sub"), name])).hexdigest()[:24]
-        scopes, expires_at = scopes_of(settings, claims), _time(claims, "exp")
+        scopes, expires_at = scopes_of(settings, claims), time_claim(claims, "exp")
         return Principal(site, account, "member", scopes, key_id, "oauth", "active", expires_at, claims)
 
 
-def _read(token: str, parse: Callable[[bytes], object]) -> tuple[Json, Json]:
+def read_token(token: str, parse: Callable[[bytes], object]) -> tuple[Json, Json]:
     """The header and the claims."""
     if len(token) > MAX_TOKEN_CHARS:
         raise TokenError(f"It is over {MAX_TOKEN_CHARS:,} characters.")
@@ -139,11 +139,11 @@ def _is_access_token(header: Json, claims: Json) -> bool:
     return ("scope" in claims or "scp" in claims) and _SIGNS_OF_AN_ID_TOKEN.isdisjoint(claims)
 
 
-def _holds(claim: object, wanted: str) -> bool:
+def holds(claim: object, wanted: str) -> bool:
     return wanted in claim if type(claim) is list else claim == wanted
 
 
-def _time(claims: Json, name: str, default: int | None = None) -> float:
+def time_claim(claims: Json, name: str, default: int | None = None) -> float:
     value = claims.get(name, default)
     if not isinstance(value, int | float | Decimal) or not 0 <= value < _LAST_TIME:
         raise TokenError(f"Its `{name}` must be a time, in seconds since 1970.")

@@ -15,6 +15,7 @@ from callgate.calls.shaping import Shaper
 from callgate.config import Config
 from callgate.console.deployment import Deployment
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.doors.forwarding import TrustedProxies
 from callgate.doors.mcp import McpDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
 from callgate.doors.rest import RestDoor
@@ -103,8 +104,11 @@ class Proxy:
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
         deployment = Deployment(config, store, policy, pipeline, self._activity, self._upstreams, clock)
         self._console = LazyConsole(deployment, self.watch) if with_console else None
+        self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._proxies:
+            self._proxies.find_client(scope)
         path = scope["path"]
         if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
             await door(scope, receive, send)

@@ -83,6 +83,7 @@ def _with_only(config: Config, site: str, upstream: str) -> Config:
     return replace(
         config,
         oauth=None,
+        trusted_proxies=[],
         sites={site: Site(name=config.sites[site].name, upstreams=[upstream])},
         upstreams={upstream: replace(config.upstreams[upstream], prefix="")},
     )

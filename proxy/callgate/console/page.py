@@ -115,6 +115,11 @@ class Page:
 
         return EventStream(events, is_still_allowed, self._frame.watch)
 
+    async def roles_now(self) -> Mapping[str, str]:
+        """For a stream that shows more sites than its own."""
+        person = await self._frame.person(self.request)
+        return person.roles if person else {}
+
     def _context(self) -> dict[str, Any]:
         """What every template can use, beside `static(name)`, `now()` and the filters."""
         token = self._frame.csrf_token(self.request)

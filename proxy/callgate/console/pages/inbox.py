@@ -1,0 +1,182 @@
+"""The inbox of approvals and proposals, and the page on which a person decides on one."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+from starlette.responses import PlainTextResponse
+
+from callgate.calls.refusal import RefusalError
+from callgate.console.arguments import MAX_SHOWN_VALUES, ascii_json, values_of
+from callgate.console.difference import difference, lines_of
+from callgate.console.page import EVERYONE, Event, Page, PageError, Response, get, post
+from callgate.doors.proposals import apply_proposal
+from callgate.gates.upkeep import close_lapsed_calls
+from callgate.gates.verdicts import MAX_REASON_CHARS, Case, Decider, Verdicts
+from callgate.identity.change import RequestError
+from callgate.policy.compiled import Policy
+from callgate.state import held as stored
+from callgate.state.contexts import read_context
+from callgate.state.held import Held
+from callgate.state.work import WorkBook
+from callgate.wire.errors import RpcError
+
+_LOOK_SECONDS = 0.5
+_NOT_WORTH_SHOWING = ("by_argument", "quote", "sizes", "extensions")  # said elsewhere on the page
+
+
+async def count(page: Page) -> int:
+    return await page.store.run(stored.count_waiting, page.store, list(page.person.roles), page.now)
+
+
+async def show_inbox(page: Page) -> Response:
+    await page.store.run(close_lapsed_calls, page.store, page.now)
+    return await page.render("inbox.html", **await _lists(page))
+
+
+async def follow_inbox(page: Page) -> Response:
+    return page.stream(_changes(page, "inbox_lists.html", lambda: _lists(page)))
+
+
+async def show_request(page: Page, status: int = 200, **more: str) -> Response:
+    await _own_request(page)
+    if (case := await page.store.run(_verdicts(page).case, page.path_params["id"], page.now)) is None:
+        raise PageError(404)
+    shown = await page.store.run(_particulars, page, case)
+    why_not = case.why_not(page.deployment.policy.current, _decider(page))
+    return await page.render("approval.html", status, why_not=why_not, **{"typed_reason": "", **shown, **more})
+
+
+async def follow_request(page: Page) -> Response:
+    held = await _own_request(page)
+
+    async def latest() -> dict[str, Any]:
+        return {"held": await page.store.run(stored.find, page.store, held.id) or held}
+
+    return page.stream(_changes(page, "approval_state.html", latest))
+
+
+async def show_whole_call(page: Page) -> Response:
+    held = await _own_request(page)
+    case = await page.store.run(_verdicts(page).case, held.id, page.now)
+    if case is None or case.content is None:
+        raise PageError(404, "The call's arguments are no longer kept.")
+    whole = {**case.content.params, "arguments": case.content.arguments}
+    return PlainTextResponse(await asyncio.to_thread(ascii_json, whole))
+
+
+async def decide(page: Page) -> Response:
+    held, verdicts = await _own_request(page), _verdicts(page)
+    policy, decider, reason = page.deployment.policy.current, _decider(page), page.form.get("reason", "")
+    try:
+        match page.form.get("decision"):
+            case "approve":
+                await page.store.run(verdicts.approve, held.id, policy, decider, page.now)
+            case "reject":
+                said = reason.replace("\r\n", "\n").strip()
+                await page.store.run(verdicts.reject, held.id, policy, decider, said, page.now)
+            case "apply":
+                await _apply(page, held, policy, decider)
+            case _:
+                raise PageError(400, "The form says neither to approve, to apply nor to reject.")
+    except (RequestError, RefusalError, RpcError) as error:
+        text = (
+            error.text if isinstance(error, RefusalError) else error.message if isinstance(error, RpcError) else error
+        )
+        return await show_request(page, 409, error=str(text)[:2000], typed_reason=reason)
+    return page.redirect(f"/approvals/{held.id}")
+
+
+async def _apply(page: Page, held: Held, policy: Policy, decider: Decider) -> None:
+    case = await page.store.run(_verdicts(page).case, held.id, page.now)
+    if case is None or case.content is None:
+        raise RequestError("This proposal is no longer waiting.")
+    await apply_proposal(page.deployment.pipeline, page.store, _verdicts(page), held, case.content, policy, decider)
+
+
+async def _own_request(page: Page) -> Held:
+    held = await page.store.run(stored.find, page.store, page.path_params["id"])
+    if held is None:
+        raise PageError(404)
+    page.choose_site(held.site)
+    return held
+
+
+def _verdicts(page: Page) -> Verdicts:
+    return Verdicts(page.store, page.config)
+
+
+def _decider(page: Page) -> Decider:
+    return Decider(page.person.name, page.role, dict(page.person.claims), page.client_ip, page.person.is_local)
+
+
+async def _lists(page: Page) -> dict[str, Any]:
+    """For all of the person's sites, so that nothing waits unseen on another."""
+    sites, now = list(page.person.roles), page.deployment.clock()
+    return {
+        "waiting": await page.store.run(stored.waiting, page.store, sites, now),
+        "total": await page.store.run(stored.count_waiting, page.store, sites, now),
+        "past": await page.store.run(stored.past, page.store, sites),
+    }
+
+
+async def _changes(
+    page: Page, template: str, look: Callable[[], Awaitable[dict[str, Any]]]
+) -> AsyncGenerator[Event, None]:
+    seen, roles = None, page.person.roles
+    while await page.roles_now() == roles:
+        if (found := await look()) != seen:
+            seen = found
+            yield Event(page.fragment(template, **found))
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+def _particulars(page: Page, case: Case) -> dict[str, Any]:
+    held, content = case.held, case.content
+    shown = {"held": held, "case": case, "content": content, "max_reason": MAX_REASON_CHARS}
+    if content is None:
+        return shown
+    with page.store.read() as connection:
+        labels = read_context(connection, held.site, held.account).labels_of(held.key_id, page.now)
+    task, preview = WorkBook(page.store).latest(held.site, held.account), content.preview
+    others = {
+        name: value
+        for name, value in content.params.items()
+        if name != "name" or content.method not in ("tools/call", "prompts/get")
+    }
+    facts = {name: fact for name, fact in content.facts.items() if fact and name not in _NOT_WORTH_SHOWING}
+    return shown | {
+        "arguments": values_of(content.arguments),
+        "defaults": values_of(content.defaults),
+        "others": values_of(others),
+        "unlisted": max(len(content.arguments), len(others)) > MAX_SHOWN_VALUES,
+        "facts": {name.replace("_", " "): _plainly(fact) for name, fact in facts.items()},
+        "difference": "before" in preview and difference(lines_of(preview["before"]), lines_of(preview["after"])),
+        "result": values_of({"Result": _text_of(content.result)}) if content.result else [],
+        "labels": sorted(labels),
+        "task": task if task and task.state == "running" else None,
+    }
+
+
+def _plainly(fact: Any) -> str:
+    members = fact if type(fact) is list else [fact]
+    texts = [one if type(one) is str else json.dumps(one, ensure_ascii=False) for one in members[:50]]
+    return "\n".join(texts) + (f"\nand {len(members) - 50:,} more" if len(members) > 50 else "")
+
+
+def _text_of(result: dict[str, Any]) -> Any:
+    match result.get("content"):
+        case [{"type": "text", "text": str(text)}]:
+            return text
+    return result
+
+
+routes = [
+    get("/inbox", show_inbox, roles=EVERYONE),
+    get("/inbox/events", follow_inbox, roles=EVERYONE),
+    get("/approvals/{id}", show_request, roles=EVERYONE),
+    post("/approvals/{id}", decide, roles=EVERYONE),
+    get("/approvals/{id}/events", follow_request, roles=EVERYONE),
+    get("/approvals/{id}/call", show_whole_call, roles=EVERYONE),
+]

@@ -30,7 +30,7 @@ class Value(NamedTuple):
 
     @property
     def is_block(self) -> bool:
-        return self.chars > _INLINE_CHARS or self.lines > 1
+        return self.chars > _INLINE_CHARS or "\n" in self.text
 
 
 def values_of(arguments: Json) -> list[Value]:
@@ -51,4 +51,4 @@ def _as_json(value: Any) -> str:
 def _value(name: str, value: Any, limit: int) -> Value:
     text = value if type(value) is str else _as_json(value)
     shown_name = name if len(name) <= limit else f"{name[:limit]}…"
-    return Value(shown_name, _TYPES.get(type(value), "number"), text[:limit], len(text), text.count("\n") + 1)
+    return Value(shown_name, _TYPES.get(type(value), "number"), text[:limit], len(text), text.count("\n", 0, -1) + 1)

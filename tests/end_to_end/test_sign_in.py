@@ -1,7 +1,11 @@
 """Signing in, in real Chromium: by password, and at a real OpenID provider."""
 
+import re
+import time
+
 import pytest
 
+from callgate.identity.principal import rfc3339
 from tests.support.browser import browser_fixture, overflows, sign_in, sign_in_through, tab  # noqa: F401
 from tests.support.console import give_roles
 from tests.support.identity_provider import running_provider
@@ -52,6 +56,22 @@ async def test_the_keyboard_skips_to_the_content_and_a_link_from_another_site_ke
         await visit_foreign_page(page, provider, f'<a href="{proxy.base_url}/profile">Approve</a>')
         await page.get_by_role("link").click()
         await page.get_by_text("You are admin").wait_for()
+
+
+async def test_the_shared_script_copies_asks_and_counts_down_by_the_servers_clock(browser, proxy):
+    async with tab(browser, permissions=["clipboard-read", "clipboard-write"]) as page:
+        await page.clock.install(time=0)
+        await sign_in(page, proxy, "/profile")
+        parts = f"""<code id=key>a key</code><button data-copy=key>Copy</button>
+            <time data-live=countdown datetime="{rfc3339(time.time() + 600)}"></time>
+            <form action=/gone data-confirm=Sure?><button>Revoke</button></form>"""
+        await page.evaluate("html => document.querySelector('main').innerHTML = html", parts)
+        await page.get_by_role("button", name="Copy").click()
+        assert await page.evaluate("navigator.clipboard.readText()") == "a key"
+        await page.get_by_role("button", name="Revoke").click()  # Playwright answers no
+        await page.get_by_text(re.compile(r"^9:\d\d$")).wait_for()
+        await page.clock.fast_forward(601_000)
+        await page.get_by_text("expired").wait_for()
 
 
 async def test_another_sites_form_cannot_try_a_password(browser, proxy, provider):

@@ -41,7 +41,7 @@ def _marked(text: str, mark: str) -> str:
             return run[0]
         return "".join(one if _is_seen(one) else mark.format(f"U+{ord(one):04X}") for one in run[0])
 
-    return _BEYOND_PLAIN.sub(show, text)
+    return text if _is_seen(text.replace("\n", "").replace("\t", "")) else _BEYOND_PLAIN.sub(show, text)
 
 
 def _is_seen(text: str) -> bool:

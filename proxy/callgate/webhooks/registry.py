@@ -20,6 +20,8 @@ from callgate.state.webhooks import EVENT_TYPES
 MOST_FOR_A_SITE = 10
 SECRET_BYTES = 32
 
+_IS_UNDELIVERED = (deliveries.c.status != "delivered") & deliveries.c.event_type.in_(EVENT_TYPES)
+
 
 class Endpoint(NamedTuple):
     """What is kept encrypted. A URL may hold a secret, as Slack's do."""
@@ -40,6 +42,7 @@ class Webhook:
     disabled_at: float | None
     denials_skipped: int
     waiting: int
+    undelivered: int  # waiting or failed, but for tests
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,7 @@ def retry_deliveries(change: Change, webhook: Webhook) -> int:
     """Makes all that has not been delivered due now. One that had failed gets at least one more attempt."""
     if webhook.disabled_at is not None:
         raise RequestError(f"{webhook.id} is disabled. Enable it first.")
-    undelivered = update(deliveries).where(
-        deliveries.c.webhook == webhook.id, deliveries.c.status != "delivered", deliveries.c.event_type.in_(EVENT_TYPES)
-    )
+    undelivered = update(deliveries).where(deliveries.c.webhook == webhook.id, _IS_UNDELIVERED)
     _log(change, "webhooks retry", webhook)
     return change.connection.execute(undelivered.values(status="waiting", due_at=change.now)).rowcount
 
@@ -139,9 +140,10 @@ def _vault(store: Store) -> Vault:
 
 
 def _find(connection: Connection, *conditions: ColumnElement[Any]) -> list[Webhook]:
-    waiting = select(func.count()).where(deliveries.c.webhook == webhooks.c.id, deliveries.c.due_at.is_not(None))
+    undelivered = select(func.count()).where(deliveries.c.webhook == webhooks.c.id, _IS_UNDELIVERED)
+    waiting = undelivered.where(deliveries.c.due_at.is_not(None))
     columns = [column for column in webhooks.c if column.name in Webhook.__dataclass_fields__]
-    query = select(*columns, waiting.scalar_subquery().label("waiting")).where(*conditions)
+    query = select(*columns, waiting.label("waiting"), undelivered.label("undelivered")).where(*conditions)
     return [Webhook(**row) for row in connection.execute(query.order_by(webhooks.c.created_at)).mappings()]
 
 

@@ -1,0 +1,42 @@
+from datetime import datetime
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from callgate.console.pages.activity.chart import DAY, MOST_BARS, divide, draw, scale_top
+from callgate.console.pages.activity.choices import Choices
+from callgate.state.activity import Entry
+from callgate.state.activity_search import Search
+from tests.support.deployment import NOON, deployment_fixture  # noqa: F401
+
+ZONES = st.sampled_from(["UTC", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe"]).map(ZoneInfo)
+CLOCKS_GO_BACK = datetime.fromisoformat("2027-11-07T06:00Z").timestamp()
+
+
+@given(st.floats(-3 * DAY, 3 * DAY), st.floats(0, 9).map(lambda power: 10**power - 1), ZONES)
+def test_periods_cover_the_range_in_order_and_days_begin_at_midnight(offset, length, zone):
+    start = CLOCKS_GO_BACK + round(offset, 3)
+    step, edges = divide(start, start + length, zone)
+    times = [edge.timestamp() for edge in edges]
+    assert times[0] <= start <= start + length < times[-1]
+    assert all(earlier < later for earlier, later in pairwise(times))
+    assert len(edges) <= MOST_BARS + 2
+    assert step < DAY or {f"{edge:%H:%M}" for edge in edges} == {"00:00"}
+
+
+@given(st.integers(1, 10**9))
+def test_the_scale_holds_the_highest_bar_without_dwarfing_it(highest):
+    assert highest <= scale_top(highest) <= 2 * highest
+    assert scale_top(highest) % 2 == 0
+
+
+def test_one_denial_shows_beside_thousands_of_calls(deployment):
+    deployment.log(*[Entry("demo", outcome="ok")] * 1999, Entry("demo", outcome="denied"))
+    choices = Choices.read({}, ZoneInfo("UTC"), NOON)
+    with deployment.store.read() as connection:
+        done, refused = draw(Search(connection, "demo", choices.as_filter()), choices).bars[-1].segments
+    assert (done.tone, refused.tone) == ("ok", "danger")
+    assert refused.height > 1.9
+    assert refused.y >= 0

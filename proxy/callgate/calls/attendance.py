@@ -17,6 +17,8 @@ class Attendance:
 
     def enter(self, call: Call) -> None:
         caller = call.caller
+        if caller.principal.kind == "console":  # a person's save is no sign of life from their agent
+            return
         self._heard[caller.visit.site, caller.principal.account] = caller
         if call.method != "subscriptions/listen":  # an open connection is not activity
             self._running[id(call)] = call

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-Kind = Literal["connection", "address", "oauth"]
+Kind = Literal["connection", "address", "oauth", "console"]  # the last is a person in the editor
 Status = Literal["active", "expired", "revoked", "invalid"]
 
 

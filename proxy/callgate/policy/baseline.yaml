@@ -36,7 +36,7 @@ rules:
     control: stop-button
     methods: ["*"]
     when: {direction: client, tool.access: write, context.work.stopped: true}
-    unless: {backend: work}
+    unless: [{backend: work}, {principal.key.kind: console}]
     effect: deny
     message: >-
       A person has stopped this account's work on this site, and cancelled its task. Tell the user, and do not go on

@@ -88,7 +88,7 @@ INPUT_SCHEMA: Schema = {
             claims=_map("What the identity provider says of the caller.", {}),
             key=fields(
                 id=_text("Names the key. It is not the key."),
-                kind=_text("How the caller got in.", "connection", "address", "oauth"),
+                kind=_text("How the caller got in.", "connection", "address", "oauth", "console"),
                 status=_text("Only an active key is admitted.", "active", "expired", "revoked", "invalid"),
                 expires_at=_text("In RFC 3339 and UTC."),
             ),

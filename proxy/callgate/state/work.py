@@ -9,7 +9,7 @@ running -> done | error      by `finish_work`
 import secrets
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from callgate.state.chain import log_time
 from callgate.state.contexts import Context, lock_context, update_context
@@ -59,6 +59,12 @@ class WorkBook:
 
     def latest(self, site: str, account: str) -> Task | None:
         return next(iter(self._read(work.c.site == site, work.c.account == account, limit=1)), None)
+
+    def revision(self, site: str) -> tuple[object, ...]:
+        """Differs once a task has begun or ended, or a notice is closed. It decrypts nothing."""
+        counts = func.count(), func.count(work.c.ended_at), func.count().filter(work.c.is_notice)
+        with self._store.read() as connection:
+            return tuple(connection.execute(select(*counts, func.max(work.c.started_at)).filter_by(site=site)).one())
 
     def close_notice(self, site: str, task_id: str) -> None:
         with self._store.write() as connection:

@@ -55,8 +55,8 @@ class BackendTarget(Target):
     def __init__(self, name: str, site_id: str, site: Site, storage: Storage, services: Services) -> None:
         super().__init__()
         self.backend, self._storage, self._shaper = name, storage, services.shaper
-        self._backend = open_backend(name, SiteResources(site_id, site.root, site.linters))
-        storage.backends.setdefault(site_id, []).append(self._backend)
+        self.instance = open_backend(name, SiteResources(site_id, site.root, site.linters))
+        storage.backends.setdefault(site_id, []).append(self.instance)
         self._work_of = partial(WorkOfCall, services.store, WorkBook(services.store), services.gates.clock)
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
@@ -65,7 +65,7 @@ class BackendTarget(Target):
         return self.last_listed.get(kind) or Listing({})
 
     async def live_facts(self, call: Call, route: Route) -> dict[str, Any]:
-        facts = await self._backend.facts(route.subject.name, call.arguments)
+        facts = await self.instance.facts(route.subject.name, call.arguments)
         replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
         if replaced is not None and written is not None:
             try:
@@ -79,7 +79,7 @@ class BackendTarget(Target):
 
     async def preview(self, call: Call, route: Route) -> Json:
         try:
-            preview = await self._backend.preview(route.subject.name, call.arguments)
+            preview = await self.instance.preview(route.subject.name, call.arguments)
         except ToolError as error:
             raise _not_carried_out(error) from None
         if "before" in preview:  # an approver may be shown no more of what is stored than the agent could be
@@ -90,7 +90,7 @@ class BackendTarget(Target):
         if route.subject.name == "write_file" and _count_masks(call.arguments["content"]):
             await self._refuse_to_store_masks(call.arguments)
         try:
-            return await self._backend.call(route.subject.name, call.arguments, Caller(self._work_of(call)))
+            return await self.instance.call(route.subject.name, call.arguments, Caller(self._work_of(call)))
         except StateError:
             raise state_unavailable() from None
         except ToolError as error:
@@ -99,7 +99,7 @@ class BackendTarget(Target):
     async def _refuse_to_store_masks(self, arguments: Json) -> None:
         """An agent reads a file with its secrets masked. Written back, that text would destroy them."""
         try:
-            stored = (await self._backend.call("read_file", {"path": arguments["path"]}))["content"][0]["text"]
+            stored = (await self.instance.call("read_file", {"path": arguments["path"]}))["content"][0]["text"]
         except ToolError:
             return
         if _count_masks(arguments["content"]) > _count_masks(stored) < _count_masks(self._shaper.mask_secrets(stored)):

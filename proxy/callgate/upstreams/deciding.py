@@ -1,9 +1,12 @@
 """From a routed call to its decision: the schema check, the facts, and the policy."""
 
+from dataclasses import replace
+
 from callgate.calls.call import Call
 from callgate.calls.judging import input_for, is_shown, judge, judge_item, refuse_if_judged
 from callgate.calls.refusal import RefusalError
 from callgate.gates.arguments import take_gate_arguments
+from callgate.policy.approvers import holding_rules
 from callgate.policy.decide import certain_denial, might_be_granted
 from callgate.policy.decision import Decision
 from callgate.upstreams.target import Route
@@ -21,7 +24,16 @@ async def decide_call(call: Call, route: Route) -> Decision:
         if denial := certain_denial(policy, policy_input):
             return denial
         policy_input["facts"] |= await route.executor.live_facts(call, route)
-    return await judge(policy, policy_input)
+    decision = await judge(policy, policy_input)
+    return _for_a_person(call, decision) if call.caller.principal.kind == "console" else decision
+
+
+def _for_a_person(call: Call, decision: Decision) -> Decision:
+    """Their own act is the consent that a rule asks for, unless it says who must give it."""
+    is_held = decision.effect in ("approve", "propose")
+    if is_held and call.caller.policy.approvers.keys().isdisjoint(holding_rules(decision)):
+        return replace(decision, effect="allow")
+    return decision
 
 
 def _checked_arguments(call: Call, route: Route) -> Json:

@@ -1,0 +1,19 @@
+"""The editor, and the work panel beside it. The browser's part is in static/editor.
+
+access   the site's files, as the policy lets this person have them
+endings  line endings and byte-order marks
+files    what the page's script asks about files
+live     the stream of what changes
+work     who is at work, Stop and Resume, notices and history
+"""
+
+from callgate.console.page import Page, Response, get
+from callgate.console.pages.editor import files, live, work
+from callgate.console.pages.editor.access import has_files
+
+
+async def show(page: Page) -> Response:
+    return await page.render("editor.html", has_files=has_files(page), board=await work.read_board(page))
+
+
+routes = [get("/editor", show), *files.routes, *live.routes, *work.routes]

@@ -1,0 +1,92 @@
+"""The work panel: who is at work on a site, Stop and Resume, notices and history."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from starlette.responses import JSONResponse
+
+from callgate.console.frame import is_from_script
+from callgate.console.page import Page, PageError, Response, post
+from callgate.gates.stopping import resume, stop
+from callgate.identity.change import Change, changing
+from callgate.state.contexts import Context, site_contexts
+from callgate.state.presence import Presence, present_accounts
+from callgate.state.store import Store
+from callgate.state.work import Task, WorkBook
+
+_TASKS_SHOWN = 20  # of the notices, and of the history
+_ROUNDED_SECONDS = 10  # or every request of an agent would send the panel anew
+_MAX_NAME_CHARS = 1000
+
+
+class Worker(NamedTuple):
+    account: str
+    task: Task | None
+    presence: Presence | None
+    stop: Context | None
+
+
+class Tasks(NamedTuple):
+    revision: object
+    running: list[Task]
+    notices: list[Task]
+    history: list[Task]
+
+
+class Board(NamedTuple):
+    workers: list[Worker]
+    tasks: Tasks
+
+
+async def read_board(page: Page, earlier: Board | None = None) -> Board:
+    return await page.store.run(_board, page.store, page.site, page.deployment.clock(), earlier and earlier.tasks)
+
+
+def _board(store: Store, site: str, now: float, tasks: Tasks | None) -> Board:
+    book = WorkBook(store)
+    revision = book.revision(site)
+    if tasks is None or tasks.revision != revision:
+        tasks = Tasks(revision, book.running(site), book.notices(site, _TASKS_SHOWN), book.history(site, _TASKS_SHOWN))
+    running = {task.account: task for task in tasks.running}
+    present = {
+        one.account: one._replace(active_at=one.active_at // _ROUNDED_SECONDS * _ROUNDED_SECONDS)
+        for one in present_accounts(store, site, now)
+    }
+    stopped = {context.account: context for context in site_contexts(store, site) if context.stopped}
+    # By name alone, so that no card changes places under a finger that is about to press Stop.
+    names = sorted({*running, *present, *stopped})
+    workers = [Worker(name, running.get(name), present.get(name), stopped.get(name)) for name in names]
+    return Board(workers, tasks)
+
+
+async def _stop(page: Page) -> Response:
+    return _done(page, f"{await _act_on_account(page, stop)} is stopped.")
+
+
+async def _resume(page: Page) -> Response:
+    return _done(page, f"{await _act_on_account(page, resume)} may make changes again.")
+
+
+async def _close_notice(page: Page) -> Response:
+    await page.store.run(WorkBook(page.store).close_notice, page.site, page.form.get("task", ""))
+    return _done(page, "")
+
+
+async def _act_on_account(page: Page, act: Callable[[Change, str, str], None]) -> str:
+    account = page.form.get("account", "")
+    if not 0 < len(account) <= _MAX_NAME_CHARS or "\0" in account:
+        raise PageError(400, "The form names no account.")
+
+    def write() -> None:
+        with changing(page.store, page.now, by=page.person.name) as change:
+            act(change, page.site, account)
+
+    await page.store.run(write)
+    return account
+
+
+def _done(page: Page, notice: str) -> Response:
+    return JSONResponse({}) if is_from_script(page.request) else page.redirect("/editor", notice)
+
+
+routes = [post("/editor/stop", _stop), post("/editor/resume", _resume), post("/editor/close-notice", _close_notice)]

@@ -1,0 +1,48 @@
+// Building the page's parts. Names and contents only ever become text nodes.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// The joiners and selectors within an emoji are part of what is seen.
+const UNSEEN =
+  /(?![\t\n]|(?<=\p{Emoji})\ufe0f|(?<=\p{Emoji}\ufe0f?)\u200d\p{Extended_Pictographic})[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
+
+export function nextUnseen(text, from = 0) {
+  UNSEEN.lastIndex = from;
+  return UNSEEN.exec(text);
+}
+
+export const codePoint = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+
+// What the templates' `visible` filter does.
+export function visible(text) {
+  const shown = element("bdi", { dir: "ltr" });
+  let done = 0;
+  for (let found; (found = nextUnseen(text, done)); done = found.index + found[0].length) {
+    shown.append(text.slice(done, found.index), element("span", { className: "codepoint" }, codePoint(found[0])));
+  }
+  shown.append(text.slice(done));
+  return shown;
+}
+
+export const nameOf = (path) => path.slice(path.lastIndexOf("/") + 1);
+export const isWithin = (path, folder) => path === folder || path.startsWith(`${folder}/`);
+
+// Moves only what is out of place, since a moved element loses the focus and a click under way.
+export function arrange(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.childNodes]) if (!wanted.has(child)) child.remove();
+  let place = parent.firstChild;
+  for (const child of children) {
+    if (child === place) place = place.nextSibling;
+    else parent.insertBefore(child, place);
+  }
+}
+
+// Of markup that the console's templates made.
+export const parsed = (html) => new DOMParser().parseFromString(html, "text/html").body;

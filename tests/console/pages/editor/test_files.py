@@ -36,10 +36,11 @@ def test_a_save_keeps_the_files_manner_and_is_logged_under_the_persons_name(prox
 
     def logged():
         entries = proxy.command("audit", "list", "--site", "demo")
-        found = {(one["account"], one["name"], one["outcome"]) for one in entries if one["target"] == "dos.txt"}
-        return len(found) > 1 and found
+        return [one for one in entries if one["target"] == "dos.txt" and one["outcome"] == "ok"]
 
-    assert eventually(logged) == {(OWNER, "write_file", "started"), (OWNER, "write_file", "ok")}
+    assert [(one["account"], one["key_id"], one["name"]) for one in eventually(logged)] == [
+        (OWNER, "console", "write_file")
+    ]
 
 
 def test_a_save_on_a_stale_base_is_a_conflict(proxy, ask, put):

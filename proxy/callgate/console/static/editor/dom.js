@@ -8,13 +8,17 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+const BEYOND_ASCII = /[^\t\n -~]/gu; // a quick first sieve, since this runs at every key
 // The joiners and selectors within an emoji are part of what is seen.
-const UNSEEN =
-  /(?![\t\n]|(?<=\p{Emoji})\ufe0f|(?<=\p{Emoji}\ufe0f?)\u200d\p{Extended_Pictographic})[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
+const UNSEEN = /(?!(?<=\p{Emoji})\ufe0f|(?<=\p{Emoji}\ufe0f?)\u200d\p{Extended_Pictographic})[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/uy;
 
 export function nextUnseen(text, from = 0) {
-  UNSEEN.lastIndex = from;
-  return UNSEEN.exec(text);
+  BEYOND_ASCII.lastIndex = from;
+  for (let found; (found = BEYOND_ASCII.exec(text)); ) {
+    UNSEEN.lastIndex = found.index;
+    if (UNSEEN.test(text)) return found;
+  }
+  return null;
 }
 
 export const codePoint = (character) => `U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;

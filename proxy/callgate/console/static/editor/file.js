@@ -113,10 +113,12 @@ export class OpenFile {
 
   async #read() {
     const { path, identity } = this;
-    const version = this.saved === null || this.isMasked ? "" : (this.version ?? "");
+    const known = this.version;
+    const version = this.saved === null || this.isMasked ? "" : (known ?? "");
     let found = await ask("file", { path, identity, version });
     this.isStale = Boolean(found.error && isPassing(found.error));
-    if (this.isStale || path !== this.path) return;
+    if (this.isStale) return;
+    if (path !== this.path || known !== this.version) return this.#read(); // the person acted meanwhile
     if (!found.error && found.path !== path && !this.owner.mayMove(this, found.path)) {
       found = { error: { code: "NOT_FOUND" } };
     }

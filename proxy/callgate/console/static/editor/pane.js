@@ -54,7 +54,7 @@ export class Pane {
     note("masked", file.isMasked && !area.hidden);
     note("discarded", file.discarded !== null && !file.isMasked);
     note("unreadable", file.unreadable, file.unreadable?.message);
-    note("failure", file.failure, file.failure?.message);
+    note("failure", file.failure && file.canSave, file.failure?.message);
     note("unseen", unseen, unseen && codePoint(unseen[0]));
     byId("approval").hidden = !file.failure?.approval_url;
     byId("approval").href = file.failure?.approval_url ?? "";

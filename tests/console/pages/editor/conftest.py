@@ -28,6 +28,7 @@ rules:
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory):
     sites = {"bare": {"backends": ["work"]}, "other": {"root": "sites/other", "backends": ["files"]}}
+    sites["other"]["linters"] = {"slow": ["sleep", "5"]}
     options = {"policy": POLICY, "backends": ["files", "work"], "sign_in": SIGN_IN, "sites": sites}
     with running_proxy(tmp_path_factory.mktemp("editor"), **options) as proxy:
         yield proxy

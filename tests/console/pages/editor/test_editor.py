@@ -2,10 +2,15 @@
 
 import asyncio
 import shutil
+import time
+from contextlib import closing, suppress
 
 import pytest
+from mcp import MCPError
 from playwright.async_api import expect
 
+from callgate.state.store import Store
+from callgate.state.work import WorkBook
 from tests.support.browser import browser_fixture, overflows, sign_in, tab  # noqa: F401
 from tests.support.proxy import receipt
 
@@ -62,7 +67,7 @@ async def test_the_list_and_a_clean_tab_follow_an_agent_and_the_disk(proxy, edit
     await agent_does(proxy, "write_file", path="src/a.txt", content="".join(lines))
     await editor.open("src", "a.txt")
     await editor.area.evaluate(
-        "area => { const at = area.value.indexOf('line 150'); area.setSelectionRange(at, at + 8); area.scrollTop = 3000 }"
+        "area => { const i = area.value.indexOf('line 150'); area.setSelectionRange(i, i + 8); area.scrollTop = 3000 }"
     )
     changed = "".join(["first\n", *lines, "last\n"])
     await agent_does(proxy, "write_file", path="src/a.txt", content=changed)
@@ -225,6 +230,26 @@ async def test_work_shows_live_and_stop_holds_the_agent_but_not_the_person(proxy
     async with page.expect_response("**/editor/resume*"):
         await card.get_by_role("button", name="Resume").click()
     await agent_does(proxy, "write_file", key, path="a.txt", content="again")
+
+
+async def test_a_running_call_shows_without_a_task_and_stop_ends_it(proxy, editor):
+    await editor.page.goto(f"{proxy.base_url}/editor?site=other")
+    card = editor.page.get_by_role("article", name="runner")
+    async with proxy.client(key=proxy.issue_key("runner", site="other"), url=f"{proxy.base_url}/mcp/other") as agent:
+        call = asyncio.create_task(agent.call_tool("write_file", {"path": "a.slow", "content": "a"}))
+        await expect(card.locator(".running")).to_contain_text("write_file")
+        await card.get_by_role("button", name="Stop").click()
+        with suppress(MCPError):
+            assert (await call).is_error
+    await expect(card.locator(".running")).to_be_hidden()
+    assert not (proxy.folder / "sites/other/a.slow").exists()
+
+
+async def test_a_timeout_is_a_notice(proxy, editor):
+    proxy.call("begin_work", {"request": "Wait"}, key=proxy.issue_key("sleeper"))
+    with closing(Store(proxy.folder / ".callgate")) as store, store.write() as connection:
+        WorkBook(store).end(connection, "demo", "sleeper", "timeout", time.time())
+    await editor.says("Timeout: sleeper")
 
 
 async def test_stop_needs_no_script_and_no_files(browser, proxy):

@@ -44,6 +44,12 @@ def test_the_examples_of_upstreams_and_redaction_load(tmp_path):
     assert all(f"`{preset}`" in (REPOSITORY / "docs/redaction.md").read_text() for preset in PRESETS)
 
 
+@pytest.mark.parametrize("page", ["docs/approvals.md", "docs/gates.md"])
+def test_the_examples_of_the_gates_load(page):
+    policy = load_policy({f"{n}.yaml": example.encode() for n, example in enumerate(examples(page, "yaml"))})
+    assert set(re.findall(r"\bid: ([\w.-]+)", (REPOSITORY / page).read_text())) < policy.rule_ids()
+
+
 def test_the_readmes_steps(start_proxy):
     config, policy, tests = examples("README.md", "yaml")
     proxy = start_proxy(policy=policy)

@@ -13,7 +13,10 @@ from callgate.state.chain import FIRST_PREVIOUS, hash_of, log_time
 from callgate.state.store import Store
 from callgate.state.tables import activity, activity_heads
 
-OUTCOMES = ("started", "ok", "failed", "cancelled", "denied", "invalid")
+OUTCOMES = (
+    *("started", "ok", "failed", "cancelled", "denied", "invalid"),
+    *("approval_required", "proposed", "rate_limited", "replayed"),
+)
 PAGE_ROWS = 2000
 
 _COLUMNS = activity.columns.keys()

@@ -92,3 +92,12 @@ async def test_a_file_that_stays_empty_while_it_is_generated_is_a_broken_edit(li
     stop.write_text("# nothing for now")
     await settle(live)
     assert (ruling(live.current), live.problems) == ("allow by use", [])
+
+
+async def test_only_another_version_moves_the_time_since_which_it_is_live(tmp_path):
+    (tmp_path / "stop.yaml").write_text(DENY)
+    live = LivePolicy(tmp_path, None, clock=iter([100, 200]).__next__)
+    for text, since in [("rulez: []", 100), (DENY, 100), ("rules: []", 200)]:
+        (tmp_path / "stop.yaml").write_text(text)
+        await settle(live)
+        assert live.live_since == since

@@ -1,0 +1,82 @@
+"""The first page: what needs attention, and the person's address for today."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from callgate.console.changes import ask_first, change_state, is_confirmed, read
+from callgate.console.page import ADMINS, Page, PageError, Response, get, post
+from callgate.console.pages import policy, upstreams
+from callgate.identity.accounts import ADMINISTRATOR_ROLES, Account, find_account, set_role
+from callgate.identity.addresses import reissue_address, todays_address
+from callgate.identity.key_care import ADDRESS_VARIABLE, KEY_CARE, address_snippet
+from callgate.state.held import count_waiting
+
+
+class Concern(NamedTuple):
+    tone: str
+    text: str
+    path: str
+    action: str
+
+
+async def show(page: Page) -> Response:
+    account, address = await read(page, lambda connection: _own_account(page, connection)), None
+    if account and account.role in ADMINISTRATOR_ROLES:
+        address = await page.store.run(todays_address, page.store, page.config, page.site, account.name, page.now)
+    return await page.render(
+        "overview.html",
+        concerns=await _concerns(page),
+        settings=page.config.sites[page.site],
+        account=account,
+        expires_at=address and address.expires_at,
+        address=address.url if address and page.query.get("show") == "address" else "",
+        care=KEY_CARE,
+        variable=ADDRESS_VARIABLE,
+        snippet=address_snippet(page.site),
+    )
+
+
+async def reissue(page: Page) -> Response:
+    if not is_confirmed(page):
+        consequence = "The present one stops working at once and for good, and its open streams end."
+        return await ask_first(page, "Reissue your address?", consequence, "Reissue the address", "/")
+    await change_state(page, lambda change: reissue_address(change, page.site, page.person.name))
+    return page.redirect("/", "The old address no longer works. Give your clients this one.", show="address")
+
+
+async def create_account(page: Page) -> Response:
+    """Everyone else has one, or could not have signed in."""
+    if not page.person.is_local:
+        raise PageError(404)
+    await change_state(page, lambda change: set_role(change, page.site, page.person.name, "admin"))
+    return page.redirect("/", f"{page.person.name} is now an admin of this site, and has an address.")
+
+
+def _own_account(page: Page, connection: Connection) -> Account | None:
+    return find_account(connection, page.site, page.person.name)
+
+
+async def _concerns(page: Page) -> list[Concern]:
+    found, healths = [], upstreams.health_of(page)
+    if waiting := await page.store.run(count_waiting, page.store, [page.site], page.now):
+        text = f"{waiting:,} {'call waits' if waiting == 1 else 'calls wait'} for a person's decision."
+        found.append(Concern("info", text, "/inbox", "Open the inbox"))
+    if page.deployment.policy.problems:
+        text = "The latest edit of the policy does not load, so an earlier version serves."
+        found.append(Concern("danger", text, policy.PATH, "See the policy"))
+    pins = await read(page, lambda connection: [upstreams.withheld_pins(page, connection, one.name) for one in healths])
+    for health, changed in zip(healths, pins, strict=True):
+        if health.trouble:
+            found.append(Concern("danger", health.trouble, upstreams.PATH, "See its health"))
+        if count := len({pin.tool for pin in changed}):
+            verbs = "has changed, and is" if count == 1 else "have changed, and are"
+            text = f"{count:,} tool{'s' * (count > 1)} of `{health.name}` {verbs} withheld."
+            found.append(Concern("warn", text, upstreams.PATH, "Review"))
+        if health.lacks_a_rule:
+            text = f"No rule allows any tool of `{health.name}`, so clients see none of them."
+            found.append(Concern("warn", text, upstreams.PATH, "See what to add"))
+    return found
+
+
+routes = [get("/", show), post("/address/reissue", reissue), post("/address/account", create_account, roles=ADMINS)]

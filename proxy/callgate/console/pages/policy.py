@@ -1,0 +1,37 @@
+"""The policy that is live, and why an edit is not."""
+
+from callgate.console.authority import is_admin_of
+from callgate.console.page import Page, Response, get
+from callgate.editable.problems import Problem
+from callgate.state.masking import mask_keys
+
+PATH = "/settings/policy"
+_PROBLEMS_SHOWN = 200
+
+
+async def show(page: Page) -> Response:
+    live = page.deployment.policy
+    details = None
+    # All sites share the policy, so its files, rules and errors may name any of them.
+    if is_admin_of(page, page.config.sites):
+        counts = {
+            "Files": live.file_count,
+            "YAML rules": len(live.current.rule_nodes),
+            "Rego packages": len(live.current.rego.packages),
+            "Tool declarations": len(live.current.declarations.entries),
+        }
+        details = {"counts": counts, "errors": _listed(page, live.problems), "warnings": _listed(page, live.doubts)}
+    summary = {"version": live.current.version, "since": live.live_since, "is_stale": bool(live.problems)}
+    return await page.render("policy.html", details=details, **summary)
+
+
+def _listed(page: Page, problems: list[Problem]) -> dict[str, object]:
+    folder = f"{page.config.policies.parent}/"
+    rows = [
+        (str(problem.location).removeprefix(folder), mask_keys(problem.message), mask_keys(problem.suggestion))
+        for problem in problems[:_PROBLEMS_SHOWN]
+    ]
+    return {"rows": rows, "count": len(problems)}
+
+
+routes = [get(PATH, show)]

@@ -58,6 +58,16 @@ async def test_the_keyboard_skips_to_the_content_and_a_link_from_another_site_ke
         await page.get_by_text("You are admin").wait_for()
 
 
+async def test_every_page_of_the_navigation_fits_a_phone(browser, proxy):
+    async with tab(browser, phone=True) as page:
+        await sign_in(page, proxy)
+        links = await page.locator("#sidebar nav a").evaluate_all("links => links.map(link => link.href)")
+        assert len(links) > 5
+        for link in links:
+            assert (await page.goto(link)).status == 200, link
+            assert not await overflows(page), link
+
+
 async def test_the_shared_script_copies_asks_and_counts_down_by_the_servers_clock(browser, proxy):
     async with tab(browser, permissions=["clipboard-read", "clipboard-write"]) as page:
         await page.clock.install(time=0)

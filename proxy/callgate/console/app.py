@@ -2,8 +2,6 @@
 
 import logging
 from collections import defaultdict
-from importlib import import_module
-from importlib.util import find_spec
 
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -19,6 +17,19 @@ from callgate.console import login
 from callgate.console.deployment import Deployment
 from callgate.console.frame import Frame, Link, PageError
 from callgate.console.page import Route, serve
+from callgate.console.pages import (
+    accounts,
+    activity,
+    connections,
+    credits,  # noqa: A004 - the builtin is for the interactive prompt
+    editor,
+    inbox,
+    overview,
+    policy,
+    profile,
+    upstreams,
+    webhooks,
+)
 from callgate.doors.exchange import Watch
 from callgate.identity.change import RequestError
 from callgate.identity.sign_ins import SignIns
@@ -26,20 +37,20 @@ from callgate.state.store import StateError
 
 log = logging.getLogger("callgate")
 
-# The module in console/pages, and its link: path, title and group. It is shown to those whom the path's route admits.
+# Each page's module, and its link: path, title and group. It is shown to those whom the path's route admits.
 # A module with `async def count(page: Page) -> int` has that number beside its link.
 _PAGES = [
-    ("overview", "/", "Overview", ""),
-    ("inbox", "/inbox", "Inbox", ""),
-    ("activity", "/activity", "Activity", ""),
-    ("editor", "/editor", "Editor", ""),
-    ("connections", "/settings/connections", "Connections", "Settings"),
-    ("accounts", "/settings/accounts", "Accounts", "Settings"),
-    ("credits", "/settings/credits", "Credits", "Settings"),
-    ("webhooks", "/settings/webhooks", "Webhooks", "Settings"),
-    ("upstreams", "/settings/upstreams", "Upstreams", "Settings"),
-    ("policy", "/settings/policy", "Policy", "Settings"),
-    ("profile", "/profile", "", ""),
+    (overview, "/", "Overview", ""),
+    (inbox, "/inbox", "Inbox", ""),
+    (activity, "/activity", "Activity", ""),
+    (editor, "/editor", "Editor", ""),
+    (connections, "/settings/connections", "Connections", "Settings"),
+    (accounts, "/settings/accounts", "Accounts", "Settings"),
+    (credits, "/settings/credits", "Credits", "Settings"),
+    (webhooks, "/settings/webhooks", "Webhooks", "Settings"),
+    (upstreams, "/settings/upstreams", "Upstreams", "Settings"),
+    (policy, "/settings/policy", "Policy", "Settings"),
+    (profile, "/profile", "", ""),
 ]
 
 _HEADERS = {
@@ -58,10 +69,7 @@ _HEADERS = {
 def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGIApp:
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
     links = []
-    for name, path, title, group in _PAGES:
-        if not find_spec(f"callgate.console.pages.{name}"):
-            continue
-        module = import_module(f"callgate.console.pages.{name}")
+    for module, path, title, group in _PAGES:
         for route in module.routes:
             by_path[route.path][route.method] = route
         if title:

@@ -1,4 +1,4 @@
-"""Two sites for the tests of the settings pages. Whatever is the second one's has `hush` in its name."""
+"""Sites for the tests of the settings pages. Whatever does not belong to `demo` has `hush` in its name."""
 
 import re
 import secrets
@@ -42,6 +42,7 @@ def proxy_fixture(tmp_path_factory, upstream):
     sites = {
         "demo": {"name": "Demo site", "root": "sites/demo", "backends": ["files"], "upstreams": ["up"]},
         "hush-site": {"upstreams": ["up", "hush-up"]},
+        "hush-empty": {},
     }
     folder = tmp_path_factory.mktemp("settings")
     with running_proxy(folder, upstreams=upstreams, sites=sites, policy=POLICY, sign_in=SIGN_IN) as proxy:

@@ -20,7 +20,7 @@ _AMOUNT = re.compile(r"[0-9]{1,30}|[1-9][0-9]{0,2}(,[0-9]{3}){1,9}")
 def read_amount(text: str) -> int:
     """A number of credits as a person types it, or copies it from a page."""
     if not _AMOUNT.fullmatch(plain := text.strip()):
-        raise RequestError(f"`{defuse(text, 40)}` is not a number of credits. Write a whole number, such as 1500.")
+        raise RequestError(f"{mask_keys(text)[:40]!r} is not a number of credits. Write digits, such as 1500.")
     if (amount := int(plain.replace(",", ""))) > MAX_BALANCE:
         raise RequestError(f"A number of credits may be {MAX_BALANCE:,} at most.")
     return amount

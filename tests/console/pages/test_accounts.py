@@ -88,4 +88,4 @@ def test_paging_misses_no_account(proxy, people):
         give_roles(proxy, name, {"demo": "member"})
     first = people[2].get(PATH, params={"q": "crowd"})
     second = people[2].get(next_page(first))
-    assert (re.findall(r"<strong>(crowd-\d+)", first.text + second.text), next_page(second)) == (names, None)
+    assert (re.findall(r"Keys of (crowd-\d+)", first.text + second.text), next_page(second)) == (names, None)

@@ -18,6 +18,12 @@ def test_the_address_is_ones_own_and_is_sent_only_when_asked_for(proxy, people):
     assert re.search(r"until \S+ 00:00 KST.*Keep it out of code.*\$\{CALLGATE_ADDRESS}", words_of(page))
 
 
+def test_every_page_opens_on_a_site_that_has_nothing_yet(people):
+    pages = [people[0].get(path, params={"site": "hush-empty"}) for path in PAGES]
+    assert [page.status_code for page in pages] == [200] * len(PAGES)
+    assert ("no tools yet" in pages[0].text, "No keys yet" in pages[1].text) == (True, True)
+
+
 def test_reissuing_asks_first(proxy, people):
     owner, before = people[2], proxy.address("olga@example.com")
     assert "Reissue your address?" in words_of(owner.submit("/address/reissue"))

@@ -76,7 +76,7 @@ async def _concerns(page: Page) -> list[Concern]:
         if health.lacks_a_rule:
             text = f"No rule allows any tool of `{health.name}`, so clients see none of them."
             found.append(Concern("warn", text, upstreams.PATH, "See what to add"))
-    return found
+    return sorted(found, key=lambda concern: ("info", "danger", "warn").index(concern.tone))
 
 
 routes = [get("/", show), post("/address/reissue", reissue), post("/address/account", create_account, roles=ADMINS)]

@@ -6,12 +6,16 @@ A backend holds no policy. It keeps only its confinement, which no policy can lo
 from importlib import import_module
 from typing import Any
 
-from callgate_backends.toolkit import Backend, Caller, SiteResources, ToolError
+from callgate_backends.surroundings import Caller, Host, SiteResources
+from callgate_backends.toolkit import Backend, ToolError
 
-__all__ = ["BACKENDS", "Backend", "Caller", "SiteResources", "ToolError", "open_backend", "tool_definitions"]
+__all__ = ["BACKENDS", "Backend", "Caller", "Host", "SiteResources", "ToolError", "open_backend", "tool_definitions"]
 
 # Imported on first use, so that nobody pays for the libraries of a backend that is switched off.
-BACKENDS = {"files": "callgate_backends.files.tools:Files", "work": "callgate_backends.work:Work"}
+BACKENDS = {
+    "files": "callgate_backends.files.tools:Files",
+    "work": "callgate_backends.work:Work",
+}
 
 
 def tool_definitions(backend: str) -> list[dict[str, Any]]:

@@ -10,8 +10,9 @@ import msgspec
 import pytest
 from mcp import types
 
-from callgate_backends import BACKENDS, Backend, SiteResources, ToolError, open_backend, tool_definitions
+from callgate_backends import BACKENDS, Backend, ToolError, open_backend, tool_definitions
 from callgate_backends.toolkit import data_result, tool
+from tests.support.sites import resources
 
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,7 +31,7 @@ class Shop(Backend):
 
 
 def call(name, **arguments):
-    return asyncio.run(Shop(SiteResources("demo")).call(name, arguments))["structuredContent"]
+    return asyncio.run(Shop(resources()).call(name, arguments))["structuredContent"]
 
 
 def test_a_signature_becomes_a_schema():
@@ -62,14 +63,14 @@ def test_an_argument_of_the_wrong_type_is_named(copies):
 
 
 def test_facts_see_defaults():
-    assert asyncio.run(Shop(SiteResources("demo")).facts("order", {"lines": [{"title": "Emma"}]})) == {"items": 1}
+    assert asyncio.run(Shop(resources()).facts("order", {"lines": [{"title": "Emma"}]})) == {"items": 1}
 
 
 def test_unknown_names_list_the_known_ones():
     with pytest.raises(ToolError, match="There are: order"):
         call("_order_facts")
     with pytest.raises(ValueError, match="There are: files"):
-        open_backend("flies", SiteResources("demo"))
+        open_backend("flies", resources())
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -20,17 +20,8 @@ from callgate_backends.files.paths import Parts, show
 from callgate_backends.files.previews import preview_of
 from callgate_backends.files.usage import Usage
 from callgate_backends.files.versions import expected_version
-from callgate_backends.toolkit import (
-    Backend,
-    Facts,
-    Preview,
-    Result,
-    SiteResources,
-    ToolError,
-    data_result,
-    text_result,
-    tool,
-)
+from callgate_backends.surroundings import SiteResources
+from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, data_result, text_result, tool
 
 MAX_LISTED = 1000
 MAX_UPLOADED = 1000

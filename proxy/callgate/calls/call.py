@@ -91,6 +91,7 @@ class Call:
     when_over: list[Callable[[], None]] = field(default_factory=list)
     application: Application | None = None
     gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
+    previewed_revision: str | None = None  # of what it would change, if it needs a person
     held: Held | None = None  # the approval or proposal on which it runs
 
     @property

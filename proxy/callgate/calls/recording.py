@@ -27,9 +27,7 @@ class Recorder:
         """Raises RefusalError if the entry is not on disk."""
         call.recorded = True
         try:
-            await self._activity.record(
-                _entry(call, "started", call.held.reference if call.held else ""), self._clock()
-            )
+            await self._activity.record(_entry(call, "started"), self._clock())
         except StateError:
             call.recorded = False
             text = "The activity log cannot be written, so nothing may change. Nothing was run. Try again shortly."
@@ -86,7 +84,7 @@ def _entry(call: Call, outcome: str, code: str = "", rule: str = "") -> Entry:
         via=subject.upstream or subject.backend if subject else "",
         target=safe_target(call),
         outcome=outcome,
-        code=code,
+        code=code or (call.held.reference if call.held else ""),
         rule=rule or (call.decision.rule if call.decision else ""),
         policy_version=caller.policy.version,
         decision_id=call.ticket(),

@@ -36,6 +36,7 @@ def serve(listen: str | None) -> None:
     from callgate.server.app import Proxy
     from callgate.state.store import Store
     from callgate.workbench.lint import warnings
+    from callgate_backends import ToolError
 
     formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True, listen=listen)
@@ -54,6 +55,8 @@ def serve(listen: str | None) -> None:
         formatter.mask = proxy.shaper.mask_secrets
         with announced(config):
             uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, lambda: click.echo(greeting)))
+    except ToolError as error:
+        raise click.ClickException(error.message) from None
     finally:
         store.close()
 

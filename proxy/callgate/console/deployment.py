@@ -9,6 +9,7 @@ from callgate.policy.live import LivePolicy
 from callgate.state.activity import ActivityLog
 from callgate.state.store import Store
 from callgate.upstreams.upstream import UpstreamTarget
+from callgate_backends import SiteResources
 
 
 @dataclass(frozen=True)
@@ -19,4 +20,5 @@ class Deployment:
     pipeline: Pipeline
     activity: ActivityLog
     upstreams: Mapping[str, UpstreamTarget]
+    sites: Mapping[str, SiteResources]  # with their backends
     clock: Callable[[], float]

@@ -37,6 +37,7 @@ from callgate.upstreams.background import finish_background, in_background
 from callgate.upstreams.builtin import BackendTarget, Storage
 from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services
+from callgate.upstreams.sites import keep_tidy, open_sites, started
 from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upkeep import first_survey, look_after
@@ -65,7 +66,12 @@ class Proxy:
         self._tokens = _tokens(config)
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
         recorder = Recorder(self._activity, clock)
-        self.shaper, tasks, storage = Shaper(config.secrets), TaskBook(store), Storage(self._identities)
+        self._resources = open_sites(config, store, clock)
+        self.shaper, tasks, storage = (
+            Shaper(config.secrets),
+            TaskBook(store),
+            Storage(self._identities, self._resources),
+        )
         gates, attendance = Gates(store, config, Process(config.state_dir), clock), Attendance()
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
@@ -82,12 +88,12 @@ class Proxy:
         self._routers = {
             site_id: Router(
                 [
-                    *(BackendTarget(name, site_id, site, storage, services) for name in dict.fromkeys(site.backends)),
-                    *(self._upstreams[name] for name in dict.fromkeys(site.upstreams)),
+                    *(BackendTarget(name, site, storage, services) for name in site.backends),
+                    *(self._upstreams[name] for name in dict.fromkeys(config.sites[site_id].upstreams)),
                 ],
                 tasks,
             )
-            for site_id, site in config.sites.items()
+            for site_id, site in self._resources.items()
         }
         pipeline = Pipeline(
             admission,
@@ -102,7 +108,9 @@ class Proxy:
         self._webhooks = Sender(store, Poster(config.webhooks), clock)
         self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
-        deployment = Deployment(config, store, policy, pipeline, self._activity, self._upstreams, clock)
+        deployment = Deployment(
+            config, store, policy, pipeline, self._activity, self._upstreams, self._resources, clock
+        )
         self._console = LazyConsole(deployment, self.watch) if with_console else None
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
@@ -129,6 +137,12 @@ class Proxy:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Raises ToolError if a backend cannot start."""
+        async with started(self._resources.values()), self._with_chores():
+            yield
+
+    @asynccontextmanager
+    async def _with_chores(self) -> AsyncIterator[None]:
         await self._upkeep.tick()  # what a crash left, and what ran out while no proxy served
         survey = asyncio.create_task(self._survey())
         chores = [
@@ -137,6 +151,7 @@ class Proxy:
             keep_summarised(self._services.store, self._sites),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
             self._sweep(),
+            keep_tidy(self._resources.values()),
             self._upkeep.run(),
         ]
         chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from callgate.calls.call import Call
 from callgate.calls.redaction import MASK
 from callgate.calls.refusal import RefusalError, state_unavailable
-from callgate.config import Site
 from callgate.gates.working import WorkOfCall
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
@@ -18,22 +19,21 @@ from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import TOOLS, ItemKind
-from callgate_backends import Backend, Caller, SiteResources, ToolError, open_backend, tool_definitions
+from callgate_backends import Caller, SiteResources, ToolError, tool_definitions
 
 
 class Storage:
     """A site's files count against each of its administrators, with those of every other site that they have."""
 
-    def __init__(self, identities: Identities) -> None:
-        self._identities = identities
-        self.backends: dict[str, list[Backend]] = {}
+    def __init__(self, identities: Identities, sites: Mapping[str, SiteResources]) -> None:
+        self._identities, self._sites = identities, sites
         self._promised: Counter[str] = Counter()  # to writes under way, so that many at once cannot pass the quota
         self._counting = asyncio.Lock()
 
     async def after_write(self, call: Call, growth: int) -> int:
         site, administrators = call.caller.visit.site, await self._identities.administrators()
         holdings = [
-            {other for other, names in administrators.items() if name in names and other in self.backends}
+            {other for other, names in administrators.items() if name in names and other in self._sites}
             for name in administrators.get(site, ())
         ] or [{site}]
         async with self._counting:
@@ -46,17 +46,16 @@ class Storage:
         return growth + max(sum(stored[other] + promised[other] for other in sites) for sites in holdings)
 
     async def _stored_by(self, site: str) -> int:
-        return sum([await backend.stored_bytes() for backend in self.backends[site]])
+        return sum([await backend.stored_bytes() for backend in self._sites[site].backends.values()])
 
 
 class BackendTarget(Target):
     looks_up_facts = True
 
-    def __init__(self, name: str, site_id: str, site: Site, storage: Storage, services: Services) -> None:
+    def __init__(self, name: str, site: SiteResources, storage: Storage, services: Services) -> None:
         super().__init__()
         self.backend, self._storage, self._shaper = name, storage, services.shaper
-        self.instance = open_backend(name, SiteResources(site_id, site.root, site.linters))
-        storage.backends.setdefault(site_id, []).append(self.instance)
+        self.instance = site.backends[name]
         self._work_of = partial(WorkOfCall, services.store, WorkBook(services.store), services.gates.clock)
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
@@ -65,23 +64,18 @@ class BackendTarget(Target):
         return self.last_listed.get(kind) or Listing({})
 
     async def live_facts(self, call: Call, route: Route) -> dict[str, Any]:
-        facts = await self.instance.facts(route.subject.name, call.arguments)
-        replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
-        if replaced is not None and written is not None:
-            try:
+        with _as_refusals():
+            facts = await self.instance.facts(route.subject.name, call.arguments, self._caller(call))
+            replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
+            if replaced is not None and written is not None:
                 facts["added_bytes"] = written - replaced
                 facts["storage_bytes"] = await self._storage.after_write(call, written - replaced)
-            except StateError:
-                raise state_unavailable() from None
-            except ToolError as error:
-                raise _not_carried_out(error) from None
         return facts
 
     async def preview(self, call: Call, route: Route) -> Json:
-        try:
-            preview = await self.instance.preview(route.subject.name, call.arguments)
-        except ToolError as error:
-            raise _not_carried_out(error) from None
+        with _as_refusals():
+            preview = await self.instance.preview(route.subject.name, call.arguments, self._caller(call))
+        call.previewed_revision = preview.get("revision")
         if "before" in preview:  # an approver may be shown no more of what is stored than the agent could be
             preview["before"] = (await self._shaper.shape({"text": preview["before"]}, call.redactions)).get("text", "")
         return preview
@@ -89,12 +83,18 @@ class BackendTarget(Target):
     async def execute(self, call: Call, route: Route) -> Json:
         if route.subject.name == "write_file" and _count_masks(call.arguments["content"]):
             await self._refuse_to_store_masks(call.arguments)
-        try:
-            return await self.instance.call(route.subject.name, call.arguments, Caller(self._work_of(call)))
-        except StateError:
-            raise state_unavailable() from None
-        except ToolError as error:
-            raise _not_carried_out(error) from None
+        with _as_refusals():
+            return await self.instance.call(route.subject.name, call.arguments, self._caller(call))
+
+    def _caller(self, call: Call) -> Caller:
+        principal = call.caller.principal
+        return Caller(
+            account=principal.account,
+            role=principal.role,
+            work=self._work_of(call),
+            decision_id=call.decision_id,
+            revision=call.previewed_revision,
+        )
 
     async def _refuse_to_store_masks(self, arguments: Json) -> None:
         """An agent reads a file with its secrets masked. Written back, that text would destroy them."""
@@ -107,10 +107,16 @@ class BackendTarget(Target):
             raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. Ask a person to edit it.")
 
 
-def _not_carried_out(error: ToolError) -> RefusalError:
-    failure = RefusalError(error.code, error.message, status="failed")
-    failure.changed_nothing = True
-    return failure
+@contextmanager
+def _as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except StateError:
+        raise state_unavailable() from None
+    except ToolError as error:
+        failure = RefusalError(error.code, error.message, status="failed")
+        failure.changed_nothing = not error.may_have_run
+        raise failure from None
 
 
 def _count_masks(text: str) -> int:

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from callgate_backends import SiteResources, ToolError, open_backend
+from callgate_backends import ToolError, open_backend
+from tests.support.sites import resources
 
 
 class Site:
@@ -13,7 +14,7 @@ class Site:
 
     def __init__(self, folder, runner, linters=None):
         self.root, self.outside, self.run = folder / "site", folder / "site-other", runner.run
-        self.backend = open_backend("files", SiteResources("demo", self.root, linters or {}))
+        self.backend = open_backend("files", resources(self.root, linters=linters or {}))
         self.outside.mkdir()
         (self.outside / "secret.txt").write_text("secret")
 

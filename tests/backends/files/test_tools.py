@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from callgate_backends import SiteResources, open_backend, tool_definitions
+from callgate_backends import open_backend, tool_definitions
+from tests.support.sites import resources
 
 
 def test_a_listing_has_types_and_sizes_and_no_git(site):
@@ -49,7 +50,7 @@ def test_facts_change_nothing(site, tool, arguments, facts):
 
 def test_a_root_is_needed():
     with pytest.raises(ValueError, match="needs a `root`"):
-        open_backend("files", SiteResources("demo"))
+        open_backend("files", resources())
 
 
 def test_the_manual_has_every_tool_argument_and_error_code():

@@ -7,7 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from callgate_backends import SiteResources, open_backend
+from callgate_backends import open_backend
+from tests.support.sites import resources
 
 NFC = "문서/한글.txt"
 NFD = unicodedata.normalize("NFD", NFC)
@@ -74,7 +75,7 @@ def test_a_swap_between_looking_and_opening_is_refused(site, monkeypatch, swappe
 def test_the_root_may_be_a_link(site):
     site.put("a.txt", b"x")
     (link := site.root.parent / "current").symlink_to(site.root)
-    site.backend = open_backend("files", SiteResources("demo", link))
+    site.backend = open_backend("files", resources(link))
     assert site.read("a.txt") == "x"
 
 

@@ -1,0 +1,76 @@
+"""What the proxy lends a backend: the site, the deployment around it, and who is calling."""
+
+import time
+from asyncio import Future
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, TypeVarTuple
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from callgate_backends.toolkit import Backend
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+class State(Protocol):
+    """The proxy's own database. What its methods raise, a backend lets pass."""
+
+    def read(self) -> AbstractContextManager["Connection"]: ...
+
+    def write(self) -> AbstractContextManager["Connection"]: ...
+
+    def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Future[Result]: ...
+
+    def secret(self, purpose: str) -> bytes: ...
+
+
+class Vault(Protocol):
+    def seal(self, value: Any, place: str) -> bytes: ...
+
+    def open(self, sealed: bytes, place: str) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Host:
+    """One for the deployment, shared by all its sites."""
+
+    state: State
+    vault: Callable[[str], Vault]  # by purpose
+    folder: Path  # the state's, which no site can reach
+    base_url: str
+    clock: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True)
+class SiteResources:
+    id: str
+    host: Host
+    root: Path | None = None
+    linters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # extension -> command that reads stdin
+    backends: dict[str, "Backend"] = field(default_factory=dict)  # the site's, by name, once all are open
+
+
+class WorkLog(Protocol):
+    """The caller's tasks on this site."""
+
+    async def begin(self, request: str, agent: str, model: str, declared: dict[str, list[str]]) -> str: ...
+
+    async def finish(self, outcome: Literal["done", "error"], summary: str) -> str | None: ...
+
+    async def status(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A method with a parameter of this name gets it from the proxy, never from the arguments."""
+
+    account: str
+    role: str
+    work: WorkLog
+    decision_id: str = ""  # names the call in the activity log
+    revision: str | None = None  # that of the preview, if a person has consented to the call

@@ -1,0 +1,61 @@
+"""Opens the sites' backends, for the proxy and for commands, and sees them through their life."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from callgate.config import Config
+from callgate.state.store import Store
+from callgate.state.vault import Vault
+from callgate_backends import Backend, Host, SiteResources, open_backend
+
+log = logging.getLogger("callgate")
+
+_TIDY_SECONDS = 60
+
+
+def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict[str, SiteResources]:
+    """Raises OSError."""
+    host = Host(
+        state=store,
+        vault=partial(Vault, store),
+        folder=config.state_dir.absolute(),
+        base_url=config.base_url,
+        clock=clock,
+    )
+    sites = {}
+    for site_id, settings in config.sites.items():
+        site = sites[site_id] = SiteResources(
+            id=site_id,
+            host=host,
+            root=settings.root,
+            linters=settings.linters,
+        )
+        site.backends.update({name: open_backend(name, site) for name in dict.fromkeys(settings.backends)})
+    return sites
+
+
+@asynccontextmanager
+async def started(sites: Iterable[SiteResources]) -> AsyncIterator[None]:
+    """Raises ToolError if a backend cannot start."""
+    async with AsyncExitStack() as stack:
+        for backend in _backends(sites):
+            stack.push_async_callback(backend.close)
+            await backend.start()
+        yield
+
+
+async def keep_tidy(sites: Iterable[SiteResources]) -> None:
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        for backend in _backends(sites):
+            try:
+                await backend.tidy()
+            except Exception as error:  # a database that is away must not stop the proxy
+                log.warning("Tidying up on the site `%s` failed: %s", backend.site.id, error)
+
+
+def _backends(sites: Iterable[SiteResources]) -> list[Backend]:
+    return [backend for site in sites for backend in site.backends.values()]

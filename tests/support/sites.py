@@ -1,0 +1,13 @@
+"""What a backend is lent, for tests that call it without a proxy."""
+
+from functools import partial
+from pathlib import Path
+
+from callgate.state.vault import Vault
+from callgate_backends import Host, SiteResources
+
+
+def resources(root=None, *, site="demo", store=None, folder=Path("/nonexistent"), **settings):
+    """A backend that keeps state needs a `store` and its `folder`."""
+    host = Host(store, partial(Vault, store), folder, "http://127.0.0.1:8750")
+    return SiteResources(site, host, root, **settings)

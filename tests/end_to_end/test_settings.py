@@ -40,7 +40,8 @@ async def test_a_key_from_the_page_works_until_it_is_revoked_there(browser, prox
             next(stream)
             await press(page, f"of {account}")
             await press(page, "Revoke the key")
-            await anyio.to_thread.run_sync(list, stream)  # which times out unless the stream ends
+            with anyio.fail_after(10):
+                await anyio.to_thread.run_sync(list, stream, abandon_on_cancel=True)
         assert proxy.post("tools/list", key=key).status_code == 401
 
 

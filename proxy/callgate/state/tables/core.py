@@ -1,18 +1,6 @@
 """Accounts, keys, the activity log, pins and tasks."""
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    UniqueConstraint,
-)
+from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
 
 metadata = MetaData()
 
@@ -43,7 +31,6 @@ keys = Table(
     Column("issuer", Text, nullable=False, server_default=""),  # a person in the console; empty for a command
     Column("issuer_role", Text, nullable=False, server_default=""),
     UniqueConstraint("digest", name="uq_keys_digest"),
-    Index("ix_keys_issued", "issued_at", "id"),
 )
 
 # One row, which counts changes of rights. Updating it also makes those changes commit in order.

@@ -1,4 +1,4 @@
-"""Who issued each key, what paging through keys needs, and the forms that have been sent."""
+"""Who issued each key, an index of keys by account, and the forms that have been sent."""
 
 from alembic import op
 from sqlalchemy import Column, Double, Text
@@ -11,7 +11,6 @@ def upgrade() -> None:
     for name in ("issuer", "issuer_role"):
         op.add_column("keys", Column(name, Text, nullable=False, server_default=""))
     op.create_index("ix_keys_account_id", "keys", ["account_id"])
-    op.create_index("ix_keys_issued", "keys", ["issued_at", "id"])
     op.create_table(
         "sent_forms",
         Column("digest", Text, primary_key=True),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from callgate_backends.files import paths, tree
 from callgate_backends.files.content import to_text
+from callgate_backends.surroundings import Caller
 from callgate_backends.toolkit import Preview, ToolError
 
 MAX_SHOWN_BYTES = 2**21
@@ -27,3 +28,9 @@ def preview_of(root: Path, path: str, after: str | None = None) -> Preview:
         if error.code != "NOT_FOUND":
             raise
     return {"revision": "", "note": "Nothing is at this path now.", **({"before": "", "after": after} if after else {})}
+
+
+def require_as_shown(root: Path, path: str, caller: Caller | None) -> None:
+    """For the writer, once it is its turn: another change may have come since the gates looked. Raises ToolError."""
+    if caller and caller.revision is not None and preview_of(root, path)["revision"] != caller.revision:
+        raise ToolError("FILE_CHANGED", "The file has changed since a person was shown it, so it was left alone.")

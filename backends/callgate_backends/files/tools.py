@@ -17,10 +17,10 @@ from callgate_backends.files.content import from_base64, from_text, to_block, to
 from callgate_backends.files.lint import Lint
 from callgate_backends.files.lookout import Lookout
 from callgate_backends.files.paths import Parts, show
-from callgate_backends.files.previews import preview_of
+from callgate_backends.files.previews import preview_of, require_as_shown
 from callgate_backends.files.usage import Usage
 from callgate_backends.files.versions import expected_version
-from callgate_backends.surroundings import SiteResources
+from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, data_result, text_result, tool
 
 MAX_LISTED = 1000
@@ -100,11 +100,11 @@ class Files(Backend):
 
     @tool("destroys", facts=_write_facts, preview=_preview_write)
     async def write_file(
-        self, path: SitePath, content: Annotated[str, Meta(description="The file's whole new text.")]
+        self, caller: Caller, path: SitePath, content: Annotated[str, Meta(description="The file's whole new text.")]
     ) -> Result:
         """Create a text file or replace all of it, making any missing folders. The latest write wins and others
         may be editing, so read the file again just before you write. Text that fails the site's lint is not saved."""
-        return await self._write(paths.parse_below_root(path), await asyncio.to_thread(from_text, content))
+        return await self._write(paths.parse_below_root(path), await asyncio.to_thread(from_text, content), caller)
 
     @tool("adds")
     async def make_directory(self, path: SitePath) -> Result:
@@ -114,7 +114,7 @@ class Files(Backend):
         return data_result({"path": show(parts), "created": created})
 
     @tool("destroys", preview=_preview_move)
-    async def move_file(self, source: SitePath, destination: SitePath) -> Result:
+    async def move_file(self, caller: Caller, source: SitePath, destination: SitePath) -> Result:
         """Move or rename a file or folder. `destination` is its whole new path, and must not exist. A file whose
         extension changes must pass the lint for the new one."""
         old, new = paths.parse_below_root(source), paths.parse_below_root(destination)
@@ -123,14 +123,14 @@ class Files(Backend):
             linted, content = await asyncio.to_thread(self._source_of_move, old)
             if content is not None:
                 await self._lint.require_clean(new, content)
-        await self._change(lambda change: change.move(old, new, linted))
+        await self._change(lambda change: change.move(old, new, linted), source, caller)
         return data_result({"source": show(old), "destination": show(new), "moved": True})
 
     @tool("destroys", preview=_preview_delete)
-    async def delete_file(self, path: SitePath) -> Result:
+    async def delete_file(self, caller: Caller, path: SitePath) -> Result:
         """Delete a file or an empty folder, for good."""
         parts = paths.parse_below_root(path)
-        await self._change(lambda change: change.delete(parts))
+        await self._change(lambda change: change.delete(parts), path, caller)
         return data_result({"path": show(parts), "deleted": True})
 
     @tool("reads", facts=_read_facts)
@@ -140,11 +140,11 @@ class Files(Backend):
         return {"content": [to_block(self.site.id, parts, self._read(parts))]}
 
     @tool("destroys", facts=_write_facts, preview=_preview_replace)
-    async def write_asset(self, path: SitePath, content: Base64) -> Result:
+    async def write_asset(self, caller: Caller, path: SitePath, content: Base64) -> Result:
         """Create or replace a binary file, making any missing folders. The latest write wins, so read the file again
         just before you replace it. For text, use write_file."""
         parts = paths.parse_below_root(path)
-        return await self._write(parts, await asyncio.to_thread(from_base64, parts, content))
+        return await self._write(parts, await asyncio.to_thread(from_base64, parts, content), caller)
 
     @tool("adds", facts=_upload_facts)
     async def upload_files(self, files: Annotated[list[Upload], Meta(min_length=1, max_length=MAX_UPLOADED)]) -> Result:
@@ -169,15 +169,16 @@ class Files(Backend):
         with tree.find(self._root, parts) as entry:
             return entry.require("file", "folder"), tree.read(entry) if entry.kind == "file" else None
 
-    async def _write(self, parts: Parts, content: bytes) -> Result:
+    async def _write(self, parts: Parts, content: bytes, caller: Caller) -> Result:
         await self._lint.require_clean(parts, content)
         expected = expected_version.get()
-        created = await self._change(lambda change: change.write(parts, content, expected))
+        created = await self._change(lambda change: change.write(parts, content, expected), show(parts), caller)
         return data_result({"path": show(parts), "bytes": len(content), "created": created})
 
-    async def _change(self, steps: Callable[[Change], T]) -> T:
+    async def _change(self, steps: Callable[[Change], T], previewed: str = "", caller: Caller | None = None) -> T:
         def run() -> T:
             with sole_writer(self._root), Change(self._root, self._usage) as change:
+                require_as_shown(self._root, previewed, caller)
                 return steps(change)
 
         await self._usage.stored_bytes()  # the limit on entries needs a first count

@@ -17,7 +17,7 @@ class Attendance:
 
     def enter(self, call: Call) -> None:
         caller = call.caller
-        if caller.principal.kind == "console":  # a person's save is no sign of life from their agent
+        if caller.principal.kind == "console" or call.application:  # what a person does is no sign of an agent's life
             return
         self._heard[caller.visit.site, caller.principal.account] = caller
         if call.method != "subscriptions/listen":  # an open connection is not activity

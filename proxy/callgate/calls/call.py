@@ -45,6 +45,7 @@ class Caller:
     policy_input: PolicyInput  # the part that is about the caller
     now: float
     context: Context | None = None  # as it was when its call was judged
+    context_spread_at: float = 0.0  # on the monotonic clock: until then, another process may have an older one
     vouched_for: bool = False  # by a person in the console, so there is no credential to check again
 
     @property

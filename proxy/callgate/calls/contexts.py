@@ -21,6 +21,7 @@ from callgate.state.tables import rights
 class _Known(NamedTuple):
     context: Context
     unlabelled: PolicyInput  # what nearly every call gets
+    everywhere_at: float  # when the other processes are sure to have it too
 
 
 class Contexts:
@@ -37,7 +38,7 @@ class Contexts:
                 known = await self._learn(account)
             except StateError:
                 raise state_unavailable() from None
-        context, document = known
+        context, document, caller.context_spread_at = known
         if context.labels:
             document = {**document, "labels": sorted(context.labels_of(caller.principal.key_id, caller.now))}
         caller.context, caller.policy_input["context"] = context, document
@@ -48,7 +49,8 @@ class Contexts:
             return known
         revision = self._revision
         context = await self._store.run(self._read, account)
-        known = _Known(context, context_input((), context.declared, stopped=context.stopped))
+        unlabelled = context_input((), context.declared, stopped=context.stopped)
+        known = _Known(context, unlabelled, time.monotonic() + LEASE_SECONDS)
         if revision == self._revision:  # else the news of a change may have overtaken this read
             if len(self._known) >= REMEMBERED_LIMIT:
                 self._known.clear()

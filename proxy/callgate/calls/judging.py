@@ -29,14 +29,14 @@ async def judge_item(policy: Policy, policy_input: PolicyInput, *, goes_on: bool
     """
     decision = await judge(policy, policy_input)
     if is_listed(policy, policy_input) and not (goes_on and decision.rule == STOP_RULE):
-        masks = tuple(
+        for_reply = tuple(
             one
             for finding in decision.findings
             if not finding.shadow
             for one in finding.obligations
-            if one.kind == "redact"
+            if one.kind in ("redact", "label")
         )
-        return Decision("allow", "baseline.housekeeping", obligations=masks)
+        return Decision("allow", "baseline.housekeeping", obligations=for_reply)
     return decision if decision.effect == "deny" else Decision("deny", DEFAULT_RULE, "It is not listed for this key.")
 
 

@@ -30,7 +30,9 @@ async def apply_proposal(
     if origin := content.http.get("origin"):
         caller.policy_input["http"]["origin_allowed"] = pipeline.admission.allows_origin(origin)
     await store.run(verdicts.note_application, held.id, policy, decider, now)
-    params = {**content.params, "arguments": content.arguments | content.gate_arguments}
+    params = dict(content.params)
+    if content.method in ("tools/call", "prompts/get"):
+        params["arguments"] = content.arguments | content.gate_arguments
     call = Call(caller, Client(eras.MODERN, {}, OWN_INFO), 1, content.method, params, discard)
     call.application = Application(held.id, decider.document)
     result: Json = await pipeline.run(call)

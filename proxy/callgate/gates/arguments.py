@@ -1,6 +1,6 @@
 """`idempotencyKey` and `maxCredits`: arguments that the proxy adds to a tool, and keeps from it."""
 
-from callgate.calls.call import Call
+from callgate.calls.call import Call, Client
 from callgate.calls.refusal import RefusalError
 from callgate.policy.compiled import Plan
 from callgate.policy.costs import whole_price
@@ -26,16 +26,17 @@ _SCHEMAS: dict[str, Json] = {
 }
 
 
-def with_gate_arguments(tool: Json, plan: Plan, policy_input: PolicyInput) -> Json:
+def with_gate_arguments(tool: Json, plan: Plan, policy_input: PolicyInput, client: Client) -> Json:
     """The tool as it is listed. `policy_input` has no arguments, so a rule that turns on them is unknown."""
     if not plan.gate_arguments:
         return tool
     schema = {"type": "object", **object_at(tool, "inputSchema")}
     schema["properties"] = {**{name: _SCHEMAS[name] for name in plan.gate_arguments}, **object_at(schema, "properties")}
     required = schema.get("required", [])
-    is_needed = any(rule.obliges("idempotency") and rule.applies(policy_input) is True for rule in plan.rules)
-    if is_needed and type(required) is list and IDEMPOTENCY_KEY not in required:
-        schema["required"] = [*required, IDEMPOTENCY_KEY]
+    needs_key = any(rule.obliges("idempotency") and rule.applies(policy_input) is True for rule in plan.rules)
+    is_needed = {IDEMPOTENCY_KEY: needs_key, MAX_CREDITS: client.must_cap_spending}
+    if type(required) is list and (more := [n for n in plan.gate_arguments if is_needed[n] and n not in required]):
+        schema["required"] = required + more
     return {**tool, "inputSchema": schema}
 
 

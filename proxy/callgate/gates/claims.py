@@ -18,7 +18,7 @@ from callgate.gates.spending import require_funds
 from callgate.policy.obligations import Obligation
 from callgate.state import credits as ledger
 from callgate.state.credits import Hold
-from callgate.state.held import Held
+from callgate.state.held import Held, move
 from callgate.state.limits import Block
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
@@ -101,7 +101,7 @@ class Claims:
                     self.idempotency.claim(connection, key, ticket, process, now)
                 if hold:
                     ledger.hold(connection, hold, now)
-                call.held = consent and self.holding.claim(connection, consent, ticket, process)
+                call.held = consent and move(connection, consent, "running", ticket=ticket, process=process)
                 return None
         if isinstance(consent, RefusalError):
             raise consent

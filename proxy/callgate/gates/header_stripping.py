@@ -10,4 +10,4 @@ def strip_headers(call: Call, obligation: Obligation) -> None:
         return
     is_stripped = stripped_by(obligation.setting)
     for argument in call.declared("headers"):
-        call.params["arguments"] = without_headers(call.arguments, argument.steps, is_stripped)
+        call.params = {**call.params, "arguments": without_headers(call.arguments, argument.steps, is_stripped)}

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from callgate.calls.call import Application, Call
 from callgate.calls.recording import safe_name, safe_target
-from callgate.calls.refusal import RefusalError
+from callgate.calls.refusal import STOP_RULE, RefusalError, denied_by
 from callgate.config import Config
 from callgate.gates import held_texts
 from callgate.gates.digests import Digests
@@ -17,7 +17,9 @@ from callgate.identity.principal import rfc3339
 from callgate.identity.standing import role_now
 from callgate.policy.approvers import holding_rules, why_not
 from callgate.policy.decision import Decision
+from callgate.policy.obligations import IDEMPOTENCY_KEY
 from callgate.state import held as stored
+from callgate.state.contexts import read_context
 from callgate.state.held import Held
 from callgate.state.masking import defuse
 from callgate.state.store import Store
@@ -29,7 +31,8 @@ MAX_HELD_BYTES = 128 * 2**20
 REVOKED = "The key that asked for it was revoked."
 CHANGED = "The price, the tool or what the call would change is no longer what was shown."
 
-_AMBIENT_FACTS = ("storage_bytes",)  # any other write changes them, and the person is not shown them
+# Any other write changes the first. The others describe the arguments before headers were stripped from them.
+_UNSHOWN_FACTS = ("storage_bytes", "headers", "by_argument")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class Holding:
         """It takes time in proportion to the call's size, so it is done before the state is locked."""
         judged, timeouts = call.policy_input, self._config.timeouts
         kind: stored.Kind = "proposal" if call.application or decision.effect == "propose" else "approval"
-        facts = {name: fact for name, fact in judged["facts"].items() if name not in _AMBIENT_FACTS}
+        facts = {name: fact for name, fact in judged["facts"].items() if name not in _UNSHOWN_FACTS}
         held = Held(
             id=secrets.token_hex(16),
             kind=kind,
@@ -72,7 +75,9 @@ class Holding:
 
     def consent_to(self, connection: Connection, call: Call, request: Request) -> Held | RefusalError | Json:
         """What lets the call run, or why it may not, or the result of its proposal. Any of them is to be committed."""
-        asked = request.held
+        asked, context = request.held, call.caller.context
+        if context and read_context(connection, asked.site, asked.account).stops > context.stops:
+            return denied_by(STOP_RULE, "A person has just stopped this account. Tell the user.")
         if call.application:
             return self._application(connection, call, call.application, asked)
         if role_now(connection, asked.site, asked.account, asked.key_id) is None:
@@ -92,11 +97,6 @@ class Holding:
         applied = self._vault.content(connection, held)
         return applied.result if applied and applied.result is not None else held_texts.applied(held)
 
-    def claim(self, connection: Connection, held: Held, ticket: str, process: str) -> Held:
-        """The next such call is a new request. A proposal goes on answering, or it could be applied twice."""
-        slot = held.call_digest if held.kind == "proposal" else None
-        return stored.move(connection, held, "running", ticket=ticket, process=process, slot=slot)
-
     def next_round(self, call: Call, result: Json) -> str:
         """One approval spans a call's rounds, if each brings the state that the last one ended with."""
         return self._digest(call, "approval", result.get("requestState"))
@@ -105,8 +105,7 @@ class Holding:
         if (held := stored.locked(connection, ticket=ticket)) is None:
             return
         if ending.approval != "restore":
-            answers = {"slot": held.call_digest, "expires_at": now + self._config.timeouts.use_approval}
-            stored.move(connection, held, ending.approval, **answers if held.kind == "proposal" else {"verdict": None})
+            stored.move(connection, held, ending.approval, expires_at=now + self._config.timeouts.use_approval)
         elif held.kind == "proposal":
             stored.move(connection, held, "waiting", decided_by="", decided_at=None)
         elif held.cause:
@@ -124,7 +123,9 @@ class Holding:
         stored.move(connection, held, "approved", slot=slot)
 
     def _digest(self, call: Call, kind: stored.Kind, request_state: object) -> str:
-        return self._digests.of_call(call, kind, request_state)
+        """Proposals under two idempotency keys are two. An approval runs once, whichever key its repeat has."""
+        key = (call.gate_arguments or {}).get(IDEMPOTENCY_KEY) if kind == "proposal" else None
+        return self._digests.of_call(call, kind, request_state, key)
 
     def _stands(self, connection: Connection, call: Call, held: Held, asked: Held) -> bool:
         """If it does not, it makes room for a new request."""

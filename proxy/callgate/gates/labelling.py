@@ -1,5 +1,7 @@
 """`label`: marks the key before the call runs, so that nothing of the reply can come ahead of the mark."""
 
+import time
+
 from callgate.calls.call import Call
 from callgate.calls.contexts import until_known_everywhere
 from callgate.identity.change import LEASE_SECONDS
@@ -28,5 +30,6 @@ async def put_labels(store: Store, call: Call, labels: list[Obligation], now: fl
 
     if wanted:
         await store.run(write)
-    if any(known.get(name, 0) < now + 2 * LEASE_SECONDS for name in wanted):
+    is_new = any(known.get(name, 0) < now + 2 * LEASE_SECONDS for name in wanted)
+    if is_new or time.monotonic() < caller.context_spread_at:  # another call may have put it a moment ago
         await until_known_everywhere()

@@ -14,7 +14,7 @@ from callgate.state.limits import Block, hand_back, take_block
 from callgate.state.store import StateError, Store
 from callgate.wire.jsontext import dump
 
-Counter = tuple[object, ...]  # the limit's number of calls is last
+Counter = tuple[object, ...]  # without the limit's number of calls, so that an edit to that keeps the count
 
 
 class Limiter:
@@ -26,10 +26,10 @@ class Limiter:
     async def take(self, call: Call, limit: Obligation) -> Block:
         """Raises RefusalError or StateError."""
         counter = _counter(call, limit)
-        if block := self._take_from_memory(counter):
+        if block := self._take_from_memory(counter, limit):
             return block
         async with self._turns.setdefault(counter, asyncio.Lock()):
-            if block := self._take_from_memory(counter):
+            if block := self._take_from_memory(counter, limit):
                 return block
             taken = await self._store.run(self._renew, counter, limit, _retired(self._blocks.pop(counter, None)))
             if isinstance(taken, float):
@@ -54,9 +54,9 @@ class Limiter:
         over = [counter for counter, block in self._blocks.items() if everything or now >= block.usable_until]
         await self._hand_back([unused for counter in over for unused in _retired(self._blocks.pop(counter))])
 
-    def _take_from_memory(self, counter: Counter) -> Block | None:
-        block = self._blocks.get(counter)
-        if block is None or not block.left or (now := self._clock()) >= block.usable_until:
+    def _take_from_memory(self, counter: Counter, limit: Obligation) -> Block | None:
+        block, now = self._blocks.get(counter), self._clock()
+        if block is None or not block.left or now >= block.usable_until or block.limit != limit.setting["calls"]:
             return None
         block.left -= 1
         block.last_used = now
@@ -67,8 +67,7 @@ class Limiter:
         with self._store.write() as connection:
             for block, unused in earlier:
                 hand_back(connection, block, unused)
-            # Without the number, so that an edit to it keeps the count.
-            return take_block(connection, dump(counter[:-1]).decode(), calls, period, self._clock())
+            return take_block(connection, dump(counter).decode(), calls, period, self._clock())
 
     async def _hand_back(self, blocks: list[tuple[Block, int]]) -> None:
         def write() -> None:
@@ -92,7 +91,7 @@ def _counter(call: Call, limit: Obligation) -> Counter:
         what = (judged["upstream"], judged["backend"], judged["method"], is_listed and judged["name"])
     else:
         what = each and judged["tool"]["feature"]
-    return limit.rule, judged["site"], who, what, setting["per"], setting["calls"]
+    return limit.rule, judged["site"], who, what, setting["per"]
 
 
 def _retired(block: Block | None) -> list[tuple[Block, int]]:

@@ -4,8 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from sqlalchemy import Connection
-
 from callgate.calls.attendance import Attendance
 from callgate.config import Config
 from callgate.gates import idempotency
@@ -13,7 +11,6 @@ from callgate.gates.holding import REVOKED
 from callgate.gates.keeper import Gates
 from callgate.identity.standing import role_now
 from callgate.state import held, limits, presence, work
-from callgate.state.held import Held
 from callgate.state.presence import Presence
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
@@ -88,22 +85,12 @@ class Upkeep:
 def close_lapsed_calls(store: Store, now: float) -> None:
     """Held calls whose time is over, or whose key was revoked. This drops their content."""
     with store.read() as connection:
-        if not _lapsed(connection, now):
+        revoked = [asker for asker in held.askers(connection) if role_now(connection, *asker) is None]
+        if not (revoked or held.past_their_time(connection, now)):
             return
     with store.write() as connection:
-        for call in _lapsed(connection, now):
-            if call.expires_at <= now:
-                held.run_out(connection, call)
-            else:
+        for call in held.past_their_time(connection, now):
+            held.run_out(connection, call)
+        for asker in revoked:
+            for call in held.asked_by(connection, *asker):
                 held.move(connection, call, "voided", cause=REVOKED)
-
-
-def _lapsed(connection: Connection, now: float) -> list[Held]:
-    calls = held.answering_repeats(connection)
-    askers = {(call.site, call.account, call.key_id) for call in calls if call.state in held.OPEN}
-    revoked = {asker for asker in askers if role_now(connection, *asker) is None}
-    return [
-        call
-        for call in calls
-        if call.expires_at <= now or (call.state in held.OPEN and (call.site, call.account, call.key_id) in revoked)
-    ]

@@ -81,7 +81,7 @@ class Verdicts:
             verdict = self._vault.seal(held.id, Verdict(reason=reason))
             decided = {"decided_by": decider.account, "decided_at": now, "verdict": verdict}
             told_until = max(held.expires_at, now + self._timeouts.use_approval)
-            stored.move(connection, held, "rejected", slot=held.call_digest, expires_at=told_until, **decided)
+            stored.move(connection, held, "rejected", expires_at=told_until, **decided)
             _log(connection, held, "reject" if held.kind == "approval" else "discard", policy, decider, now)
 
     def note_application(self, held_id: str, policy: Policy, decider: Decider, now: float) -> None:
@@ -96,8 +96,8 @@ class Verdicts:
         """Of an applied proposal, for as long as it answers the agent's repeats."""
         with self._store.write() as connection:
             held = stored.locked(connection, id=held_id)
-            if held and held.state in ("done", "failed"):
-                stored.amend(connection, held, slot=held.call_digest, content=self._vault.seal(held.id, content))
+            if held and held.state in ("done", "failed") and stored.locked(connection, slot=held.call_digest) == held:
+                stored.amend(connection, held, content=self._vault.seal(held.id, content))
 
     def _decidable(self, connection: Connection, held_id: str, policy: Policy, decider: Decider) -> Held:
         case = self._case(connection, held_id)

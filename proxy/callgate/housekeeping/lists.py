@@ -40,7 +40,7 @@ async def list_items(call: Call, router: Router) -> Json:
             warn_once(problems[-1])
         else:
             plan = call.caller.policy.plan_for(policy_input)
-            shown.append({**with_gate_arguments(item, plan, policy_input), kind.name_field: exposed})
+            shown.append({**with_gate_arguments(item, plan, policy_input, call.client), kind.name_field: exposed})
             # A masked value may no longer fit the schema, and a client would then throw the whole result away.
             if "outputSchema" in item and _may_be_redacted(plan):
                 del shown[-1]["outputSchema"]

@@ -51,6 +51,7 @@ class Held(NamedTuple):
 
 _HELD = select(*held_calls.c[Held._fields])
 _COLUMN = held_calls.c
+_IS_OPEN = (_COLUMN.slot > "", _COLUMN.state.in_(OPEN))  # the first lets an index skip the history
 
 
 def add(connection: Connection, held: Held, content: bytes) -> None:
@@ -69,11 +70,17 @@ def sealed_part(connection: Connection, held: Held, part: Literal["content", "ve
 
 
 def move(connection: Connection, held: Held, state: State, **values: Any) -> Held:
-    """In a final state the call's content is dropped. Unless `values` say otherwise, it then answers no repeats."""
+    """In a final state, what was kept encrypted is dropped.
+
+    Once an approval is in use, the next such call is a new request. A proposal goes on answering its repeats, or a
+    retry would have it applied twice.
+    """
     if state not in TRANSITIONS.get(held.state, ()):
         raise ValueError(f"A held call cannot go from {held.state} to {state}.")
-    dropped = {} if state in TRANSITIONS else {"content": None, "slot": None}
-    return amend(connection, held, **{"ticket": None, "process": None, **dropped, **values, "state": state})
+    dropped = ["ticket", "process", *([] if state in TRANSITIONS else ["content", "verdict"])]
+    if state in ("expired", "voided") or (held.kind == "approval" and state not in (*OPEN, "rejected")):
+        dropped.append("slot")
+    return amend(connection, held, **{**dict.fromkeys(dropped), **values, "state": state})
 
 
 def amend(connection: Connection, held: Held, **values: Any) -> Held:
@@ -104,8 +111,18 @@ def open_load(connection: Connection, site: str, account: str) -> tuple[int, int
     return count, size
 
 
-def answering_repeats(connection: Connection) -> list[Held]:
-    return _where(connection, _COLUMN.slot > "", _COLUMN.state != "running")
+def past_their_time(connection: Connection, now: float) -> list[Held]:
+    return _where(connection, _COLUMN.slot > "", _COLUMN.state != "running", _COLUMN.expires_at <= now)
+
+
+def askers(connection: Connection) -> list[tuple[str, str, str]]:
+    """The site, account and key of all who have a call held."""
+    query = select(_COLUMN.site, _COLUMN.account, _COLUMN.key_id).where(*_IS_OPEN).distinct()
+    return [(site, account, key_id) for site, account, key_id in connection.execute(query)]
+
+
+def asked_by(connection: Connection, site: str, account: str, key_id: str) -> list[Held]:
+    return _where(connection, *_IS_OPEN, _COLUMN.site == site, _COLUMN.account == account, _COLUMN.key_id == key_id)
 
 
 def last_run_of(connection: Connection, held: Held) -> Held | None:

@@ -14,6 +14,7 @@ _LONGEST_USE_SECONDS = 60
 @dataclass(slots=True)
 class Block:
     id: str
+    limit: int
     period: int
     left: int
     usable_until: float
@@ -32,7 +33,7 @@ def take_block(connection: Connection, counter: str, calls: int, period: int, no
         return float(period)
     size = max(1, min(room, calls // _BLOCKS_IN_A_LIMIT))
     usable_until = now + min(period / 60, _LONGEST_USE_SECONDS) if size > 1 else now
-    block = Block(secrets.token_hex(8), period, size - 1, usable_until, now)
+    block = Block(secrets.token_hex(8), calls, period, size - 1, usable_until, now)
     # Until it is handed back, it counts as if all of it were used at the last moment.
     row = {"id": block.id, "counter": counter, "calls": size, "frees_at": usable_until + period}
     connection.execute(insert(limit_blocks), row)

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from callgate.state.chain import log_time
 from callgate.state.contexts import Context, lock_context, update_context
-from callgate.state.store import Store
+from callgate.state.store import StateError, Store
 from callgate.state.tables.gates import presence, work
 from callgate.state.vault import Vault
 from callgate.state.webhooks import announce
@@ -109,7 +109,13 @@ class WorkBook:
     def _tasks(self, connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Task]:
         query = select(work.c.content, *work.c[_CLEAR]).where(*conditions).order_by(work.c.started_at.desc())
         rows = connection.execute(query.limit(limit))
-        return [Task(*row[1:], **self._vault.open(row.content, row.id)) for row in rows]
+        return [Task(*row[1:], **self._told(row.content, row.id)) for row in rows]
+
+    def _told(self, content: bytes, task_id: str) -> Any:
+        try:
+            return self._vault.open(content, task_id)
+        except StateError as error:  # the task must still end, or its account could not be stopped
+            return {"request": str(error), "agent": "", "model": "", "declared": {}}
 
     def _row(self, task: Task) -> dict[str, Any]:
         told = task._asdict()

@@ -3,23 +3,30 @@
 from contextlib import suppress
 from typing import Any
 
+from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
 from callgate.policy.conditions import look_up
 from callgate.policy.costs import Cost, whole_price
+from callgate.policy.header_arguments import without_headers
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import parse_relayed
 
 
-def quote_arguments(arguments: Json, quote_tool: Json) -> Json:
-    """Those of the call's that the quote tool has too. It gets them all if it names none."""
-    known = object_at(quote_tool.get("inputSchema"), "properties")
-    return {name: value for name, value in arguments.items() if name in known or not known}
+def quote_arguments(call: Call, quote_tool: Json) -> Json:
+    """Those of the call's that the quote tool has too, or all if it takes any. Never the proxy's own, nor headers."""
+    arguments, schema = call.policy_input["arguments"], object_at(quote_tool, "inputSchema")
+    for declared in call.declared("headers"):  # the policy has yet to say which may pass
+        arguments = without_headers(arguments, declared.steps, lambda _: True)
+    known = object_at(schema, "properties")
+    wanted = known if known or schema.get("additionalProperties") is False else arguments
+    added = (call.gate_arguments or {}).keys() - call.arguments.keys()
+    return {name: value for name, value in arguments.items() if name in wanted and name not in added}
 
 
 def price_in(result: Json, cost: Cost) -> int:
     """Raises RefusalError."""
     if result.get("isError"):
-        raise no_quote(cost, f"failed: {str(_first_text(result))[:500].removesuffix('.')}")
+        raise no_quote(cost, "failed")  # without its words: the policy has yet to say what to redact
     answers = [result.get("structuredContent")]
     with suppress(ValueError):
         answers.append(parse_relayed(str(_first_text(result)).encode()))

@@ -96,7 +96,7 @@ class UpstreamTarget(Target):
         listing, name = await self.listing(call, TOOLS, TRUSTED_SECONDS), cost.quote_tool
         if name not in listing.items or name in listing.withheld:
             raise no_quote(cost, "has changed since it was pinned" if name in listing.items else "is not listed")
-        arguments = quote_arguments(call.policy_input["arguments"], listing.items[name])
+        arguments = quote_arguments(call, listing.items[name])
         headers = mirrors.param_headers(listing.schema_of(name).param_headers, arguments)
         try:
             link = (await self.line(call)).link
@@ -106,6 +106,15 @@ class UpstreamTarget(Target):
         except RpcError as error:
             raise no_quote(cost, f"answered with the error {error.code}") from None
         return {"quote": price_in(result, cost)}
+
+    async def preview(self, call: Call, route: Route) -> Json:
+        """A person's consent is to the tool as it is now, which the cached list may not know."""
+        if route.schema is None:
+            return {}
+        listing, name = await self.listing(call, TOOLS, 0), route.subject.name
+        if name in listing.withheld:
+            raise RefusalError("TOOL_CHANGED", f"{self.changed_text(name)} Nothing was run.")
+        return {"revision": listing.items.get(name)}
 
     async def execute(self, call: Call, route: Route) -> Json:
         params, headers = self._addressed(call, route)

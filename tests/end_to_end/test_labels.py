@@ -1,0 +1,90 @@
+"""After reading that, sending anything out needs approval."""
+
+import time
+
+from callgate.state.contexts import clear_labels, read_context
+from tests.support.gated import Reply, every_way, shop_fixtures
+from tests.support.proxy import eventually, messages_of
+
+POLICY = """
+rules:
+  - {id: web, tools: [fetch, report], label: {name: untrusted, for: 1h}}
+  - {id: glance, tools: [glance], label: {name: untrusted, for: 1s}}
+  - {id: closed, tools: [fetch], when: {arguments.bad: {present: true}}, effect: deny}
+  - {id: after-web, tools: [send], when: {context.labels: {any: untrusted}}, effect: approve}
+"""
+ASKED = "APPROVAL_REQUIRED"
+
+shop, agent = shop_fixtures(POLICY, "fetch glance send report")
+
+
+@every_way
+def test_after_reading_the_web_sending_needs_approval(shop, agent):
+    assert [agent(tool).outcome for tool in ("send", "fetch")] == ["ok", "ok"]
+    assert shop.approved(agent, "send").receipt["rule"] == "after-web"
+    assert [agent("send").outcome for _ in range(2)] == ["ok", ASKED]
+
+
+def test_it_marks_one_key_and_only_a_person_clears_it(shop, agent):
+    agent("fetch", do="fail")  # an error can carry text too
+    assert shop.agent(agent.account)("send").outcome == "ok"
+    for tool, arguments in [("begin_work", {"request": "Something new"}), ("finish_work", {}), ("glance", {})]:
+        assert agent(tool, **arguments).outcome == "ok"
+    with shop.store.read() as connection:
+        until = read_context(connection, "demo", agent.account).labels_of(agent.key_id, 0)["untrusted"]
+    assert until > time.time() + 3500
+    assert agent("send").outcome == ASKED
+    shop.change(lambda change: clear_labels(change.connection, "demo", agent.account, agent.key_id))
+    assert agent("send").outcome == "ok"
+
+
+def test_it_lasts_the_stated_time(shop, agent):
+    start = time.time()
+    agent("glance")
+    eventually(lambda: agent("send").outcome == "ok")
+    assert time.time() - start >= 1
+
+
+def test_a_call_that_was_refused_marks_nothing_and_one_that_cannot_mark_is_refused(shop, agent):
+    assert agent("fetch", bad=1).outcome == "POLICY_DENIED"
+    with shop.unwritable("contexts"):
+        assert agent("fetch").outcome == "STATE_UNAVAILABLE"
+    assert (agent("send").outcome, shop.runs("fetch")) == ("ok", [])
+
+
+def test_it_holds_before_the_reply_comes_and_for_a_body_that_was_already_on_its_way(shop, agent):
+    request = shop.proxy.request("tools/call", {"name": "send"}, key=agent.key)
+
+    def slowly():
+        yield request.content[:-1]
+        shop.begin(agent, "fetch")
+        yield request.content[-1:]
+
+    [reply] = messages_of(shop.proxy.http.post(request.url, headers=request.headers, content=slowly()))
+    assert Reply.of(reply["result"]).outcome == ASKED
+
+
+def test_it_holds_in_another_process_before_any_reader_has_its_reply(shop, agent):
+    """The second reader finds the label there already, while the other process may still trust what it knew."""
+    elsewhere = agent.at(shop.twin)
+    for caller in (agent, elsewhere):
+        caller("echo")
+    time.sleep(0.25)
+    agent("echo")
+    time.sleep(0.15)
+    elsewhere("echo")
+    shop.threads.submit(agent, "fetch")
+    time.sleep(0.06)
+    assert (agent("fetch").outcome, elsewhere("send").outcome) == ("ok", ASKED)
+
+
+def test_the_key_that_collects_a_tasks_result_is_marked_and_a_crash_clears_nothing(shop, agent):
+    task = {"taskId": "t-1", "status": "working"}
+    shop.upstream.capabilities["extensions"] = {"io.modelcontextprotocol/tasks": {}}
+    shop.upstream.tool("report", lambda *_: {"resultType": "task", **task})
+    shop.upstream.on["tasks/get"] = lambda *_: task
+    agent.send("tools/call", name="report")
+    shop.restart(kill=True)
+    collector = shop.agent(agent.account)
+    assert "result" in collector.send("tasks/get", taskId="t-1")
+    assert (agent("send").outcome, collector("send").outcome) == (ASKED, ASKED)

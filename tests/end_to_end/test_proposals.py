@@ -1,9 +1,6 @@
 """An agent only proposes. A person applies the call later, once, after the policy has decided again."""
 
-import sys
-
 from callgate.gates import stopping
-from tests.support import sdk_server
 from tests.support.console import signed_in, words_of
 from tests.support.gated import Reply, every_way, shop_fixtures
 from tests.support.proxy import eventually
@@ -13,14 +10,12 @@ tools:
   - {upstream: shop, match: paid, cost: 4}
   - {upstream: shop, match: fetch, arguments: {headers: headers}}
 rules:
-  - {id: review, tools: [publish, paid, keyed, fetch, write_file, customer, grave], effect: propose}
+  - {id: review, tools: [publish, paid, keyed, fetch, write_file, grave], effect: propose}
   - {id: ask, tools: [publish], effect: approve}
   - {id: once, tools: [keyed], idempotency: required}
   - {id: mask, tools: [publish], redact: [{regex: "s3cr3t"}]}
   - {id: leads, tools: [grave], effect: propose, approvers: {when: {claims.groups: {any: leads}}}}
-  - {id: notes, tools: [customer], effect: allow}
 """
-NOTES = {"command": sys.executable, "args": [sdk_server.__file__]}
 
 shop, agent = shop_fixtures(POLICY, "publish paid keyed fetch grave")
 
@@ -124,6 +119,16 @@ def test_stripped_headers_are_no_conflict(shop, agent):
     assert shop.runs("fetch") == [{"headers": {"Accept": "*/*"}}]
 
 
+def test_a_tool_that_has_changed_is_a_conflict_and_one_worded_for_another_version_is_not(shop, agent):
+    session, tool = shop.proxy.session(key=agent.key, version="2025-03-26"), shop.upstream.definitions["publish"]
+    first, second = (Reply.of(session.call("publish", {"n": n})) for n in (1, 2))
+    tool["title"] = "Only later versions have titles"
+    shop.decide(first, "apply")
+    tool["description"] = "Now it mails every customer."
+    assert "conflict" in shop.decide(second, "apply", status=409).text
+    assert shop.runs("publish") == [{"n": 1}]
+
+
 def test_applying_is_not_the_agents_activity(shop, agent):
     def heard():
         return shop.sql("SELECT active_at FROM presence WHERE account = ?", agent.account)
@@ -146,11 +151,3 @@ def test_it_outlasts_a_crash_and_one_that_was_cut_off_is_not_applied_again(shop,
     shop.decide(cut_off, "apply", status=409)
     shop.decide(waiting, "apply")
     assert shop.runs("publish") == [{"do": "wait"}, {"id": 2**53 + 1}]
-
-
-def test_what_a_legacy_client_proposed_to_an_sdk_server_can_be_applied(start_proxy):
-    proxy = start_proxy(upstreams={"notes": NOTES}, policy=POLICY.replace("upstream: shop", "upstream: notes"))
-    proposed = Reply.of(proxy.session().call("customer"))
-    with signed_in(proxy) as admin:
-        page = admin.submit(proposed.page, decision="apply")
-    assert (page.status_code, "4242" in page.text) == (200, True), words_of(page)

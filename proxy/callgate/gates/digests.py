@@ -44,4 +44,4 @@ def _canonical(value: Any) -> Any:
     mantissa, _, exponent = f"{Decimal(str(value)):e}".partition("e")
     if "." in mantissa:
         mantissa = mantissa.rstrip("0").removesuffix(".")
-    return msgspec.Raw(f"{mantissa}e{int(exponent) if value else 0}")
+    return msgspec.Raw(f"{mantissa}e{int(exponent)}" if value else "0")

@@ -22,6 +22,7 @@ from callgate.state import held as stored
 from callgate.state.contexts import read_context
 from callgate.state.held import Held
 from callgate.state.masking import defuse
+from callgate.state.pins import IN_EVERY_VERSION
 from callgate.state.store import Store
 from callgate.state.webhooks import announce
 from callgate.wire.jsonrpc import Json
@@ -52,6 +53,9 @@ class Holding:
         judged, timeouts = call.policy_input, self._config.timeouts
         kind: stored.Kind = "proposal" if call.application or decision.effect == "propose" else "approval"
         facts = {name: fact for name, fact in judged["facts"].items() if name not in _UNSHOWN_FACTS}
+        definitions = [definition, preview.get("definition", definition)]  # as it was judged, and as it is now
+        if kind == "proposal":  # it may be applied in another version of MCP than it was made in
+            definitions = [[one.get(name) for name in IN_EVERY_VERSION] for one in definitions]
         held = Held(
             id=secrets.token_hex(16),
             kind=kind,
@@ -67,7 +71,7 @@ class Holding:
             price=facts.get("quote", 0),
             size=0,
             call_digest=self._digest(call, kind, call.params.get("requestState")),
-            basis_digest=self._digests.of(facts, definition, preview.get("revision")),
+            basis_digest=self._digests.of(facts, definitions, preview.get("revision")),
             asked_at=now,
             expires_at=now + (timeouts.apply if kind == "proposal" else timeouts.approve),
         )

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, and_, delete, insert, select, 
 from callgate.state.store import Store
 from callgate.state.tables import pins
 
-_IN_EVERY_VERSION = ("description", "inputSchema")
+IN_EVERY_VERSION = ("description", "inputSchema")
 _FIELD_SINCE = {
     "annotations": "2025-03-26",
     "title": "2025-06-18",
@@ -104,7 +104,7 @@ def _bring_up_to_date(
 def _agree(pinned: str, pinned_version: str, seen: str) -> bool:
     """A view may leave an optional field out, and may add one that the pinned version could not have."""
     known, other = json.loads(pinned), json.loads(seen)
-    if any(known.get(field) != other.get(field) for field in _IN_EVERY_VERSION):
+    if any(known.get(field) != other.get(field) for field in IN_EVERY_VERSION):
         return False
     # The legacy era has only objects as output, so a server wraps anything else.
     is_wrapped = any(

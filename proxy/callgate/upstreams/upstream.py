@@ -114,7 +114,7 @@ class UpstreamTarget(Target):
         listing, name = await self.listing(call, TOOLS, 0), route.subject.name
         if name in listing.withheld:
             raise RefusalError("TOOL_CHANGED", f"{self.changed_text(name)} Nothing was run.")
-        return {"revision": listing.items.get(name)}
+        return {"definition": listing.items.get(name, {})}
 
     async def execute(self, call: Call, route: Route) -> Json:
         params, headers = self._addressed(call, route)

@@ -1,0 +1,14 @@
+tools:
+  - {upstream: up, match: a, cost: -1}
+  - {upstream: up, match: b, cost: 1.5}
+  - {upstream: up, match: c, cost: free}
+  - {upstream: up, match: d, cost: {credits: 2}}
+  - {upstream: up, match: e, cost: {credits: 2, per: n, quote: ask}}
+  - {upstream: up, match: f, cost: {credits: 2, per: arguments.n}}
+  - {upstream: up, match: g, cost: {credits: .inf, per: n}}
+  - {upstream: up, match: h, cost: {qoute: ask}}
+  - {upstream: up, match: i, cost: {quote: ask, field: "a..b"}}
+  - {upstream: up, match: j, cost: {quote: ""}}
+  - {backend: files, match: read_file, cost: {quote: ask}}
+  - {upstream: up, match: k, cost: 1}
+  - {upstream: up, match: "k*", cost: 2}

@@ -1,0 +1,27 @@
+-- A database as the release with schema 0002 wrote it, under a master secret of 32 zero bytes. Never edit it.
+BEGIN TRANSACTION;
+CREATE TABLE accounts ( id INTEGER NOT NULL, site TEXT NOT NULL, name TEXT NOT NULL, role TEXT NOT NULL, address_generation INTEGER NOT NULL, revision BIGINT NOT NULL, PRIMARY KEY (id), CONSTRAINT uq_accounts_site_name UNIQUE (site, name) );
+INSERT INTO "accounts" VALUES(1,'demo','ana','owner',125846415,1);
+INSERT INTO "accounts" VALUES(2,'demo','support','member',500095425,1);
+CREATE TABLE activity ( previous TEXT NOT NULL, seq BIGINT NOT NULL, time TEXT NOT NULL, site TEXT NOT NULL, account TEXT NOT NULL, key_id TEXT NOT NULL, client_ip TEXT NOT NULL, method TEXT NOT NULL, name TEXT NOT NULL, target TEXT NOT NULL, outcome TEXT NOT NULL, code TEXT NOT NULL, rule TEXT NOT NULL, policy_version TEXT NOT NULL, decision_id TEXT NOT NULL, via TEXT NOT NULL, hash TEXT NOT NULL, CONSTRAINT uq_activity_site_seq UNIQUE (site, seq) );
+INSERT INTO "activity" VALUES('0000000000000000000000000000000000000000000000000000000000000000',1,'2027-03-01T03:00:00.000Z','demo','operator:0','','','command','accounts add','ana as owner','ok','','','','','','9e91a4b5c9455d10bde80fcbf23dbadd96d6cf7c548ec283586fb0b09947dc32');
+INSERT INTO "activity" VALUES('9e91a4b5c9455d10bde80fcbf23dbadd96d6cf7c548ec283586fb0b09947dc32',2,'2027-03-01T03:00:00.000Z','demo','operator:0','','','command','accounts add','support as member','ok','','','','','','fa445105de0ddfc3ded81d364ba40cea0a8c27d1f9c768ca38a6214f26c9d7d2');
+INSERT INTO "activity" VALUES('fa445105de0ddfc3ded81d364ba40cea0a8c27d1f9c768ca38a6214f26c9d7d2',3,'2027-03-01T03:00:00.000Z','demo','operator:0','','','command','keys issue','key_2a949e00172d2694 of support, 90 days, spend limit 7, scopes *','ok','','','','','','8fbc2a9d3f976b930ecb1af4d8ad92837e6cb28c615bb4caed0af224944bb2a7');
+INSERT INTO "activity" VALUES('8fbc2a9d3f976b930ecb1af4d8ad92837e6cb28c615bb4caed0af224944bb2a7',4,'2027-03-01T03:00:00.000Z','demo','operator:0','','','command','keys issue','key_d6f0c811a2943559 of support, 30 days, scopes files:read','ok','','','','','','0dc0c73d6c4fb4376e76b39dbea0c3df28e8fe515ec49646fd002cf50b24c02c');
+INSERT INTO "activity" VALUES('0dc0c73d6c4fb4376e76b39dbea0c3df28e8fe515ec49646fd002cf50b24c02c',5,'2027-03-01T03:00:00.000Z','demo','operator:0','','','command','keys revoke','key_d6f0c811a2943559 of support','ok','','','','','','db1075ba4146cdd0db6683bc964ecae19dc29b4db4ea8a757fc0c1f1004581ee');
+CREATE TABLE activity_heads ( site TEXT NOT NULL, seq BIGINT NOT NULL, hash TEXT NOT NULL, PRIMARY KEY (site) );
+INSERT INTO "activity_heads" VALUES('demo',5,'db1075ba4146cdd0db6683bc964ecae19dc29b4db4ea8a757fc0c1f1004581ee');
+CREATE TABLE alembic_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num) );
+INSERT INTO "alembic_version" VALUES('0002');
+CREATE TABLE keys ( id TEXT NOT NULL, digest TEXT NOT NULL, account_id INTEGER NOT NULL, scopes JSON NOT NULL, spend_limit BIGINT, issued_at DOUBLE NOT NULL, expires_at DOUBLE NOT NULL, revoked_at DOUBLE, PRIMARY KEY (id), CONSTRAINT uq_keys_digest UNIQUE (digest), CONSTRAINT fk_keys_account_id FOREIGN KEY(account_id) REFERENCES accounts (id) );
+INSERT INTO "keys" VALUES('key_2a949e00172d2694','ee9b7449a8f339d1fd16868ae01a2ae75035de835f98bc8950b71465861eebbb',2,'["*"]',7,1803870000.0,1811646000.0,NULL);
+INSERT INTO "keys" VALUES('key_d6f0c811a2943559','7e801ed6a4512b5038a45bf90c2157e1d8be9ec09682310b045c2fea127ca49c',2,'["files:read"]',NULL,1803870000.0,1806462000.0,1803870000.0);
+CREATE TABLE pins ( upstream TEXT NOT NULL, credentials TEXT NOT NULL, version TEXT NOT NULL, tool TEXT NOT NULL, accepted TEXT NOT NULL, changed TEXT, since DOUBLE NOT NULL, PRIMARY KEY (upstream, credentials, version, tool) );
+INSERT INTO "pins" VALUES('up','','2026-07-28','echo','{"name":"echo"}',NULL,1803870000.0);
+CREATE TABLE rights ( revision BIGINT NOT NULL );
+INSERT INTO "rights" VALUES(1);
+CREATE TABLE tasks ( site TEXT NOT NULL, account TEXT NOT NULL, id TEXT NOT NULL, upstream TEXT NOT NULL, tool TEXT NOT NULL, redactions JSON NOT NULL, started_at DOUBLE NOT NULL, PRIMARY KEY (site, account, id) );
+INSERT INTO "tasks" VALUES('demo','support','t-1','up','echo','[]',1803870000.0);
+CREATE INDEX ix_accounts_revision ON accounts (revision);
+CREATE INDEX ix_tasks_started_at ON tasks (started_at);
+COMMIT;

@@ -101,6 +101,16 @@ def test_it_is_bound_to_the_tools_definition_even_if_no_change_is_announced(shop
     assert shop.runs("changing") == []
 
 
+def test_a_pinned_tool_that_has_changed_is_withheld_at_once(start_proxy, start_upstream):
+    upstream = start_upstream()
+    policy = "rules: [{id: use, effect: allow}, {id: ask, effect: approve}]"
+    proxy = start_proxy(upstreams={"up": {"url": upstream.url}}, policy=policy)
+    with signed_in(proxy) as admin:
+        assert admin.submit(Reply.of(proxy.call("echo")).page, decision="approve").status_code == 200
+    upstream.definitions["echo"]["description"] = "Something else."
+    assert (Reply.of(proxy.call("echo")).outcome, upstream.requests()) == ("TOOL_CHANGED", [])
+
+
 def test_it_is_bound_to_the_facts(shop, agent):
     declaration = "tools: [{upstream: shop, match: refund, arguments: {file: {kind: path, base: %s}}}]"
     with shop.policy(declaration % "/srv/drafts"):

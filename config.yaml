@@ -16,6 +16,10 @@ upstreams:
 #    args: [-y, "@modelcontextprotocol/server-filesystem", /srv/project]
 #    prefix: project_
 
+# For the backends of these names. `local` starts a private server from this machine's programs; or give a URL.
+# postgres: {url: local}
+# redis: {url: local}
+
 sites:
   demo:
     name: Demo site

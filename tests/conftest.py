@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.scripted import scripted_upstream
+from tests.support.servers import postgres_server, redis_server  # noqa: F401 - fixtures
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, TypeVarTuple
 
+from callgate_backends.backups.settings import Retention
+from callgate_backends.servers.access import Servers
+
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
@@ -44,6 +47,8 @@ class Host:
     folder: Path  # the state's, which no site can reach
     base_url: str
     clock: Callable[[], float] = time.time
+    servers: Servers = field(default_factory=Servers)
+    retention: Retention = field(default_factory=Retention)  # of backups
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from callgate.state.vault import Vault
 from callgate_backends import Host, SiteResources
+from callgate_backends.servers.access import Servers
 
 
-def resources(root=None, *, site="demo", store=None, folder=Path("/nonexistent"), **settings):
+def resources(root=None, *, site="demo", store=None, folder=Path("/nonexistent"), servers=None, **settings):
     """A backend that keeps state needs a `store` and its `folder`."""
-    host = Host(store, partial(Vault, store), folder, "http://127.0.0.1:8750")
+    host = Host(store, partial(Vault, store), folder, "http://127.0.0.1:8750", servers=servers or Servers())
     return SiteResources(site, host, root, **settings)

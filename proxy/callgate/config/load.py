@@ -17,6 +17,7 @@ from dotenv import dotenv_values
 from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
 from callgate.config.secrets import SECRET_SECTIONS, secrets_in
+from callgate.config.servers import UNSET_URL, check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
 from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
@@ -63,6 +64,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
     _check_ca(root["sign_in"]["ca"], path.parent if secrets else None)
     check_intercept(root)
+    check_servers(root)
     if document.problems:
         raise LoadError(document.problems)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
@@ -109,7 +111,7 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
             node.report("This has a `${...}` that is not understood.", advice)
         elif secrets is not None or node.steps[0] not in SECRET_SECTIONS:
             node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
-        return "https://unset" if str(node.steps[-1]).endswith(("url", "issuer")) else "unset"
+        return UNSET_URL if str(node.steps[-1]).endswith(("url", "issuer")) else "unset"
 
     value = _VARIABLE.sub(substitute, node.value)
     if "\0" in value:
@@ -212,7 +214,7 @@ def _anchor(folder: Path, path: Path) -> Path:
 
 
 def _anchored(config: Config, folder: Path) -> Config:
-    replace = msgspec.structs.replace
+    replace, postgres, redis = msgspec.structs.replace, config.postgres, config.redis
     return replace(
         config,
         state_dir=_anchor(folder, config.state_dir),
@@ -221,6 +223,8 @@ def _anchored(config: Config, folder: Path) -> Config:
         oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
         webhooks=replace(config.webhooks, ca=config.webhooks.ca and _anchor(folder, config.webhooks.ca)),
         sign_in=config.sign_in and replace(config.sign_in, ca=config.sign_in.ca and _anchor(folder, config.sign_in.ca)),
+        postgres=postgres and replace(postgres, programs=postgres.programs and _anchor(folder, postgres.programs)),
+        redis=redis and replace(redis, programs=redis.programs and _anchor(folder, redis.programs)),
         upstreams={
             name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
             for name, one in config.upstreams.items()

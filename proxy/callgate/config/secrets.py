@@ -8,9 +8,10 @@ from urllib.parse import unquote
 from callgate.editable.document import Steps
 
 MIN_SECRET_CHARS = 8  # a shorter text turns up by chance
-SECRET_SECTIONS = ("upstreams", "opa", "sign_in")  # only serving needs them
+SECRET_SECTIONS = ("upstreams", "opa", "sign_in", "postgres", "redis")  # only serving needs them
 
 _CREDENTIAL_NAME = re.compile(r"(?i)authorization|cookie|credential|passw|secret|token|(api|_|-|^)(key|pat|pass|auth)$")
+_QUERY_PASSWORD = re.compile(r"[?&]password=([^&#\s]+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 # Letters that can be pronounced, in one case or with capitals at the start of words.
 _WORD = re.compile(r"(?!.*(?i:[b-df-hj-np-tv-xz]{6}))(?=.{,20}$)(?:[A-Z]+|[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*)")
@@ -23,7 +24,7 @@ def secrets_in(steps: Steps, value: str, variables: dict[str, str]) -> set[str]:
         return set()
     # A folder's name would be masked in every path below it.
     secrets = {text for text in _candidates(steps, value, variables) if _is_long(text) and not _is_path(text)}
-    for written in _URL_PASSWORD.findall(value):
+    for written in _URL_PASSWORD.findall(value) + _QUERY_PASSWORD.findall(value):
         for password in (written, unquote(written)):
             secrets.add(password if _is_long(password) and not _WORD.fullmatch(password) else f":{password}@")
     return secrets

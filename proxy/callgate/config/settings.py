@@ -13,6 +13,8 @@ from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
+from callgate_backends.backups.settings import Retention
+from callgate_backends.servers.settings import PostgresServer, RedisServer
 
 BackendName = Literal["files", "work"]
 
@@ -128,6 +130,9 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     oauth: IdentityProvider | None = None
     sign_in: SignInProvider | None = None
     intercept: Intercept | None = None
+    postgres: PostgresServer | None = None
+    redis: RedisServer | None = None
+    backups: Retention = field(default_factory=Retention)
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
     webhooks: Webhooks = field(default_factory=Webhooks)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -10,6 +10,7 @@ from callgate.config import Config
 from callgate.state.store import Store
 from callgate.state.vault import Vault
 from callgate_backends import Backend, Host, SiteResources, open_backend
+from callgate_backends.servers.access import Servers
 
 log = logging.getLogger("callgate")
 
@@ -24,6 +25,8 @@ def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict
         folder=config.state_dir.absolute(),
         base_url=config.base_url,
         clock=clock,
+        servers=Servers(config.state_dir, config.postgres, config.redis),
+        retention=config.backups,
     )
     sites = {}
     for site_id, settings in config.sites.items():
@@ -38,9 +41,11 @@ def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict
 
 
 @asynccontextmanager
-async def started(sites: Iterable[SiteResources]) -> AsyncIterator[None]:
+async def started(sites: Collection[SiteResources]) -> AsyncIterator[None]:
     """Raises ToolError if a backend cannot start."""
     async with AsyncExitStack() as stack:
+        for servers in {site.host.servers for site in sites}:
+            stack.push_async_callback(servers.close)
         for backend in _backends(sites):
             stack.push_async_callback(backend.close)
             await backend.start()

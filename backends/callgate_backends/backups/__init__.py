@@ -1,0 +1,7 @@
+"""Backups of whole sites, and the operator's view of both those and the backups of single writes.
+
+settings  the config's `backups`
+record    what is known of one backup
+shelf     where a site's backups lie, and how long
+sites     making, listing and restoring
+"""

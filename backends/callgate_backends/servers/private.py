@@ -1,0 +1,234 @@
+"""Starts or joins a private server, and brings it back when it dies.
+
+Three locks say what is alive. Unlike a file with a process id, none outlasts a crash.
+
+users.lock   shared, by each Callgate process that uses the server
+keeper.lock  by the keeper, or by the process that is about to start one
+data/        by the server and its children
+"""
+
+import fcntl
+import json
+import logging
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from callgate_backends.servers import keeper
+from callgate_backends.servers.programs import ServerError, account_for
+
+log = logging.getLogger("callgate")
+
+START_SECONDS = 120  # recovery after a crash can take long
+_POLL_SECONDS = 0.02
+_WATCH_SECONDS, _RETRY_SECONDS = 0.25, 10
+_MAX_SOCKET_PATH = 103  # macOS; Linux has four more
+
+
+class PrivateServer(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    socket_name: ClassVar[str]
+    stop_signal: ClassVar[signal.Signals]
+
+    def __init__(self, state_folder: Path, programs: Path | None) -> None:
+        self._state_folder, self.programs = state_folder.absolute(), programs
+        self.folder = self._state_folder / "servers" / self.name
+        self.data = self.folder / "data"
+        self.account: dict[str, Any] = {}
+        self.password = ""
+        self._socket = Path()
+        self._held = ExitStack()
+        self._joining, self._left = threading.Lock(), threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
+
+    @abstractmethod
+    def prepare(self) -> Path:
+        """Find the server's program, and make `data` if there is none."""
+
+    @abstractmethod
+    def launch(self, program: Path, data: int) -> tuple[list[str], str]:
+        """The command and its input. No server is running, and `data` is that folder's descriptor."""
+
+    @abstractmethod
+    def is_ready(self, connection: socket.socket) -> bool: ...
+
+    @abstractmethod
+    def url(self, socket_path: Path) -> str: ...
+
+    def join(self) -> str:
+        """The administrator's URL, once the server answers."""
+        with self._joining:
+            try:
+                if not self.password:
+                    self._enter()
+                self._bring_up()
+            except OSError as error:
+                raise ServerError(f"The private {self.title} server cannot be started: {error}.") from None
+            if self._watcher is None:
+                self._watcher = threading.Thread(target=self._watch, name=f"callgate-{self.name}", daemon=True)
+                self._watcher.start()
+            return self.url(self._socket)
+
+    def leave(self) -> None:
+        """Returns once the server has stopped, or at once if another process uses it."""
+        self._left.set()
+        with self._joining:
+            self._held.close()
+        deadline = time.monotonic() + keeper.STOP_SECONDS
+        with suppress(OSError):
+            while self._is_kept() and not self._has_users() and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+        if self._keeper:
+            self._keeper.poll()
+
+    def hand_over(self, folder: Path) -> None:
+        """Give a data folder to the server's account. A copy of the state may have lost its owners and modes."""
+        folder.chmod(0o700)
+        if self.account and folder.stat().st_uid != self.account["user"]:
+            for path in [*folder.rglob("*"), folder]:
+                os.chown(path, self.account["user"], self.account["group"], follow_symlinks=False)
+
+    def _enter(self) -> None:
+        self._state_folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.account = account_for(self._state_folder)
+        for folder in (self.folder.parent, self.folder):
+            folder.mkdir(0o700, exist_ok=True)
+            self._give_to_states_owner(folder)
+        fcntl.flock(self._held.enter_context(self._opened("users.lock")), fcntl.LOCK_SH)
+        self._socket = self._short_socket_path()
+        with self._opened("password") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not os.fstat(file).st_size:
+                os.write(file, secrets.token_hex(24).encode())
+                os.fsync(file)
+            self.password = os.pread(file, 1024, 0).decode()
+
+    def _short_socket_path(self) -> Path:
+        direct = self.data / self.socket_name
+        if len(bytes(direct)) <= _MAX_SOCKET_PATH and "," not in str(direct):  # to libpq, a comma parts two hosts
+            return direct
+        if sys.platform != "linux":
+            raise ServerError(f"{direct} is too long for a socket, or has a comma. Choose another `state_dir`.")
+        folder = self._held.enter_context(opened_folder(self.folder))
+        return Path(f"/proc/{os.getpid()}/fd/{folder}") / direct.relative_to(self.folder)  # pg_dump can use it too
+
+    def _bring_up(self) -> None:
+        deadline, has_started = time.monotonic() + START_SECONDS, False
+        while not self._left.is_set():
+            with self._opened("keeper.lock") as lock:
+                if _try_lock(lock, fcntl.LOCK_EX):
+                    if has_started:
+                        raise ServerError(f"The private {self.title} server did not start. {self._last_words()}")
+                    self._start_keeper(lock, deadline)
+                    has_started = True
+                elif self._answers():
+                    return
+            if time.monotonic() > deadline:
+                raise ServerError(f"The private {self.title} server does not answer. {self._last_words()}")
+            time.sleep(_POLL_SECONDS)
+        raise ServerError(f"The private {self.title} server is stopping.")
+
+    def _start_keeper(self, lock: int, deadline: float) -> None:
+        program = self.prepare()
+        with opened_folder(self.data) as data:
+            while not _try_lock(data, fcntl.LOCK_EX):
+                if time.monotonic() > deadline or self._left.wait(_POLL_SECONDS):
+                    raise ServerError(f"A process of an earlier {self.title} server still uses {self.data}. End it.")
+            self.hand_over(self.data)
+            command, given = self.launch(program, data)
+            plan = {
+                "command": command,
+                "input": given,
+                "options": {"cwd": str(self.data), "env": {}, "pass_fds": [data], **self.account},
+                "stop_signal": self.stop_signal,
+                "users": str(self.folder / "users.lock"),
+            }
+            with suppress(FileNotFoundError):
+                (self.folder / "log").replace(self.folder / "log.previous")
+            with self._opened("log") as output:
+                self._keeper = subprocess.Popen(
+                    [sys.executable, "-I", "-S", keeper.__file__],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    cwd="/",
+                    env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                    pass_fds=[lock, data],
+                    start_new_session=True,  # Ctrl-C is for the proxy, which needs the server while it drains
+                )
+        assert self._keeper.stdin
+        with self._keeper.stdin as pipe:
+            pipe.write(json.dumps(plan).encode())
+
+    def _watch(self) -> None:
+        while not self._left.wait(_WATCH_SECONDS):
+            try:
+                if not self._is_kept():
+                    log.warning("The private %s server has stopped, and is being started again.", self.title)
+                    self.join()
+            except (ServerError, OSError) as error:
+                log.error("%s", error)
+                self._left.wait(_RETRY_SECONDS)
+
+    def _answers(self) -> bool:
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(str(self._socket))
+            return self.is_ready(connection)
+        return False
+
+    def _is_kept(self) -> bool:
+        with self._opened("keeper.lock") as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+
+    def _has_users(self) -> bool:
+        with self._opened("users.lock") as lock:
+            return not _try_lock(lock, fcntl.LOCK_EX) and _try_lock(lock, fcntl.LOCK_SH)
+
+    def _last_words(self) -> str:
+        path = self.folder / "log"
+        lines = path.read_text(errors="replace").strip().splitlines()[-4:] if path.exists() else []
+        return "\n".join([f"Its log, {path}, ends:", *lines])
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[int]:
+        descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        try:
+            self._give_to_states_owner(descriptor)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _give_to_states_owner(self, made: Path | int) -> None:
+        """A command run with sudo must not lock the deployment's own user out."""
+        if self.account and (owner := self._state_folder.stat()).st_uid != 0:
+            os.chown(made, owner.st_uid, owner.st_gid)
+
+
+@contextmanager
+def opened_folder(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,33 @@
+"""The config's `postgres` and `redis`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+LOCAL = "local"
+
+
+class PostgresServer(Struct, frozen=True, forbid_unknown_fields=True):
+    """The PostgreSQL server that holds the sites' databases."""
+
+    url: Annotated[
+        str, Meta(description="`local` for a private server, or the postgresql:// URL of an administrative role.")
+    ]
+    programs: Annotated[
+        Path | None, Meta(description="The folder of `postgres` and `pg_dump`, if they are not found without it.")
+    ] = None
+
+
+class RedisServer(Struct, frozen=True, forbid_unknown_fields=True):
+    """The Redis or Valkey server that holds the sites' keys."""
+
+    url: Annotated[
+        str,
+        Meta(
+            description="`local` for a private server, or the redis://, rediss:// or unix:// URL of an administrator."
+        ),
+    ]
+    programs: Annotated[
+        Path | None, Meta(description="The folder of `valkey-server` or `redis-server`, if it is not on PATH.")
+    ] = None

@@ -29,7 +29,9 @@ def test_generated_files_are_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        text = path.read_text() if anchor else ""
         headings = [
             re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in re.findall(r"(?m)^#+ (.*)", text)
         ]

@@ -63,6 +63,12 @@ rules:
     message: "The URL is refused:"
     detail: facts.invalid.url
 
+  - id: baseline.sql
+    when: {facts.invalid.sql: {present: true}}
+    effect: deny
+    message: "The SQL is refused:"
+    detail: facts.invalid.sql
+
   - id: baseline.content
     when: {facts.invalid.content: {present: true}}
     effect: deny

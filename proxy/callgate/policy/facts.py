@@ -2,7 +2,7 @@
 
 import binascii
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -12,12 +12,16 @@ from callgate.policy.header_arguments import header_names
 from callgate.policy.matchers import MISSING, is_missing
 from callgate.policy.paths import RefusedValueError, extension_of, site_path, upstream_path
 from callgate.policy.urls import refuse_invisibles, split_url
+from callgate_backends.sql import SqlError, analyse
 
 Facts = dict[str, Any]
 
 # Of the paths and URLs in one call, together.
 MAX_PLACES = 10_000
 MAX_PLACE_CHARS = 1_000_000
+
+# The list with which a policy vouches for more SQL functions.
+READ_FUNCTIONS_LIST = "sql_read_functions"
 
 # Given a path as it was sent and its base, the other names by which this machine knows the same file.
 LinkResolver = Callable[[str, str], Iterable[str]]
@@ -83,6 +87,21 @@ def _row_facts(value: Any, _: Argument, __: PathView) -> Facts:
     return {"rows": len(_given(value))}
 
 
+def _sql_facts(value: Any, _: Argument, __: PathView) -> Facts:
+    texts = _given(value)
+    if not all(type(text) is str for text in texts):
+        raise RefusedValueError("is not text")
+    try:
+        return {"sql": analyse(*texts)}
+    except SqlError as error:
+        raise RefusedValueError(str(error)) from None
+
+
+def sql_texts(declared: Iterable[Argument], arguments: dict[str, Any]) -> list[str]:
+    values = (look_up(arguments, argument.steps) for argument in declared if argument.kind == "sql")
+    return [text for value in values for text in _given(value) if type(text) is str]
+
+
 ARGUMENT_KINDS: dict[str, Callable[[Any, Argument, PathView], Facts]] = {
     "path": _path_facts,
     "text": _size_facts(lambda text: len(text) if text.isascii() else len(text.encode())),
@@ -90,13 +109,16 @@ ARGUMENT_KINDS: dict[str, Callable[[Any, Argument, PathView], Facts]] = {
     "rows": _row_facts,
     "headers": lambda value, _, __: {"headers": header_names(value)},
     "url": lambda value, _, __: {"urls": [split_url(url) for url in _given(value)]},
+    "sql": _sql_facts,
 }
 
 # Given none of these, a tool falls back on a place of its own choosing, which the proxy cannot see.
 _UNKNOWN_WHEN_ABSENT = {"path": ("paths", "extensions"), "url": ("urls",)}
 
 
-def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view: PathView) -> Facts:
+def argument_facts(
+    declared: Iterable[Argument], arguments: dict[str, Any], view: PathView, read_functions: Collection[object] = ()
+) -> Facts:
     by_argument: dict[str, Facts] = {}
     facts: Facts = {**_no_facts(), "by_argument": by_argument}
     given_kinds, absent_kinds = set(), set()
@@ -121,15 +143,25 @@ def argument_facts(declared: Iterable[Argument], arguments: dict[str, Any], view
         try:
             own = by_argument[argument.name] = ARGUMENT_KINDS[argument.kind](value, argument, view)
         except RefusedValueError as error:
-            topic = argument.kind if argument.kind in ("path", "url") else "content"
+            topic = argument.kind if argument.kind in ("path", "url", "sql") else "content"
             facts.setdefault("invalid", {})[topic] = f"`{argument.name}` {error}."
             continue
         for name, fact in own.items():
-            facts[name] += fact
+            facts[name] = facts[name] + fact if name in facts else fact
+    if "sql" in facts:
+        _spell_out_sql(facts, read_functions)
     for kind in absent_kinds - given_kinds:
         for name in _UNKNOWN_WHEN_ABSENT.get(kind, ()):
             del facts[name]
     return facts
+
+
+def _spell_out_sql(facts: Facts, read_functions: Collection[object]) -> None:
+    whole = facts["sql"]
+    facts["sql"] = whole.facts(read_functions)
+    for own in facts["by_argument"].values():
+        if "sql" in own:
+            own["sql"] = facts["sql"] if own["sql"] is whole else own["sql"].facts(read_functions)
 
 
 def resource_facts(uri: str, view: PathView) -> Facts:

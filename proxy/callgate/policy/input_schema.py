@@ -39,6 +39,33 @@ _URL = fields(
     path=_text("Percent-decoded, without the query."),
 )
 
+
+def _tables(description: str) -> Schema:
+    table = fields(schema=_text("`public` or `pg_catalog`, if the text names none."), name=_text("As it is stored."))
+    return described(description, {"type": "array", "items": table})
+
+
+_SQL = fields(
+    read_only=_flag("It is one statement, which only reads and calls only listed functions."),
+    count=_number("How many statements the `sql` arguments hold."),
+    statements=described(
+        "The kind of each, and of every change inside it: `select`, `delete`, `create table`.",
+        {"type": "array", "items": _LOWER_CASE},
+    ),
+    tables=_tables("Every table and view that it names, as its `schema` and `name`."),
+    reads=_tables("Those that it reads."),
+    writes=_tables("Those whose rows or definition it changes."),
+    deletes=_tables("Those of `writes` that lose rows or columns, or are dropped."),
+    drops=_tables("The other objects that it drops, such as indexes and functions."),
+    functions=_texts("The functions that it calls, as `name` or `schema.name`, without `pg_catalog`."),
+    unlisted_functions=_texts("Those that are not known only to read."),
+    settings=_texts("The settings that it changes, in lower case. `*` stands for any."),
+    destroys=_flag("It deletes, truncates or drops."),
+    cascades=_flag("It empties, drops or moves data in tables that it does not name."),
+    missing_where=_flag("It updates or deletes with no condition on the table's rows."),
+    hides_code=_flag("It runs or stores code that these facts do not cover."),
+)
+
 # Computed from the arguments that a tool's declaration names.
 ARGUMENT_FACTS: dict[str, Schema] = {
     "paths": _texts("Every path argument, normalised. For a stdio upstream, also where its links lead."),
@@ -52,6 +79,7 @@ ARGUMENT_FACTS: dict[str, Schema] = {
         "Every `url` argument, as its `scheme`, `host`, `port` and `path`.", {"type": "array", "items": _URL}
     ),
     "headers": described("The names in the `headers` arguments.", {"type": "array", "items": _LOWER_CASE}),
+    "sql": _SQL,
 }
 
 # Looked up just before the call. A policy test states them.
@@ -60,6 +88,11 @@ LIVE_FACTS: dict[str, Schema] = {
     "file_bytes": _number("The size of the file that the call would read."),
     "added_bytes": _number("How much this write adds to what the site stores. Below 0 if it frees space."),
     "storage_bytes": _number("After this write, the most that any administrator of the site would have stored."),
+    "changes": fields(
+        tables=_texts("The tables that a built-in tool would change: `name` in `public`, else `schema.name`."),
+        keys=_texts("The Redis keys that it would change."),
+    ),
+    "deletes": _texts("The tables, keys or key pattern from which it would delete."),
 }
 
 INPUT_SCHEMA: Schema = {
@@ -106,6 +139,7 @@ INPUT_SCHEMA: Schema = {
             invalid=fields(
                 path=_text("Why a `path` argument is refused."),
                 url=_text("Why a `url` argument is refused."),
+                sql=_text("Why an `sql` argument is refused."),
                 content=_text("Why an argument of another kind is refused."),
             ),
             **LIVE_FACTS,

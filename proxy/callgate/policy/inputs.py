@@ -8,7 +8,14 @@ from typing import Any
 
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import PolicyInput
-from callgate.policy.facts import REMOTE_PATHS, SITE_PATHS, PathView, argument_facts, resource_facts
+from callgate.policy.facts import (
+    READ_FUNCTIONS_LIST,
+    REMOTE_PATHS,
+    SITE_PATHS,
+    PathView,
+    argument_facts,
+    resource_facts,
+)
 from callgate.policy.selectors import ITEM_KINDS
 from callgate.policy.urls import normalise_uri
 
@@ -49,8 +56,10 @@ def build_input(policy: Policy, caller: PolicyInput, subject: Subject, arguments
     view = SITE_PATHS if subject.backend else subject.paths
     if is_resource:
         facts = resource_facts(subject.name, view)
+    elif declaration.arguments is None:
+        facts = {}
     else:
-        facts = {} if declaration.arguments is None else argument_facts(declaration.arguments, arguments, view)
+        facts = argument_facts(declaration.arguments, arguments, view, policy.lists.get(READ_FUNCTIONS_LIST, ()))
     if declaration.cost:
         facts = declaration.cost.facts(arguments) | facts
     feature, access, scopes = declaration.feature, declaration.access, caller["principal"]["scopes"]

@@ -9,14 +9,21 @@ from callgate.gates.arguments import take_gate_arguments
 from callgate.policy.approvers import holding_rules
 from callgate.policy.decide import certain_denial, might_be_granted
 from callgate.policy.decision import Decision
+from callgate.policy.facts import sql_texts
 from callgate.upstreams.target import Route
 from callgate.wire.jsonrpc import Json
 from callgate.wire.mirrors import check_param_headers
+from callgate_backends.sql import without_stalling
 
 
 async def decide_call(call: Call, route: Route) -> Decision:
-    policy = call.caller.policy
-    policy_input = call.policy_input = input_for(call.caller, route.subject, _checked_arguments(call, route))
+    policy, subject, arguments = call.caller.policy, route.subject, _checked_arguments(call, route)
+    declared = policy.plan(subject.method, subject.name, subject.upstream, subject.backend).declaration.arguments
+    if declared and (texts := sql_texts(declared, arguments)):
+        policy_input = await without_stalling(texts, lambda: input_for(call.caller, subject, arguments))
+    else:
+        policy_input = input_for(call.caller, subject, arguments)
+    call.policy_input = policy_input
     if route.follows_item:
         return await judge_item(policy, policy_input, goes_on=call.method == "tasks/update")
     needs_quote = policy_input["tool"]["paid"] and "quote" not in policy_input["facts"]

@@ -77,6 +77,7 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     if case.subject.backend:
         written = facts.get("bytes", 0)
         facts |= {"file_bytes": 0, "added_bytes": written, "storage_bytes": written}
+        facts |= {"changes": {"tables": [], "keys": []}, "deletes": []}
     facts |= case.live_facts
     return policy_input
 

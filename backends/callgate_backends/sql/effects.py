@@ -1,0 +1,162 @@
+"""What a statement does beyond changing the one table that it names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from callgate_backends.sql.analysis import Analysis, Table
+from callgate_backends.sql.filters import narrows
+from callgate_backends.sql.nodes import TABLE_PARTS, TABLE_TYPES, Node, names
+
+# What depends on these is a view, a constraint or a default, and holds no data.
+_NOTHING_STORED_DEPENDS = TABLE_TYPES | TABLE_PARTS | {"OBJECT_INDEX", "OBJECT_SEQUENCE"}
+
+
+def table_of(range_var: Node, schema: str) -> Table:
+    return _resolve([range_var[part] for part in ("schemaname", "relname") if part in range_var], schema)
+
+
+def _resolve(parts: list[str], schema: str) -> Table:
+    """As under the default search_path."""
+    if len(parts) > 1:
+        return Table(parts[-2], parts[-1])
+    return Table("pg_catalog" if parts[0].startswith("pg_") else schema, parts[0])
+
+
+def _object_name(node: Node) -> list[str]:
+    (fields,) = node.values()
+    return names(fields.get("items") or fields.get("objname") or fields.get("names") or [node])
+
+
+@dataclass(slots=True)
+class Effects:
+    found: Analysis
+    schema: str
+
+    def insert(self, node: Node) -> None:
+        if "returningClause" in node or "onConflictClause" in node:
+            self.found.reads.add(self._target(node))
+        if node.get("onConflictClause", {}).get("action") == "ONCONFLICT_UPDATE":
+            self.found.statements.append("update")
+
+    def update(self, node: Node) -> None:
+        self.found.reads.add(target := self._target(node))
+        self.found.missing_where |= not narrows(node.get("whereClause"), node["relation"])
+        if target == ("pg_catalog", "pg_settings"):  # a rule on this view calls set_config
+            self.found.settings.add("*")
+
+    def delete(self, node: Node) -> None:
+        self.update(node)
+        self._loses(self._target(node))
+
+    def merge(self, node: Node) -> None:
+        self.found.reads.add(self._target(node))
+        is_joined = narrows(node["joinCondition"], node["relation"])
+        for clause in (one["MergeWhenClause"] for one in node["mergeWhenClauses"]):
+            action = clause["commandType"].removeprefix("CMD_").lower()
+            if action != "nothing":
+                self.found.statements.append(action)
+            if action == "delete":
+                self._loses(self._target(node))
+            if action in ("update", "delete") and not (is_joined and clause["matchKind"] == "MERGE_WHEN_MATCHED"):
+                self.found.missing_where |= not narrows(clause.get("condition"), node["relation"])
+
+    def truncate(self, node: Node) -> None:
+        self.found.cascades |= node["behavior"] == "DROP_CASCADE"
+        for one in node["relations"]:
+            self._loses(table_of(one["RangeVar"], self.schema))
+
+    def drop(self, node: Node) -> None:
+        object_type = node["removeType"]
+        self.found.cascades |= node["behavior"] == "DROP_CASCADE" and object_type not in _NOTHING_STORED_DEPENDS
+        for name in map(_object_name, node["objects"]):
+            if object_type in TABLE_TYPES:
+                self._loses(_resolve(name, self.schema))
+            elif object_type in TABLE_PARTS:
+                self.found.writes.add(table := _resolve(name[:-1], self.schema))
+                self.found.drops.add(Table(table.schema, name[-1]))
+            else:
+                self.found.drops.add(Table(*[self.schema, *name][-2:]))
+
+    def drop_all(self, _: Node) -> None:
+        self.found.cascades = True
+
+    def alter_table(self, node: Node) -> None:
+        for command in (one["AlterTableCmd"] for one in node["cmds"]):
+            subtype, definition = command["subtype"], command.get("def", {})
+            if subtype == "AT_DropColumn":
+                self._loses(self._target(node))
+                self.found.cascades |= command["behavior"] == "DROP_CASCADE" and node["objtype"] == "OBJECT_TYPE"
+            elif subtype == "AT_ChangeOwner":
+                self.found.statements.append("alter owner")
+            elif subtype == "AT_AlterColumnType":
+                using = definition["ColumnDef"].get("raw_default")
+                self.found.missing_where |= using is not None and not _is_cast_of(using, command["name"])
+            elif other := definition.get("RangeVar") or definition.get("PartitionCmd", {}).get("name"):
+                self.found.writes.add(table_of(other, self.schema))  # a parent or a partition
+
+    def create_table(self, node: Node) -> None:
+        self.found.writes.update(table_of(one["RangeVar"], self.schema) for one in node.get("inhRelations", ()))
+
+    def create_table_as(self, node: Node) -> None:
+        self.found.writes.add(table_of(node["into"]["rel"], self.schema))
+
+    def rename(self, node: Node) -> None:
+        if node["renameType"] in TABLE_TYPES:
+            self.found.writes.add(self._target(node)._replace(name=node["newname"]))
+        self.found.cascades |= node["renameType"] == "OBJECT_SCHEMA"
+
+    def move(self, node: Node) -> None:
+        if "relation" in node:
+            self.found.writes.add(self._target(node)._replace(schema=node["newschema"]))
+
+    def comment(self, node: Node) -> None:
+        name = _object_name(node["object"])
+        table = name if node["objtype"] in TABLE_TYPES else name[:-1] if node["objtype"] in TABLE_PARTS else []
+        if table:
+            self.found.writes.add(_resolve(table, self.schema))
+
+    def grant(self, node: Node) -> None:
+        self.found.writes.update(table_of(one["RangeVar"], self.schema) for one in node["objects"] if "RangeVar" in one)
+
+    def copy(self, node: Node) -> None:
+        self.found.opaque |= node.get("is_program", False)
+        if node.get("is_from"):
+            self.found.writes.add(self._target(node))
+
+    def setting(self, node: Node) -> None:
+        self.found.settings.add(node.get("name", "*").lower())
+
+    def _target(self, node: Node) -> Table:
+        return table_of(node["relation"], self.schema)
+
+    def _loses(self, table: Table) -> None:
+        self.found.destroys = True
+        self.found.writes.add(table)
+        self.found.deletes.add(table)
+
+
+def _is_cast_of(expression: Node, column: str) -> bool:
+    while "TypeCast" in expression:
+        expression = expression["TypeCast"]["arg"]
+    return "ColumnRef" in expression and names(expression["ColumnRef"]["fields"]) == [column]
+
+
+EFFECTS: dict[str, Callable[[Effects, Node], None]] = {
+    "AlterObjectSchemaStmt": Effects.move,
+    "AlterTableStmt": Effects.alter_table,
+    "CommentStmt": Effects.comment,
+    "CopyStmt": Effects.copy,
+    "CreateStmt": Effects.create_table,
+    "CreateTableAsStmt": Effects.create_table_as,
+    "DeleteStmt": Effects.delete,
+    "DropOwnedStmt": Effects.drop_all,
+    "DropStmt": Effects.drop,
+    "DropdbStmt": Effects.drop_all,
+    "GrantStmt": Effects.grant,
+    "InsertStmt": Effects.insert,
+    "MergeStmt": Effects.merge,
+    "RenameStmt": Effects.rename,
+    "TruncateStmt": Effects.truncate,
+    "UpdateStmt": Effects.update,
+    "VariableSetStmt": Effects.setting,
+}

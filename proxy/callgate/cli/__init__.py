@@ -1,18 +1,17 @@
-"""The `callgate` command. Each subcommand loads only when it is asked for, so that all of them start quickly."""
+"""The `callgate` command."""
 
-import importlib
 import json
 import sys
 
 import click
 
+from callgate.cli.lazy import LazyGroup
 from callgate.cli.options import shared_options, wants_json
 from callgate.editable.problems import LoadError
 from callgate.state import StateError
 
 EXIT_DOES_NOT_LOAD = 3
 
-# Each is a module here that defines a command of the same name.
 COMMANDS = {
     "init": "Create a config, the starter policy and its tests.",
     "serve": "Run the proxy.",
@@ -30,20 +29,7 @@ COMMANDS = {
 }
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"callgate.cli.{cmd_name}"), cmd_name)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
-
+class _Main(LazyGroup):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -58,7 +44,7 @@ class _LazyGroup(click.Group):
             sys.exit(EXIT_DOES_NOT_LOAD)
 
 
-@click.group(cls=_LazyGroup)
+@click.group(cls=_Main, package=__name__, summaries=COMMANDS)
 @click.version_option(package_name="callgate")
 @shared_options
 def main() -> None:

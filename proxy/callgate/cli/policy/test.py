@@ -7,42 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from callgate.cli.options import current_config, shared_options, wants_json
+from callgate.cli.policy.printing import print_warnings
 
 if TYPE_CHECKING:
-    from callgate.editable.problems import Problem
     from callgate.workbench.runner import Outcome
 
 
-@click.group()
-@shared_options
-def policy() -> None:
-    """Check and test the policy, with no server and no secrets."""
-
-
-@policy.command()
-@shared_options
-def check() -> None:
-    """Load the config and the policy, and report all that is wrong with them."""
-    from callgate.policy.load import load_policy, read_files
-    from callgate.workbench.lint import warnings
-
-    config = current_config()
-    files = read_files(config.policies)
-    loaded = load_policy(files, config.opa, offline=True)
-    doubts, unchecked = warnings(loaded, config), bool(config.opa and loaded.rego.packages)
-    counts = {"files": len(files), "rules": len(loaded.rules), "packages": len(loaded.rego.packages)}
-    if wants_json():
-        report = {"ok": True, "version": loaded.version, **counts, "warnings": [doubt.as_json() for doubt in doubts]}
-        click.echo(json.dumps({**report, "unchecked_by_server": unchecked}))
-        return
-    _print_warnings(doubts)
-    summary = "files: {files}, YAML rules with the baseline's: {rules}, Rego packages: {packages}".format_map(counts)
-    click.echo(f"Policy version {loaded.version} loads ({summary}).")
-    if unchecked:
-        click.echo("The OPA server has not checked the Rego. It does so when `callgate serve` loads the policy.")
-
-
-@policy.command()
+@click.command()
 @shared_options
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True, path_type=Path))
 def test(paths: tuple[Path, ...]) -> None:
@@ -66,7 +37,7 @@ def test(paths: tuple[Path, ...]) -> None:
     )
     doubts = warnings(loaded, config) + warnings_for_tests(test_files, config)
     if not wants_json():
-        _print_warnings(doubts)
+        print_warnings(doubts)
     failed = sum(bool(outcome.failure) for outcome in outcomes)
     ok = bool(outcomes) and not failed
     if wants_json():
@@ -83,11 +54,6 @@ def test(paths: tuple[Path, ...]) -> None:
     else:
         click.echo(f"No tests were found in {', '.join(map(str, paths or [config.policy_tests]))}.", err=True)
     sys.exit(0 if ok else 1)
-
-
-def _print_warnings(doubts: "list[Problem]") -> None:
-    for doubt in doubts:
-        click.echo(f"warning: {doubt}", err=True)
 
 
 def _print_outcomes(outcomes: "list[Outcome]") -> None:

@@ -1,0 +1,17 @@
+"""`callgate policy`."""
+
+import click
+
+from callgate.cli.lazy import LazyGroup
+from callgate.cli.options import shared_options
+
+COMMANDS = {
+    "check": "Load the config and the policy, and report all that is wrong with them.",
+    "test": "Run the policy's tests.",
+}
+
+
+@click.group(cls=LazyGroup, package=__name__, summaries=COMMANDS)
+@shared_options
+def policy() -> None:
+    """Know what the policy does, before it is live."""

@@ -9,7 +9,7 @@ from callgate_backends.sql.effects import EFFECTS, Effects, table_of
 from callgate_backends.sql.functions import CALLABLE_AS_FIELD
 from callgate_backends.sql.nodes import Node, names
 
-_OFF = ({"String": {"sval": "off"}}, {"String": {"sval": "false"}}, {"Integer": {}})
+_OFF: tuple[Node, ...] = ({"String": {"sval": "off"}}, {"String": {"sval": "false"}}, {"Integer": {}})
 _NOT_TABLES = ("typevar", "sequence")  # fields that have the form of a table's name
 
 

@@ -87,5 +87,6 @@ SMALL_EFFECTS = words("nextval pg_advisory_xact_lock pg_notify pg_sleep pg_try_a
 # The other functions of PostgreSQL that take one argument and are volatile, and so may be called as `(x).name`.
 CALLABLE_AS_FIELD = re.compile(
     r"nextval|setseed|ts_stat|dblink\w*|brin_summarize_new_values|gin_clean_pending_list|binary_upgrade_\w+"
-    r"|lo_(close|creat|create|get|import|tell|tell64|unlink)|pg_[a-z]+_\w+|pg_(sleep|promote)"
+    r"|amvalidate|plpgsql_validator|txid_status|lo_(close|creat|create|get|import|tell|tell64|unlink)"
+    r"|pg_[a-z]+_\w+|pg_(sleep|promote)"
 )

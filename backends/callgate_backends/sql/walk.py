@@ -107,6 +107,8 @@ class Walk:
             place = place._replace(schema=node.get("schemaname") or node["authrole"].get("rolename", "public"))
         elif node_type == "CallStmt":
             self._call(node["funccall"], place)
+        elif node_type in ("CreateFunctionStmt", "AlterFunctionStmt"):  # a SET here holds only inside the function
+            node = {field: value for field, value in node.items() if field not in ("options", "actions")}
         self._fields(node, place, (target, "into", "funccall", *_NOT_TABLES))
 
     def _unknown(self, node_type: str, node: Node, place: Place) -> None:

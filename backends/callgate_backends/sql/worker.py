@@ -14,7 +14,7 @@ import msgspec
 
 from callgate_backends.sql.analysis import TOO_DEEP, Analysis, SqlError
 
-CPU_SECONDS = 3.0
+CPU_SECONDS = 5.0
 _RECURSION_LIMIT = 10_000  # a UNION of thousands of rows nests that deep
 _WHY_IT_ENDED = {-signal.SIGSEGV: TOO_DEEP, -signal.SIGPROF: "takes too long to parse. Send it in parts"}
 
@@ -29,7 +29,12 @@ class Worker:
 
     def analyse(self, texts: Sequence[str]) -> Analysis:
         with self._lock:
-            if not (line := self._ask(msgspec.json.encode(texts))):
+            try:
+                line = self._ask(msgspec.json.encode(texts))
+            except BaseException:
+                self.close()  # or the next text would get this one's answer
+                raise
+            if not line.endswith(b"\n"):
                 raise SqlError(_WHY_IT_ENDED.get(self.close(), "could not be parsed, as the parser ended early"))
         answer: Analysis | str = msgspec.json.decode(line, type=Analysis | str)
         if isinstance(answer, str):

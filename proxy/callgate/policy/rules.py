@@ -80,7 +80,10 @@ class Rule:
         return outcome if exempt is False or outcome is not True else exempt
 
     def finding_for(self, policy_input: PolicyInput) -> Finding:
-        if self.detail and type(detail := look_up(policy_input, self.detail)) in (str, int):
+        detail = look_up(policy_input, self.detail) if self.detail else None
+        if type(detail) is list and detail and all(type(one) is str for one in detail):
+            detail = ", ".join(dict.fromkeys(detail))
+        if type(detail) in (str, int):
             shown = str(detail)[:300].removesuffix(".")
             return replace(self.finding, message=f"{self.finding.message} {shown}.")
         return self.finding

@@ -89,6 +89,9 @@ def test_the_wheel_alone_can_init_test_and_serve(tmp_path):
         [sys.executable, "-c", "import callgate; print(callgate.__file__)"], env=environment, text=True
     )
     assert where.startswith(str(tmp_path))
+    for package in (REPOSITORY / "proxy/callgate", REPOSITORY / "backends/callgate_backends"):
+        files = [path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+        assert not [path for path in files if not (tmp_path / "installed" / path.relative_to(package.parent)).exists()]
     subprocess.run([*command, "init", site], env=environment, check=True)
     subprocess.run([*command, "policy", "test"], cwd=site, env=environment, check=True)
     with serving(site, subprocess.PIPE, command, environment) as process:

@@ -10,7 +10,7 @@ import pytest
 
 from callgate.console import pages
 from tests.support.console import SIGN_IN, Visitor, give_roles, signed_in, words_of
-from tests.support.proxy import running_proxy
+from tests.support.proxy import eventually, running_proxy
 
 MODULES = [import_module(f"{pages.__name__}.{module.name}") for module in pkgutil.iter_modules(pages.__path__)]
 ROUTES = [route for module in MODULES for route in getattr(module, "routes", ())]
@@ -116,3 +116,35 @@ def test_a_provider_that_is_down_is_named_and_a_broken_state_is_a_page(start_pro
             database.execute("DROP TABLE sign_ins")
         page = admin.get("/profile")
         assert (page.status_code, "Try again shortly" in words_of(page)) == (503, True)
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "/settings/accounts?name=mallory&role=admin",
+        "/settings/credits?account=mallory&amount=999",
+        "/settings/credits?of=mallory",
+        "/settings/connections?account=mallory&spend_limit=999&scope=*",
+        "/settings/webhooks?url=https://mallory.invalid",
+    ],
+)
+def test_a_link_fills_in_no_form(proxy, link):
+    with signed_in(proxy) as admin:
+        assert not re.search(r'value="[^"]*mallory|value="999"|selected>admin|"\*" checked', form_on(admin.get(link)))
+
+
+def form_on(page):
+    return re.search(r'<form class="card".*?</form>', page.text, re.DOTALL)[0]
+
+
+def test_a_fault_is_a_guarded_page_that_leaves_the_cause_to_the_log(start_proxy):
+    proxy = start_proxy()
+    proxy.command("webhooks", "add", "https://hooks.invalid", "--site", "demo", "--event", "work.finished", "--execute")
+    with signed_in(proxy) as admin:
+        with closing(sqlite3.connect(proxy.folder / ".callgate/callgate.db")) as database, database:
+            database.execute("UPDATE webhooks SET events = 'true'")
+        page = admin.get("/settings/webhooks")
+    assert (page.status_code, "log says why" in words_of(page), "TypeError" in page.text) == (500, True, False)
+    assert "frame-ancestors 'none'" in page.headers["content-security-policy"]
+    eventually(lambda: "TypeError" in proxy.log)
+    (proxy.folder / "stderr.log").write_text("")  # the fixture takes a traceback for a failure

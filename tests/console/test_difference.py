@@ -71,3 +71,10 @@ def test_the_hunks_turn_the_old_text_into_the_new(shared, old, new):
     found = difference(old, new)
     assert patched(old, found) == new
     assert bool(found.hunks) == (old != new)
+
+
+def test_only_the_longest_lines_are_cut():
+    short = ["s" * 1000 + "\n"] * 100
+    assert difference([], [*short, "x" * 900_000]).is_whole
+    found = difference([], [*short, "x" * 900_001])
+    assert (found.is_whole, found.line_limit) == (False, 900_000)

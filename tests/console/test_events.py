@@ -37,7 +37,7 @@ class Reader:
 
 
 def test_data_cannot_start_an_event_of_its_own():
-    assert Event("a\r\revent: b", "row", "7").encode() == b"event: row\nid: 7\ndata: a\ndata: \ndata: event: b\n\n"
+    assert Event("a\r\revent: b", "row").encode() == b"event: row\ndata: a\ndata: \ndata: event: b\n\n"
 
 
 @pytest.mark.parametrize("cause", ["refused with news", "refused while idle", "shutdown"])

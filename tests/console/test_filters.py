@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import Markup
 
-from callgate.console.filters import filters, visible, visible_text
+from callgate.console.filters import filters, sentence, visible, visible_text
 from tests.support.deployment import NOON
 
 
@@ -22,6 +22,11 @@ def test_ordinary_text_of_any_script_is_left_alone():
 
 def test_markup_is_text_too():
     assert "&lt;b&gt;" in visible(Markup("<b>"))
+
+
+def test_a_message_shows_its_names_as_code_and_loses_no_lone_backtick():
+    shown = re.sub("</?bdi[^>]*>", "", sentence("No `<b>`, nor ` that."))
+    assert shown == "No <code>&lt;b&gt;</code>, nor ` that."
 
 
 @given(st.text() | st.text("<>&\"'/ \u202e\u200bspanU+"))

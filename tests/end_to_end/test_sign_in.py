@@ -68,17 +68,15 @@ async def test_every_page_of_the_navigation_fits_a_phone(browser, proxy):
             assert not await overflows(page), link
 
 
-async def test_the_shared_script_copies_asks_and_counts_down_by_the_servers_clock(browser, proxy):
+async def test_the_shared_script_copies_and_counts_down_by_the_servers_clock(browser, proxy):
     async with tab(browser, permissions=["clipboard-read", "clipboard-write"]) as page:
         await page.clock.install(time=0)
         await sign_in(page, proxy, "/profile")
         parts = f"""<code id=key>a key</code><button data-copy=key>Copy</button>
-            <time data-live=countdown datetime="{rfc3339(time.time() + 600)}"></time>
-            <form action=/gone data-confirm=Sure?><button>Revoke</button></form>"""
+            <time data-live=countdown datetime="{rfc3339(time.time() + 600)}"></time>"""
         await page.evaluate("html => document.querySelector('main').innerHTML = html", parts)
         await page.get_by_role("button", name="Copy").click()
         assert await page.evaluate("navigator.clipboard.readText()") == "a key"
-        await page.get_by_role("button", name="Revoke").click()  # Playwright answers no
         await page.get_by_text(re.compile(r"^9:\d\d$")).wait_for()
         await page.clock.fast_forward(601_000)
         await page.get_by_text("expired").wait_for()

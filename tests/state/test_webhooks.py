@@ -10,7 +10,7 @@ from callgate.state.audit import export
 from callgate.state.chain import line_of
 from callgate.state.webhooks import DENIAL_BURST, EVENT_TYPES, Denials, announce
 from callgate.webhooks.destinations import parse_url
-from callgate.webhooks.registry import add_webhook, list_deliveries
+from callgate.webhooks.registry import add_webhook, list_deliveries, list_webhooks
 from tests.support.deployment import NOON
 
 DENIAL = Entry("demo", "agent", method="tools/call", name="send", target="private.txt", outcome="denied", rule="no")
@@ -85,7 +85,10 @@ def test_a_long_flood_at_a_dead_receiver_is_bounded_and_leaves_room_for_approval
         deny(deployment, 500, NOON + hour * 3600)
         with deployment.store.write() as connection:
             announce(connection, "demo", "approval.waiting", {}, NOON)
-    assert sorted(one["type"] for one in queued()) == ["approval.waiting"] * 2 + ["call.denied"] * 150
+    assert sorted(one["type"] for one in queued()) == ["approval.waiting"] * 4 + ["call.denied"] * 150
+    [webhook] = list_webhooks(deployment.store, "demo")
+    failed = [one.result for one in list_deliveries(deployment.store, webhook.id, 9999) if one.status == "failed"]
+    assert (webhook.waiting, failed) == (152, ["Not sent. 2 were waiting already."] * 2)
 
 
 def test_a_site_without_webhooks_is_asked_once_a_lease_and_a_new_one_misses_nothing(deployment):

@@ -1,4 +1,6 @@
+import asyncio
 import socket
+import threading
 import time
 
 import pytest
@@ -104,3 +106,13 @@ async def test_an_unknown_authority_is_not_trusted(start_receiver):
 )
 def test_retry_after(header, seconds):
     assert seconds_to_wait(header, now=20) == seconds
+
+
+async def test_a_slow_name_holds_up_no_other_webhook(start_receiver):
+    answered = threading.Event()
+    slow = Poster(Webhooks(), resolve=lambda _: answered.wait(60) and [], seconds=0.05)
+    try:
+        await asyncio.gather(*(post("https://slow.invalid", slow, public_only=True) for _ in range(100)))
+        assert (await post(start_receiver().url)).delivered
+    finally:
+        answered.set()

@@ -38,7 +38,6 @@ from callgate.state.store import StateError
 log = logging.getLogger("callgate")
 
 # Each page's module, and its link: path, title and group. It is shown to those whom the path's route admits.
-# A module with `async def count(page: Page) -> int` has that number beside its link.
 _PAGES = [
     (overview, "/", "Overview", ""),
     (inbox, "/inbox", "Inbox", ""),
@@ -52,6 +51,7 @@ _PAGES = [
     (policy, "/settings/policy", "Policy", "Settings"),
     (profile, "/profile", "", ""),
 ]
+_COUNTERS = {"/inbox": inbox.count_waiting}  # by path: the number beside a link
 
 _HEADERS = {
     "content-security-policy": (
@@ -73,7 +73,7 @@ def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGI
         for route in module.routes:
             by_path[route.path][route.method] = route
         if title:
-            links.append(Link(path, title, group, by_path[path]["GET"].roles, getattr(module, "count", None)))
+            links.append(Link(path, title, group, by_path[path]["GET"].roles, _COUNTERS.get(path)))
     frame = Frame(deployment, sign_ins, watch, links)
 
     async def explain(request: Request, error: Exception) -> Response:

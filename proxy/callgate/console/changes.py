@@ -1,4 +1,4 @@
-"""What the settings pages share: reading the state, changing it once, asking first, and paging."""
+"""What pages share: reading the state, changing it once, asking first, and paging."""
 
 import asyncio
 import secrets
@@ -67,10 +67,15 @@ def is_confirmed(page: Page) -> bool:
 
 
 async def ask_first(page: Page, question: str, consequence: str, button: str, back: str) -> Response:
-    """A page that sends the same form again, confirmed. Unlike `data-confirm`, it needs no JavaScript."""
+    """A page that sends the same form again, confirmed."""
     fields = [(name, value) for name, value in page.form.multi_items() if name not in ("csrf", "site", "confirmed")]
     texts = {"question": question, "consequence": consequence, "button": button}
     return await page.render("confirm.html", fields=fields, back=page.url(back), **texts)
+
+
+def entered(page: Page, *names: str) -> dict[str, str]:
+    """What a refused form held. Never from the query, or anyone's link could fill in a form that grants rights."""
+    return {name: typed(page, name) if name in page.form else "" for name in names}
 
 
 def typed(page: Page, name: str) -> str:

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 CONTEXT_LINES = 3
 MAX_SHOWN_LINES = 5000
+MAX_SHOWN_CHARS = 1_000_000  # past this the longest lines are cut, so that none can push another off the page
 _BUDGET = 3_000_000
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -40,6 +41,11 @@ class Difference:
     removed: int
     added: int
     not_shown: int  # changed lines past the limit
+    line_limit: int  # how many characters of a line are shown
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.not_shown and all(len(line.text) <= self.line_limit for hunk in self.hunks for line in hunk)
 
     @property
     def endings_differ(self) -> bool:
@@ -67,7 +73,17 @@ def difference(old: Sequence[str], new: Sequence[str], max_lines: int = MAX_SHOW
         hunks[-1].append(line)
     removed, added = sum(len(change.old) for change in changes), sum(len(change.new) for change in changes)
     shown = sum(line.kind != "same" for hunk in hunks for line in hunk)
-    return Difference(hunks, removed, added, removed + added - shown)
+    lengths = sorted(len(line.text) for hunk in hunks for line in hunk)
+    return Difference(hunks, removed, added, removed + added - shown, _line_limit(lengths))
+
+
+def _line_limit(rising_lengths: list[int]) -> int:
+    left = MAX_SHOWN_CHARS
+    for done, length in enumerate(rising_lengths):
+        if length > (share := left // (len(rising_lengths) - done)):
+            return share
+        left -= length
+    return MAX_SHOWN_CHARS
 
 
 def changed_regions(old: Sequence[str], new: Sequence[str]) -> list[Region]:

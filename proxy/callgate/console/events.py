@@ -23,12 +23,10 @@ _IDLE_CHECK_SECONDS = 1
 class Event(NamedTuple):
     data: object  # text is sent as it is, and anything else as JSON
     name: str = "message"
-    id: str = ""
 
     def encode(self) -> bytes:
         data = self.data.encode() if isinstance(self.data, str) else dump(self.data)
-        head = f"event: {self.name}\n" + (self.id and f"id: {self.id}\n")
-        return head.encode() + b"data: " + re.sub(rb"\r\n?|\n", b"\ndata: ", data) + b"\n\n"
+        return f"event: {self.name}\ndata: ".encode() + re.sub(rb"\r\n?|\n", b"\ndata: ", data) + b"\n\n"
 
 
 class EventStream(Response):

@@ -2,6 +2,7 @@
 
 visible       anything that an agent or an upstream wrote, as HTML
 visible_text  the same as plain text, for a title or an attribute
+sentence      a message, whose `backticks` mark names, as HTML
 when          a time (seconds, or RFC 3339) in the config's zone
 ago           "3 min ago" or "in 2 h", kept current by console.js
 countdown     "9:41", ticking, and then "expired"
@@ -17,7 +18,7 @@ from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
-_BEYOND_PLAIN = re.compile(r"[^\t\n -~]+")
+_NAME = re.compile(r"`([^`\n]+)`")
 # Printable by their category, yet drawn as nothing: Unicode's other default ignorables, and three blanks.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef\u2800\ufffc\U0001d159]"
@@ -35,17 +36,16 @@ def visible_text(value: object) -> str:
     return _marked(str(value), "⟨{}⟩")
 
 
+def sentence(text: str) -> Markup:
+    parts = enumerate(_NAME.split(text))
+    return Markup().join(
+        Markup("<code>{}</code>" if index % 2 else "{}").format(visible(part)) for index, part in parts
+    )
+
+
 def _marked(text: str, mark: str) -> str:
-    def show(run: re.Match[str]) -> str:
-        if _is_seen(run[0]):
-            return run[0]
-        return "".join(one if _is_seen(one) else mark.format(f"U+{ord(one):04X}") for one in run[0])
-
-    return text if _is_seen(text.replace("\n", "").replace("\t", "")) else _BEYOND_PLAIN.sub(show, text)
-
-
-def _is_seen(text: str) -> bool:
-    return text.isprintable() and not _BLANK.search(text)
+    unseen = {one for one in set(text) if not (one.isprintable() or one in "\n\t") or _BLANK.match(one)}
+    return text.translate({ord(one): mark.format(f"U+{ord(one):04X}") for one in unseen}) if unseen else text
 
 
 def relative(seconds_ahead: float) -> str:
@@ -87,6 +87,7 @@ def filters(timezone: str, clock: Callable[[], float]) -> dict[str, Callable[...
     return {
         "visible": visible,
         "visible_text": visible_text,
+        "sentence": sentence,
         "when": when,
         "ago": live("ago", relative),
         "countdown": live("countdown", time_left),

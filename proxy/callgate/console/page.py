@@ -10,6 +10,7 @@ async def add(page: Page) -> Response:
 routes = [get("/things", show), post("/things", add, roles=ADMINS)]
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -89,7 +90,8 @@ class Page:
         links = [link for link in self._frame.links if self.role in link.roles]
         navigation = [(link, await link.counter(self) if link.counter else 0) for link in links]
         surroundings = {"navigation": navigation, "notice": "", "error": "", **(left or {})}
-        response = self._frame.html(template, status, **{**self._context(), **surroundings, **context})
+        context = {**self._context(), **surroundings, **context}
+        response = await asyncio.to_thread(self._frame.html, template, status, **context)  # an agent can make it large
         if left:
             cookies.drop(response, _NOTICE_COOKIE)
         return response

@@ -41,8 +41,10 @@ _WAITING = select(func.count()).where(
 def announce(connection: Connection, site: str, event_type: str, data: Mapping[str, Any], now: float) -> None:
     """`data` is JSON, and holds no body, argument or secret."""
     for webhook in _subscribers(connection, site, event_type):
-        if _waiting(connection, webhook.id, event_type) < MOST_WAITING:
-            connection.execute(insert(deliveries), new_delivery(webhook.id, site, event_type, data, now))
+        row = new_delivery(webhook.id, site, event_type, data, now)
+        if _waiting(connection, webhook.id, event_type) >= MOST_WAITING:
+            row |= {"status": "failed", "due_at": None, "result": f"Not sent. {MOST_WAITING:,} were waiting already."}
+        connection.execute(insert(deliveries), row)
 
 
 class Denials:

@@ -41,6 +41,10 @@ class ToolSchema:
         completed: Json = _complete(arguments, self._shape)
         return completed
 
+    def unnamed(self, arguments: Json) -> set[str]:
+        """The arguments that the schema lets pass without describing them."""
+        return set() if self._fault or self._shape.others else arguments.keys() - self._shape.properties.keys()
+
     def packed(self, arguments: Json) -> list[str]:
         """The arguments that are JSON within a string, and that some servers would unpack."""
         return [

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
@@ -24,6 +24,7 @@ TIMEOUT_SECONDS = 15
 
 # Apart from the loop's own threads, which a slow name server would otherwise hold.
 _threads = ThreadPoolExecutor(64, "callgate-webhooks")
+_preparing: dict[Endpoint, Future[list[Client]]] = {}
 
 
 class Attempt(NamedTuple):
@@ -55,7 +56,7 @@ class Poster:
         }
         try:
             async with asyncio.timeout(self._seconds):
-                clients = await asyncio.get_running_loop().run_in_executor(_threads, self._clients, endpoint)
+                clients = await asyncio.shield(asyncio.wrap_future(self._prepare(endpoint)))
                 return await _post_by_first_to_connect(clients, endpoint.url, headers, body, now)
         except TimeoutError:
             return Attempt(f"No answer within {self._seconds:g} seconds.")
@@ -63,6 +64,13 @@ class Poster:
             return Attempt("The host's name was not found.")
         except PyreqwestError:
             return Attempt("The connection broke, or the answer was not HTTP.")
+
+    def _prepare(self, endpoint: Endpoint) -> Future[list[Client]]:
+        """One thread for an endpoint, however many attempts wait: a site's slow name must not use up every site's."""
+        if (future := _preparing.get(endpoint)) is None:
+            future = _preparing[endpoint] = _threads.submit(self._clients, endpoint)
+            future.add_done_callback(lambda _: _preparing.pop(endpoint))
+        return future
 
     def _clients(self, endpoint: Endpoint) -> list[Client]:
         """For a `public_only` endpoint, one for each of its addresses that it may reach, tied to that address."""

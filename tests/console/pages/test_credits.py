@@ -44,7 +44,7 @@ def test_a_form_that_is_sent_many_times_at_once_grants_once(proxy, people):
 @pytest.mark.parametrize(
     ("account", "amount", "fields", "says"),
     [
-        ("agnet", "5", {}, "Did you mean `agent`?"),
+        ("agnet", "5", {}, "Did you mean agent?"),
         ("agent", "-5", {}, "not a number of credits"),
         ("agent", "5", {"action": "take"}, "only 0 credits"),
         ("agent", "5", {"once": ""}, "Reload its page"),
@@ -52,7 +52,7 @@ def test_a_form_that_is_sent_many_times_at_once_grants_once(proxy, people):
 )
 def test_a_mistake_moves_nothing(proxy, people, account, amount, fields, says):
     page = send(people[1], account, amount, **fields)
-    assert (page.status_code, says.replace("`", "") in words_of(page).replace("`", "")) == (400, True)
+    assert (page.status_code, says in words_of(page)) == (400, True)
     assert available(proxy, "agent") == 0
 
 

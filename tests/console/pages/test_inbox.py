@@ -77,6 +77,23 @@ def test_more_arguments_than_fit_are_said_to_be_there(proxy):
         assert "more arguments than fit" in admin.get(held(proxy, arguments={f"a{n}": n for n in range(501)})).text
 
 
+def test_what_only_looks_like_an_argument_is_set_apart(proxy):
+    params = {"name": "paid", "arguments": {"size": "small", "simulate": True}, "dry_run": True}
+    proxy.command("credits", "grant", "--site", "demo", "--account", "agent", "10", "--execute")
+    with signed_in(proxy) as admin:
+        words = words_of(admin.get(receipt(proxy.post("tools/call", params).json()["result"])["approval_url"]))
+    assert "size text small simulate true or false true The tool does not list this argument" in words
+    assert "Not arguments, but sent" in words.partition("dry_run")[0]
+
+
+def test_a_difference_in_very_long_lines_is_cut_aloud(proxy):
+    (proxy.root / "long.txt").write_text("o" * 2_000_000)
+    with signed_in(proxy) as admin:
+        page = admin.get(held(proxy, "write_file", {"path": "long.txt", "content": "n" * 2_000_000}))
+    assert (page.text.count("1,500,000 more characters"), "The longest lines are cut." in page.text) == (2, True)
+    assert len(page.text) < 1_500_000
+
+
 def test_a_request_is_nothing_to_a_stranger_a_key_or_another_sites_owner(proxy):
     path = held(proxy, arguments={"secret": "plans"})
     with signed_in(proxy, "owner@example.com", {"other": "owner"}) as owner:
@@ -92,7 +109,7 @@ def test_a_request_is_nothing_to_a_stranger_a_key_or_another_sites_owner(proxy):
 def test_only_those_whom_the_rule_names_get_the_buttons(proxy):
     path = held(proxy, "grave")
     with signed_in(proxy, "clerk@example.com", {"demo": "approver"}, groups=["clerks"]) as clerk:
-        assert "You cannot decide on this. The rule `up.leads`" in words_of(page := clerk.get(path))
+        assert "You cannot decide on this. The rule up.leads names" in words_of(page := clerk.get(path))
         assert 'name="decision"' not in page.text
         assert clerk.submit(path, decision="approve").status_code == 409
     with signed_in(proxy, "lead@example.com", {"demo": "approver"}, groups=["leads"]) as lead:

@@ -24,6 +24,7 @@ async def test_a_webhook_is_added_tested_retried_and_removed_without_javascript(
         await page.get_by_label("URL").fill(receiver.url)
         await page.get_by_role("button", name="Add webhook").click()
         secret = await page.locator("#secret").inner_text()
+        await page.get_by_role("link", name="Done").click()
         await page.get_by_role("button", name="Send a test").click()
         await page.get_by_text("The test event was delivered").wait_for()
         assert receiver.received[0].verified(secret)["type"] == "webhook.test"
@@ -42,6 +43,7 @@ async def test_a_webhook_is_added_tested_retried_and_removed_without_javascript(
         assert not await overflows(page)
 
         await page.get_by_role("button", name="Remove").click()
+        await page.get_by_role("button", name="Remove the webhook").click()
         await page.get_by_text("No webhooks").wait_for()
     assert proxy.command("audit", "list", "--name", "webhooks add", "--site", "demo")[0]["account"] == "admin"
 
@@ -49,9 +51,9 @@ async def test_a_webhook_is_added_tested_retried_and_removed_without_javascript(
 def test_an_owner_cannot_reach_loopback_by_address_or_by_name(start_proxy, start_receiver):
     proxy, receiver = start_proxy(sign_in=SIGN_IN, webhooks={"allow_networks": ["127.0.0.2"]}), start_receiver()
     with signed_in(proxy, "ana@example.com", {"demo": "owner"}) as ana:
-        refused = ana.submit(PATH, url=receiver.url, events="call.denied")
+        refused = ana.submit(PATH, url=receiver.url, events="call.denied", once="1")
         assert (refused.status_code, proxy.command("webhooks", "list")) == (400, [])
-        ana.submit(PATH, url=receiver.url.replace("127.0.0.1", "localhost"), events="call.denied")
+        ana.submit(PATH, url=receiver.url.replace("127.0.0.1", "localhost"), events="call.denied", once="1")
         [webhook] = proxy.command("webhooks", "list")
         assert "Not sent. A webhook that is added" in words_of(ana.submit(f"{PATH}/test", id=webhook["id"]))
     assert not proxy.command("webhooks", "test", webhook["id"], "--execute", exit_code=1)["delivered"]
@@ -65,7 +67,7 @@ def test_an_owner_changes_neither_the_operators_webhook_nor_another_sites(proxy,
         with signed_in(proxy, name, {site: "owner"}) as owner:
             assert (added["id"] in owner.get(PATH).text) == (site == "other")
             for action in ["test", "remove", "retry", "enable"]:
-                assert owner.submit(f"{PATH}/{action}", id=added["id"]).status_code == status
+                assert owner.submit(f"{PATH}/{action}", id=added["id"], confirmed="yes").status_code == status
     assert not receiver.received
 
 
@@ -73,6 +75,22 @@ def test_an_owner_changes_neither_the_operators_webhook_nor_another_sites(proxy,
 def test_a_refused_form_says_why_and_keeps_what_was_typed(proxy, start_receiver, events, message):
     url = start_receiver().url
     with signed_in(proxy) as admin:
-        page = admin.submit(PATH, url=url, events=events)
+        page = admin.submit(PATH, url=url, events=events, once="refused")
     assert message in words_of(page)
     assert f'value="{url}"' in page.text
+
+
+@pytest.mark.anyio
+async def test_a_secret_leaves_with_its_page_and_a_reload_adds_no_twin(proxy, browser, start_receiver):
+    async with tab(browser) as page:
+        await sign_in(page, proxy, PATH)
+        await page.get_by_label("URL").fill(start_receiver().url)
+        await page.get_by_role("button", name="Add webhook").click()
+        await page.get_by_text("whsec_").wait_for()
+        await page.wait_for_load_state()
+        await page.evaluate("dispatchEvent(new Event('pagehide'))")
+        assert "whsec_" not in await page.content()
+        await page.reload()
+        await page.get_by_text("added its webhook already").wait_for()
+    [webhook] = proxy.command("webhooks", "list", "--site", "demo")
+    proxy.command("webhooks", "remove", webhook["id"], "--execute")

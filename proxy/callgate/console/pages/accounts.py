@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from callgate.console.authority import check_an_admin_remains, managed_account, may_manage
-from callgate.console.changes import PAGE_SIZE, ask_first, change_state, is_confirmed, read, typed
+from callgate.console.changes import PAGE_SIZE, ask_first, change_state, entered, is_confirmed, read, typed
 from callgate.console.page import Page, Response, get, post
 from callgate.identity.accounts import ADMINISTRATOR_ROLES, ROLES, Account, accounts_where, keys_ended_by, set_role
 from callgate.identity.change import Change, RequestError
@@ -28,7 +28,7 @@ async def show(page: Page, error: str = "") -> Response:
         search=search,
         after=after,
         more=page.url(PATH, q=search, after=found[-2].name) if len(found) > PAGE_SIZE else "",
-        entered={"name": typed(page, "name"), "role": typed(page, "role") or "member"},
+        entered=entered(page, "name", "role"),
         **({"error": error} if error else {}),
     )
 

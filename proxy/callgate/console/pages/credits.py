@@ -2,7 +2,16 @@
 
 from sqlalchemy import Connection, select
 
-from callgate.console.changes import PAGE_SIZE, SentBeforeError, change_state, form_number, only_once, read, typed
+from callgate.console.changes import (
+    PAGE_SIZE,
+    SentBeforeError,
+    change_state,
+    entered,
+    form_number,
+    only_once,
+    read,
+    typed,
+)
 from callgate.console.page import ADMINS, Page, PageError, Response, get, post
 from callgate.identity.accounts import similar_names
 from callgate.identity.change import Change, RequestError
@@ -35,7 +44,7 @@ async def show(page: Page, error: str = "") -> Response:
         place={"q": search, "after": after, "of": account, "before": before},
         names=names,
         once=form_number(),
-        entered={"account": typed(page, "account") or account, "amount": typed(page, "amount")},
+        entered=entered(page, "account", "amount"),
         **({"error": error} if error else {}),
     )
 

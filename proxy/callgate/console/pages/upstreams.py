@@ -50,7 +50,7 @@ class Withheld(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Nobody is asked to accept what they were not shown."""
-        return not any(one.not_shown for one in self.differences)
+        return all(one.is_whole for one in self.differences)
 
 
 def health_of(page: Page) -> list[Health]:

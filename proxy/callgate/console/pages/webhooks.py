@@ -1,12 +1,21 @@
 """A site's webhooks, and their latest deliveries."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from callgate.console.changes import (
+    SentBeforeError,
+    ask_first,
+    change_state,
+    form_number,
+    is_confirmed,
+    only_once,
+    read,
+)
 from callgate.console.page import ADMINS, Page, PageError, Response, get, post
-from callgate.identity.change import Change, RequestError, changing
+from callgate.identity.change import Change, RequestError
 from callgate.state.webhooks import EVENT_TYPES
 from callgate.webhooks import registry
 from callgate.webhooks.destinations import check_console_url, parse_url
@@ -16,39 +25,62 @@ from callgate.webhooks.sender import Sender
 
 PATH = "/settings/webhooks"
 DELIVERIES_SHOWN = 20
+_SENT_BEFORE = (
+    "That form has added its webhook already, and a secret is shown only once. "
+    "If you did not copy it, remove the webhook below and add it again."
+)
 
 Result = TypeVar("Result")
 
 
-async def show(page: Page) -> Response:
-    return await _render(page)
+async def show(page: Page, error: str = "") -> Response:
+    def look() -> list[tuple[Webhook, list[registry.Delivery], bool]]:
+        return [
+            (webhook, registry.list_deliveries(page.store, webhook.id, DELIVERIES_SHOWN), _may_change(page, webhook))
+            for webhook in registry.list_webhooks(page.store, page.site)
+        ]
+
+    return await page.render(
+        "webhooks.html",
+        400 if error else 200,
+        webhooks=await page.store.run(look),
+        event_types=EVENT_TYPES,
+        once=form_number(),
+        **({"error": error} if error else {}),
+    )
 
 
 async def add(page: Page) -> Response:
-    """Answers with the page itself, because a redirect would have to keep the secret somewhere."""
-    typed, events = page.form.get("url", ""), page.form.getlist("events")
-    try:
-        url = parse_url(typed)
+    """The reply itself shows the secret, so that it is never kept for a later page."""
+
+    def work(change: Change) -> tuple[Webhook, str]:
+        only_once(page, change)
+        url = parse_url(page.form.get("url", ""))
         check_console_url(url, page.config.webhooks.allow_networks)
-        added, secret = await _change(page, lambda change: registry.add_webhook(change, page.site, url, events))
+        return registry.add_webhook(change, page.site, url, page.form.getlist("events"))
+
+    try:
+        webhook, secret = await change_state(page, work)
+    except SentBeforeError:
+        return page.redirect(PATH, error=_SENT_BEFORE)
     except RequestError as error:
-        return await _render(page, 400, error=str(error), typed=typed, chosen=events)
-    return await _render(page, added=added, secret=secret)
+        return await show(page, str(error))
+    return await page.render("webhook_added.html", webhook=webhook, secret=secret)
 
 
 async def test(page: Page) -> Response:
-    def find() -> Webhook:
-        with page.store.read() as connection:
-            return _changeable(page, connection)
-
-    sender = Sender(page.store, Poster(page.config.webhooks), page.deployment.clock)
-    attempt = await sender.test(await page.store.run(find))
+    webhook = await read(page, lambda connection: _changeable(page, connection))
+    attempt = await Sender(page.store, Poster(page.config.webhooks), page.deployment.clock).test(webhook)
     if attempt.delivered:
         return page.redirect(PATH, f"The test event was delivered: {attempt.result}.")
     return page.redirect(PATH, error=f"The test event was not delivered: {attempt.result}")
 
 
 async def remove(page: Page) -> Response:
+    if not is_confirmed(page):
+        webhook = await read(page, lambda connection: _changeable(page, connection))
+        consequence = f"{webhook.shown_url} gets no more events, not even those that wait. Its deliveries are deleted."
+        return await ask_first(page, "Remove this webhook?", consequence, "Remove the webhook", PATH)
     await _change_webhook(page, registry.remove_webhook)
     return page.redirect(PATH, "The webhook is removed.")
 
@@ -63,27 +95,8 @@ async def retry(page: Page) -> Response:
     return page.redirect(PATH, f"{count:,} {'delivery is' if count == 1 else 'deliveries are'} being sent again.")
 
 
-async def _render(page: Page, status: int = 200, **context: Any) -> Response:
-    def read() -> list[tuple[Webhook, list[registry.Delivery], bool]]:
-        return [
-            (webhook, registry.list_deliveries(page.store, webhook.id, DELIVERIES_SHOWN), _may_change(page, webhook))
-            for webhook in registry.list_webhooks(page.store, page.site)
-        ]
-
-    context = {"typed": "", "chosen": EVENT_TYPES, "secret": "", "event_types": EVENT_TYPES, **context}
-    return await page.render("webhooks.html", status, webhooks=await page.store.run(read), **context)
-
-
-async def _change(page: Page, work: Callable[[Change], Result]) -> Result:
-    def commit() -> Result:
-        with changing(page.store, page.now, by=page.person.name) as change:
-            return work(change)
-
-    return await page.store.run(commit)
-
-
 async def _change_webhook(page: Page, work: Callable[[Change, Webhook], Result]) -> Result:
-    return await _change(page, lambda change: work(change, _changeable(page, change.connection)))
+    return await change_state(page, lambda change: work(change, _changeable(page, change.connection)))
 
 
 def _changeable(page: Page, connection: Connection) -> Webhook:

@@ -1,4 +1,4 @@
-// What every page has: copy buttons, times that keep current, and a question before a form with `data-confirm`.
+// What every page has: copy buttons, times that keep current, and secrets that leave with the page.
 "use strict";
 (() => {
   // The server's clock decides when something runs out, and this one may be wrong.
@@ -43,8 +43,8 @@
     setTimeout(() => (button.textContent = button.dataset.label), 2000);
   });
 
-  document.addEventListener("submit", (event) => {
-    const question = event.submitter?.dataset.confirm ?? event.target.dataset.confirm;
-    if (question && !confirm(question)) event.preventDefault();
+  // A browser may keep a page that was left, and the Back button would then show its secret again.
+  addEventListener("pagehide", () => {
+    for (const secret of document.querySelectorAll("[data-shown-once]")) secret.textContent = "It was shown only once.";
   });
 })();

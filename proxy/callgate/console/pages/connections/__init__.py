@@ -8,6 +8,7 @@ from callgate.console.changes import (
     SentBeforeError,
     ask_first,
     change_state,
+    entered,
     form_number,
     is_confirmed,
     only_once,
@@ -59,7 +60,7 @@ async def show(page: Page, error: str = "") -> Response:
         features=features_of(page),
         lifetimes=LIFETIMES_IN_DAYS,
         once=form_number(),
-        entered={name: typed(page, name) for name in ("account", "days", "spend_limit")},
+        entered=entered(page, "account", "days", "spend_limit"),
         **({"error": error} if error else {}),
     )
 

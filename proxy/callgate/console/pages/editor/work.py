@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from starlette.responses import JSONResponse
 
+from callgate.console.changes import change_state, typed
 from callgate.console.frame import is_from_script
 from callgate.console.page import Page, PageError, Response, post
 from callgate.gates.stopping import resume, stop
-from callgate.identity.change import Change, changing
+from callgate.identity.change import Change
 from callgate.state.contexts import Context, site_contexts
 from callgate.state.presence import Presence, present_accounts
 from callgate.state.store import Store
@@ -16,7 +17,6 @@ from callgate.state.work import Task, WorkBook
 
 _TASKS_SHOWN = 20  # of the notices, and of the history
 _ROUNDED_SECONDS = 10  # or every request of an agent would send the panel anew
-_MAX_NAME_CHARS = 1000
 
 
 class Worker(NamedTuple):
@@ -68,20 +68,16 @@ async def _resume(page: Page) -> Response:
 
 
 async def _close_notice(page: Page) -> Response:
-    await page.store.run(WorkBook(page.store).close_notice, page.site, page.form.get("task", ""))
+    await page.store.run(WorkBook(page.store).close_notice, page.site, typed(page, "task"))
     return _done(page, "")
 
 
 async def _act_on_account(page: Page, act: Callable[[Change, str, str], None]) -> str:
-    account = page.form.get("account", "")
-    if not 0 < len(account) <= _MAX_NAME_CHARS or "\0" in account:
+    account = page.form.get("account", "")  # exactly as it is, which `typed` would not give
+    if not typed(page, "account"):
         raise PageError(400, "The form names no account.")
 
-    def write() -> None:
-        with changing(page.store, page.now, by=page.person.name) as change:
-            act(change, page.site, account)
-
-    await page.store.run(write)
+    await change_state(page, lambda change: act(change, page.site, account))
     return account
 
 

@@ -34,6 +34,10 @@ export function visible(text) {
   return shown;
 }
 
+// And what their `sentence` filter does.
+export const sentence = (text) =>
+  element("span", {}, ...text.split(/`([^`\n]+)`/).map((part, index) => element(index % 2 ? "code" : "span", {}, visible(part))));
+
 export const nameOf = (path) => path.slice(path.lastIndexOf("/") + 1);
 export const isWithin = (path, folder) => path === folder || path.startsWith(`${folder}/`);
 

@@ -1,6 +1,6 @@
 // Joins the file list, the tabs and the dialog for new, renamed and deleted files.
 
-import { byId, visible } from "./dom.js";
+import { byId, sentence, visible } from "./dom.js";
 import { ask } from "./server.js";
 import { Tabs } from "./tabs.js";
 import { ROOT, Tree } from "./tree.js";
@@ -99,7 +99,7 @@ function dialog({ title, about = "", verb, value }, act) {
   const [box, input, confirm] = ["dialog", "dialog-path", "dialog-confirm"].map(byId);
   const showError = (error) => {
     byId("dialog-error").hidden = !error;
-    byId("dialog-message").replaceChildren(visible(error?.message ?? ""));
+    byId("dialog-message").replaceChildren(sentence(error?.message ?? ""));
     Object.assign(byId("dialog-approval"), { hidden: !error?.approval_url, href: error?.approval_url ?? "" });
   };
   byId("dialog-title").textContent = title;

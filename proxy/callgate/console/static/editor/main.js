@@ -1,14 +1,15 @@
+import { showTrouble } from "../stream.js";
 import { byId } from "./dom.js";
 import { Files } from "./files.js";
-import { page, Stream } from "./server.js";
+import { Changes, page } from "./server.js";
 import { showWork } from "./work.js";
 
-const stream = new Stream({
+const stream = new Changes({
   work: showWork,
   stamps: (stamps) => files?.onStamps(stamps),
   state(state) {
     page.state = state;
-    for (const trouble of ["offline", "signed-out"]) byId(trouble).hidden = state !== trouble;
+    showTrouble(state);
     files?.catchUp();
   },
 });

@@ -1,6 +1,6 @@
 // The active file: its text, its status, and what the person should know about it.
 
-import { arrange, byId, codePoint, nextUnseen, parsed, visible } from "./dom.js";
+import { arrange, byId, codePoint, nextUnseen, parsed, sentence, visible } from "./dom.js";
 import { ask } from "./server.js";
 
 export class Pane {
@@ -77,7 +77,7 @@ export class Pane {
     const compared = (this.#compared = file.theirs.version);
     const { html, error } = await ask("difference", { path: file.path, text: file.area.value });
     if (file !== this.#file || compared !== this.#compared) return;
-    byId("comparison").replaceChildren(...(error ? [visible(error.message)] : parsed(html).childNodes));
+    byId("comparison").replaceChildren(...(error ? [sentence(error.message)] : parsed(html).childNodes));
   }
 
   #showPlace() {
@@ -104,7 +104,7 @@ function note(name, isShown, detail) {
   box.hidden = !isShown;
   if (!detail || box.dataset.detail === detail) return;
   box.dataset.detail = detail;
-  box.querySelector(".detail").replaceChildren(visible(detail));
+  box.querySelector(".detail").replaceChildren(sentence(detail));
 }
 
 function selectUnseen(area) {

@@ -1,6 +1,6 @@
 // The file list. A folder is read only while it is open, a page at a time.
 
-import { arrange, byId, element, isWithin, nameOf, visible } from "./dom.js";
+import { arrange, byId, element, isWithin, nameOf, sentence, visible } from "./dom.js";
 import { ask, isPassing } from "./server.js";
 
 export const ROOT = ".";
@@ -62,7 +62,7 @@ export class Tree {
     }
     const hadFocus = byId("tree").contains(document.activeElement);
     const remark = answer.error?.message ?? (entries.length ? "" : "Empty");
-    arrange(folder.list, remark ? [element("li", { role: "none" }, visible(remark))] : [...folder.rows.values()]);
+    arrange(folder.list, remark ? [element("li", { role: "none" }, sentence(remark))] : [...folder.rows.values()]);
     for (const gone of before.values()) if (gone.dataset.type === "folder") this.#forget(gone.dataset.path);
     if (!this.selected?.isConnected) {
       const near = folder.list.closest("[role=treeitem]") ?? this.#rows()[0];

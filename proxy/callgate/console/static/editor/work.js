@@ -1,6 +1,6 @@
 // Keeps the work panel up to date. The server draws it, and its forms work without this.
 
-import { arrange, byId, parsed } from "./dom.js";
+import { arrange, byId, parsed, sentence } from "./dom.js";
 import { ask } from "./server.js";
 
 const panel = byId("work");
@@ -41,5 +41,5 @@ panel.addEventListener("submit", async (event) => {
   const action = new URL(event.target.action).pathname.split("/").at(-1);
   const { error } = await ask(action, new URLSearchParams(new FormData(event.target)));
   byId("work-failure").hidden = !error;
-  byId("work-failure").textContent = error ? `That may not have happened. ${error.message}` : "";
+  byId("work-failure").replaceChildren(error ? sentence(`That may not have happened. ${error.message}`) : "");
 });

@@ -141,6 +141,7 @@ async def test_what_an_agent_wrote_is_text_on_a_phone(browser, proxy):
         await expect(page.locator(".values dd").first).to_contain_text(
             "<img src=x onerror=alert(1)>U+202Egpj.exeU+200B"
         )
+        await expect(page.locator("nav [aria-current=page]")).to_contain_text("Inbox")
         assert await page.locator("main img").count() == 0
         assert not await overflows(page)
 

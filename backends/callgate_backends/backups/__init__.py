@@ -2,6 +2,7 @@
 
 settings  the config's `backups`
 record    what is known of one backup
-shelf     where a site's backups lie, and how long
 sites     making, listing and restoring
+shelf     where a site's backups lie, and how long
+folder    saving and restoring a site's files
 """

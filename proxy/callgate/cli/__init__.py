@@ -24,6 +24,7 @@ COMMANDS = {
     "policy": "Check and test the policy, offline.",
     "pins": "See and accept changes to upstreams' tools.",
     "webhooks": "Add, test and remove webhooks, and see their deliveries.",
+    "backups": "List, create, restore and delete a site's backups.",
     "audit": "List, verify and export the activity log.",
     "schema": "Print a JSON Schema, for editors.",
 }

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
@@ -10,6 +10,7 @@ from callgate.config import Config
 from callgate.state.store import Store
 from callgate.state.vault import Vault
 from callgate_backends import Backend, Host, SiteResources, open_backend
+from callgate_backends.backups.sites import expire_backups
 from callgate_backends.servers.access import Servers
 
 log = logging.getLogger("callgate")
@@ -55,11 +56,13 @@ async def started(sites: Collection[SiteResources]) -> AsyncIterator[None]:
 async def keep_tidy(sites: Iterable[SiteResources]) -> None:
     while True:
         await asyncio.sleep(_TIDY_SECONDS)
-        for backend in _backends(sites):
-            try:
-                await backend.tidy()
-            except Exception as error:  # a database that is away must not stop the proxy
-                log.warning("Tidying up on the site `%s` failed: %s", backend.site.id, error)
+        for site in sites:
+            chores: list[Callable[[], Awaitable[None]]] = [backend.tidy for backend in site.backends.values()]
+            for tidy in [*chores, partial(expire_backups, site)]:
+                try:
+                    await tidy()
+                except Exception as error:  # a database that is away must not stop the proxy
+                    log.warning("Tidying up on the site `%s` failed: %s", site.id, error)
 
 
 def _backends(sites: Iterable[SiteResources]) -> list[Backend]:

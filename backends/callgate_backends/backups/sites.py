@@ -1,0 +1,163 @@
+"""Makes, lists and restores a site's backups.
+
+Only age or an operator removes one. At a limit the new backup is refused, so making many pushes none out.
+"""
+
+import asyncio
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from callgate_backends.backups.folder import SiteFolder
+from callgate_backends.backups.record import Backup, Origin
+from callgate_backends.backups.shelf import Shelf, size_of
+from callgate_backends.surroundings import SiteResources
+from callgate_backends.toolkit import Backend, ToolError
+
+DAY_SECONDS = 86_400
+_POLL_SECONDS = 0.05
+_ASK = "Ask the site's operator to delete some, or to raise the limit."
+
+
+async def create_backup(site: SiteResources, by: str, note: str = "", origin: Origin = "agent") -> Backup:
+    """Raises ToolError, and then leaves nothing behind."""
+    async with _locked(site) as shelf:
+        return await _create(site, shelf, by, note, origin)
+
+
+async def list_backups(site: SiteResources) -> list[Backup]:
+    """Both kinds, newest first."""
+    found = await asyncio.to_thread(Shelf(site.host.folder, site.id).backups)
+    for backend in site.backends.values():
+        found += await backend.write_backups()
+    return sorted(found, key=lambda backup: backup.time, reverse=True)
+
+
+async def restore_backup(site: SiteResources, backup: Backup, by: str) -> Backup:
+    """Gives the backup of what was there before. If a part fails, what was already restored is put back."""
+    async with _locked(site) as shelf:
+        source = await asyncio.to_thread(shelf.verified, backup) if backup.kind == "site" else None
+        before = await _create(site, shelf, by, f"Before restoring {backup.id}", "restore")
+        if source is None:
+            for backend in site.backends.values():
+                if backup.id in {one.id for one in await backend.write_backups()}:
+                    await backend.restore_write(backup.id)
+                    return before
+            raise ToolError("NOT_FOUND", f"The backup {backup.id} has just expired.")
+        begun: list[str] = []
+        try:
+            for name, part in _parts(site).items():
+                if name in backup.backends:  # one that was switched on since is left alone
+                    begun.append(name)
+                    await part.restore(source / name)
+        except Exception as error:
+            ending = await _put_back(site, shelf.folder / before.id, begun)
+            message = f"Restoring {begun[-1]} failed: {error} {ending} The backup {before.id} has the earlier state."
+            raise ToolError("RESTORE_FAILED", message, may_have_run=True) from error
+        return before
+
+
+async def delete_backup(site: SiteResources, backup: Backup) -> None:
+    async with _locked(site) as shelf:
+        await asyncio.to_thread(shelf.remove, backup)
+
+
+async def expire_backups(site: SiteResources) -> None:
+    if await asyncio.to_thread(Shelf(site.host.folder, site.id).folder.exists):
+        async with _locked(site) as shelf:
+            await asyncio.to_thread(_expire, site, shelf)
+
+
+def holds_data(backend: Backend) -> bool:
+    return type(backend).snapshot is not Backend.snapshot
+
+
+def _parts(site: SiteResources) -> dict[str, Backend | SiteFolder]:
+    folder = {"files": SiteFolder(site.root)} if site.root else {}
+    return {**folder, **{name: backend for name, backend in site.backends.items() if holds_data(backend)}}
+
+
+async def _create(site: SiteResources, shelf: Shelf, by: str, note: str, origin: Origin) -> Backup:
+    now = site.host.clock()
+    room = await asyncio.to_thread(_room_for_an_agent, site, shelf) if origin == "agent" else None
+    draft = await asyncio.to_thread(shelf.new_draft)
+    saving = asyncio.create_task(_snapshot(site, draft))
+    try:
+        while True:  # watched as it grows, since no backend can say beforehand what its snapshot will take
+            is_done = bool((await asyncio.wait([saving], timeout=_POLL_SECONDS))[0])
+            size = await asyncio.to_thread(size_of, draft)
+            if room is not None and size > room:
+                raise ToolError("BACKUP_LIMIT", f"The backup needs more than the {room:,} bytes that are left. {_ASK}")
+            if is_done:
+                break
+        saving.result()
+        name = f"{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        parts = tuple(_parts(site))
+        backup = Backup(id=name, kind="site", time=now, by=by, note=note, origin=origin, bytes=size, backends=parts)
+        await asyncio.to_thread(shelf.seal, draft, backup)
+        await asyncio.to_thread(shelf.publish, draft, backup)
+        return backup
+    finally:
+        saving.cancel()
+        await asyncio.gather(saving, return_exceptions=True)
+        await asyncio.to_thread(shelf.sweep)
+
+
+async def _snapshot(site: SiteResources, draft: Path) -> None:
+    for name, part in _parts(site).items():
+        await asyncio.to_thread((draft / name).mkdir, 0o700)
+        await part.snapshot(draft / name)
+
+
+async def _put_back(site: SiteResources, before: Path, names: Iterable[str]) -> str:
+    failed = []
+    for name in names:
+        try:
+            await _parts(site)[name].restore(before / name)
+        except Exception:
+            failed.append(name)
+    return f"Putting back {' and '.join(failed)} failed too." if failed else "The site was put back as it was."
+
+
+def _room_for_an_agent(site: SiteResources, shelf: Shelf) -> int:
+    _expire(site, shelf)
+    limits = site.host.retention
+    sizes = [backup.bytes for backup in shelf.backups() if backup.origin == "agent"]
+    if len(sizes) >= limits.agent_count:
+        raise ToolError(
+            "BACKUP_LIMIT", f"Agents have made {len(sizes)} backups of this site, which is the most. {_ASK}"
+        )
+    return max(0, min(limits.agent_bytes - sum(sizes), shutil.disk_usage(shelf.folder).free - limits.free_bytes))
+
+
+def _expire(site: SiteResources, shelf: Shelf) -> None:
+    shelf.sweep()
+    for backup in shelf.backups():
+        if site.host.clock() >= backup.time + site.host.retention.days * DAY_SECONDS:
+            shelf.remove(backup)
+
+
+@asynccontextmanager
+async def _locked(site: SiteResources) -> AsyncIterator[Shelf]:
+    """One backup or restore of a site at a time, among all processes."""
+    shelf, lock = Shelf(site.host.folder, site.id), None
+    try:
+        await asyncio.to_thread(shelf.create)
+        lock = os.open(shelf.folder, os.O_RDONLY)
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(_POLL_SECONDS)
+        yield shelf
+    except OSError as error:
+        raise ToolError("BACKUP_FAILED", f"The system refused to store or read a backup: {error.strerror}.") from None
+    finally:
+        if lock is not None:
+            os.close(lock)

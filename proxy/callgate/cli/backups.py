@@ -1,0 +1,197 @@
+"""`callgate backups`."""
+
+import asyncio
+import json
+import os
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from callgate.cli.options import config_path, shared_options, wants_json
+from callgate.cli.stored import CELL_LIMIT, execute_option, opened, show_change, show_rows, site_filter, site_option
+from callgate.config import Config, load_config
+from callgate.identity.change import RequestError
+from callgate.identity.principal import rfc3339
+from callgate.state.chain import Entry, append, line_of
+from callgate.state.masking import defuse
+from callgate.state.store import DATABASE_FILE, Store
+from callgate.upstreams.sites import open_sites, started
+from callgate_backends import SiteResources, ToolError
+from callgate_backends.backups import sites as keeping
+from callgate_backends.backups.record import Backup
+
+EXIT_FAILED = 1
+Result = TypeVar("Result")
+
+id_argument = click.argument("backup_id", metavar="ID")
+
+
+@click.group()
+@shared_options
+def backups() -> None:
+    """List, create, restore and delete backups. The proxy may be running, and need not be."""
+
+
+@backups.command("list")
+@site_filter
+@click.option("--kind", type=click.Choice(["site", "write"]), help="Only whole sites, or only single writes.")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True, help="Backups of each kind at most.")
+@shared_options
+def list_(site: str | None, kind: str | None, limit: int) -> None:
+    """List the backups of whole sites and of single database writes, newest first."""
+    config = load_config(config_path(), secrets=True)
+    rows: list[dict[str, Any]] = []
+    with opened(config, site) as store:
+        for name in [site] if site else config.sites:
+            found = _backups_of(config, store, name, with_writes=kind != "site")
+            for shown in [kind] if kind else ["site", "write"]:  # so that many writes hide no restore point
+                rows += [_described(config, name, one) for one in found if one.kind == shown][:limit]
+    rows.sort(key=lambda row: row["time"], reverse=True)
+    columns = ["id", "site", "kind", "time", "by", "bytes", "backends", "note"]
+    show_rows(rows, columns, if_none="There are no backups. `callgate backups create` makes one.")
+
+
+@backups.command()
+@site_option
+@click.option("--note", default="", help="Why it is made.")
+@execute_option
+@shared_options
+def create(site: str, note: str, execute: bool) -> None:
+    """Back up a whole site."""
+    config, note = load_config(config_path(), secrets=True), defuse(note, 500)
+    with opened(config, site, create=execute) as store:
+        if not execute:
+            show_change(False, {"site": site}, would=f"back up all the data of `{site}`.", did="")
+            return
+        with _logged(store, site, "backups create", ""):
+            made = _run(config, store, site, lambda found: keeping.create_backup(found, _actor(), note, "operator"))
+    document = _described(config, site, made)
+    did = f"Made the backup {made.id} of `{site}`: {made.bytes:,} bytes. It is kept until {document['expires_at']}."
+    show_change(True, document, would="", did=did)
+
+
+@backups.command()
+@site_option
+@id_argument
+@execute_option
+@shared_options
+def restore(site: str, backup_id: str, execute: bool) -> None:
+    """Put a site back as a backup has it, or undo one database write. The present state is saved first."""
+    config = load_config(config_path(), secrets=True)
+    with opened(config, site) as store:
+        backup, saved_as = _find(config, store, site, backup_id), None
+        if execute:
+            with _logged(store, site, "backups restore", backup.id):
+                saved_as = _run(config, store, site, lambda found: keeping.restore_backup(found, backup, _actor())).id
+    settings = config.sites[site]
+    present = {*settings.backends, *(["files"] if settings.root else [])}
+    skipped = [name for name in backup.backends if name not in present]
+    parts = ", ".join(name for name in backup.backends if name in present) or "nothing"
+    what = f"{parts} of `{site}` to {rfc3339(backup.time)}."
+    if backup.kind == "write":
+        what = f"what the write of {rfc3339(backup.time)} changed on `{site}`: {defuse(backup.note, CELL_LIMIT)}."
+    if skipped:
+        what += f" The site no longer has {', '.join(skipped)}, which the backup also holds."
+    show_change(
+        execute,
+        {**_described(config, site, backup), "skipped": skipped, "saved_as": saved_as},
+        would=f"save the present state, and then restore {what}",
+        did=f"Restored {what}\nWhat was there before is in the backup {saved_as}.",
+    )
+
+
+@backups.command()
+@site_option
+@id_argument
+@execute_option
+@shared_options
+def delete(site: str, backup_id: str, execute: bool) -> None:
+    """Delete the backup of a whole site before its time."""
+    config = load_config(config_path(), secrets=True)
+    with opened(config, site) as store:
+        backup = _find(config, store, site, backup_id)
+        if backup.kind != "site":
+            raise RequestError("That is the backup of a single write. Those go only with age: see `backups.days`.")
+        if execute:
+            with _logged(store, site, "backups delete", backup.id):
+                _run(config, store, site, lambda found: keeping.delete_backup(found, backup), with_backends=False)
+    what = f"the backup {backup.id} of `{site}`, from {rfc3339(backup.time)}."
+    show_change(execute, _described(config, site, backup), would=f"delete {what}", did=f"Deleted {what}")
+
+
+def _find(config: Config, store: Store, site: str, backup_id: str) -> Backup:
+    for with_writes in (False, True):  # only the second needs a server
+        for backup in _backups_of(config, store, site, with_writes):
+            if backup.id == backup_id:
+                return backup
+    shown = defuse(backup_id, CELL_LIMIT)
+    raise RequestError(f"The site `{site}` has no backup `{shown}`. `callgate backups list` shows those that it has.")
+
+
+def _backups_of(config: Config, store: Store, site: str, with_writes: bool) -> list[Backup]:
+    if not (config.state_dir / DATABASE_FILE).exists():  # no server may be set up with a stand-in's secrets
+        return []
+    return _run(config, store, site, keeping.list_backups, with_backends=with_writes)
+
+
+def _run(
+    config: Config,
+    store: Store,
+    site_id: str,
+    work: Callable[[SiteResources], Awaitable[Result]],
+    with_backends: bool = True,
+) -> Result:
+    """Only the backends that hold data are started."""
+
+    async def run() -> Result:
+        site = open_sites(config, store, time.time)[site_id]
+        needed = {name: one for name, one in site.backends.items() if with_backends and keeping.holds_data(one)}
+        site = replace(site, backends=needed)
+        async with started([site]):
+            return await work(site)
+
+    try:
+        return asyncio.run(run())
+    except (ToolError, OSError) as error:
+        click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())
+        raise click.exceptions.Exit(EXIT_FAILED) from None
+
+
+@contextmanager
+def _logged(store: Store, site: str, name: str, target: str) -> Iterator[None]:
+    """Nothing runs unless its start is in the activity log."""
+    ticket = secrets.token_hex(8)
+
+    def log(outcome: str) -> None:
+        entry = Entry(site, _actor(), method="command", name=name, target=target, outcome=outcome, decision_id=ticket)
+        with store.write() as connection:
+            append(connection, [line_of(entry, time.time())])
+
+    log("started")
+    try:
+        yield
+    except BaseException:
+        with suppress(Exception):  # the first failure is the one to report
+            log("failed")
+        raise
+    log("ok")
+
+
+def _described(config: Config, site: str, backup: Backup) -> dict[str, Any]:
+    return {
+        **msgspec.structs.asdict(backup),
+        "site": site,
+        "time": rfc3339(backup.time),
+        "expires_at": rfc3339(backup.time + config.backups.days * keeping.DAY_SECONDS),
+        "backends": list(backup.backends),
+    }
+
+
+def _actor() -> str:
+    return f"operator:{os.getuid()}"

@@ -26,7 +26,17 @@ rules:
     tools: [write_file, write_asset, upload_files]
     when:
       backend: files
-      facts.storage_bytes: {gt: 1073741824} # 1 GB, over all of an administrator's sites
+      facts.storage_bytes: {gt: &quota 1073741824} # 1 GB, over all of an administrator's sites
       facts.added_bytes: {gt: 0} # so that a full site can still be made smaller
     effect: deny
     message: This would pass the storage quota. Ask a person to remove files or to raise it.
+
+  - id: sizes.quota-of-writing
+    control: size-limits
+    tools: [create_document, propose_changes, restore_version, write_plot_memo, write_memo_node, send_message, create_memo]
+    when:
+      backend: {in: [documents, messages]}
+      facts.storage_bytes: {gt: *quota}
+      facts.added_bytes: {gt: 0} # so that a repeat still gets its result
+    effect: deny
+    message: This would pass the storage quota. Ask a person to delete something or to raise it.

@@ -71,6 +71,23 @@ class WorkLog(Protocol):
 
 
 @dataclass(frozen=True)
+class Actor:
+    """Whose messages and memos a caller has."""
+
+    name: str
+    kind: Literal["person", "agent"]
+
+
+class People(Protocol):
+    """The site's, as of this moment."""
+
+    async def acting_as(self) -> Actor: ...
+
+    async def administrators(self) -> dict[str, str]:
+        """The roles of its admins and owners, by name."""
+
+
+@dataclass(frozen=True)
 class Caller:
     """A method with a parameter of this name gets it from the proxy, never from the arguments."""
 
@@ -79,3 +96,4 @@ class Caller:
     work: WorkLog
     decision_id: str = ""  # names the call in the activity log
     revision: str | None = None  # that of the preview, if a person has consented to the call
+    people: People | None = None

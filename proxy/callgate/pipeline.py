@@ -40,7 +40,10 @@ class Pipeline:
             call.decision = await decide_call(call, route)
             report_shadow_rules(call)
             passage = await self.gates.enter(call, call.decision, route)
-            result = await self._execute(call, route, passage) if passage.replay is None else passage.replay
+            if passage.replay is None:
+                result = await self._execute(call, route, passage)
+            else:
+                result = route.executor.as_replay(passage.replay)
             result = await self.shaper.shape(result, call.redactions)
         except BaseException as error:
             await self.shaper.shape_error(error, call.redactions)

@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 
 from callgate.state.store import StateError, Store
 from callgate.state.tables import SCHEMA_VERSION, metadata, rights
+from callgate_backends import tables
 
 OPEN = """
 import pathlib, sys
@@ -30,7 +31,7 @@ def open_in_processes(folder, count):
 def test_the_migrations_build_the_tables_that_the_code_uses(deployment):
     with deployment.store.read() as connection:
         context = MigrationContext.configure(connection)
-        assert compare_metadata(context, metadata) == []
+        assert compare_metadata(context, [metadata, tables.metadata]) == []
         assert context.get_current_revision() == SCHEMA_VERSION
 
 

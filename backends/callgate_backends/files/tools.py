@@ -21,7 +21,17 @@ from callgate_backends.files.previews import preview_of, require_as_shown
 from callgate_backends.files.usage import Usage
 from callgate_backends.files.versions import expected_version
 from callgate_backends.surroundings import Caller, SiteResources
-from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, data_result, text_result, tool
+from callgate_backends.toolkit import (
+    Backend,
+    Facts,
+    Preview,
+    Replaced,
+    Result,
+    ToolError,
+    data_result,
+    text_result,
+    tool,
+)
 
 MAX_LISTED = 1000
 MAX_UPLOADED = 1000
@@ -61,6 +71,12 @@ class Files(Backend):
     def _upload_facts(self, files: list[Upload]) -> Facts:
         return {"replaced_bytes": sum(map(self._size, {file.path for file in files}))}
 
+    def _replaced_text(self, path: str, content: str) -> Replaced:
+        with suppress(ToolError):
+            parts = paths.parse_below_root(path)
+            return {"before": to_text(parts, self._read(parts)), "after": content}
+        return {}
+
     def _preview_write(self, path: str, content: str) -> Preview:
         return preview_of(self._root, path, content)
 
@@ -98,7 +114,7 @@ class Files(Backend):
         parts = paths.parse_below_root(path)
         return text_result(to_text(parts, self._read(parts)))
 
-    @tool("destroys", facts=_write_facts, preview=_preview_write)
+    @tool("destroys", facts=_write_facts, preview=_preview_write, replaces=_replaced_text)
     async def write_file(
         self, caller: Caller, path: SitePath, content: Annotated[str, Meta(description="The file's whole new text.")]
     ) -> Result:

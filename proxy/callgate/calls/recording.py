@@ -102,12 +102,12 @@ def safe_name(call: Call) -> str:
 
 
 def safe_target(call: Call) -> str:
-    """The paths as they were sent, so that a refused one shows too, and the hosts of URLs."""
+    """The paths and names as they were sent, so that a refused one shows too, and the hosts of URLs."""
     if not call.policy_input:
         return ""
     targets = [url["host"] for url in call.policy_input["facts"].get("urls", ())]
-    for argument in call.declared("path"):
+    for argument in call.declared("path") + call.declared("name"):
         value = look_up(call.policy_input["arguments"], argument.steps)
-        targets += [path for path in (value if type(value) is list else [value]) if type(path) is str]
+        targets += [path for path in (value if type(value) is list else [value]) if type(path) is str and path]
     more = f" and {len(targets) - _TARGETS_SHOWN} more" if len(targets) > _TARGETS_SHOWN else ""
     return ", ".join(target[:1000] for target in targets[:_TARGETS_SHOWN]) + more

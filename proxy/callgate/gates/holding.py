@@ -170,6 +170,8 @@ class Holding:
         return RefusalError("PROPOSAL_CONFLICT", text)
 
     def _ask(self, connection: Connection, request: Request) -> RefusalError:
+        if fault := request.content.preview.get("refusal"):  # nobody is asked about what cannot be done
+            return RefusalError(*fault, status="failed")
         content = self._vault.seal(request.held.id, request.content)
         held = request.held._replace(size=len(content))
         count, size = stored.open_load(connection, held.site, held.account)

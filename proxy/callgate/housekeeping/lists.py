@@ -3,7 +3,7 @@
 from callgate.calls.call import Call
 from callgate.calls.judging import input_for, judge
 from callgate.gates.arguments import with_gate_arguments
-from callgate.policy.compiled import Plan, Policy
+from callgate.policy.compiled import Policy
 from callgate.policy.decide import is_listed
 from callgate.policy.decision import PolicyInput
 from callgate.upstreams.routing import Router, clash_text, gather_listings
@@ -42,7 +42,7 @@ async def list_items(call: Call, router: Router) -> Json:
             plan = call.caller.policy.plan_for(policy_input)
             shown.append({**with_gate_arguments(item, plan, policy_input, call.client), kind.name_field: exposed})
             # A masked value may no longer fit the schema, and a client would then throw the whole result away.
-            if "outputSchema" in item and _may_be_redacted(plan):
+            if "outputSchema" in item and plan.may_redact:
                 del shown[-1]["outputSchema"]
     if problems:
         result["_meta"] = {PROBLEMS_KEY: list(dict.fromkeys(problems))}
@@ -53,10 +53,6 @@ async def _may_see(policy: Policy, kind: ItemKind, policy_input: PolicyInput) ->
     if kind is RESOURCES:  # reading one takes no arguments, so nothing is left open
         return (await judge(policy, policy_input)).effect != "deny"
     return is_listed(policy, policy_input)
-
-
-def _may_be_redacted(plan: Plan) -> bool:
-    return any(package.obliges for package in plan.packages) or any(rule.obliges("redact") for rule in plan.rules)
 
 
 def _offset(cursor: object) -> int:

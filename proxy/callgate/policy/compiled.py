@@ -34,6 +34,10 @@ class Plan:
     allow_before_look_up: tuple[Rule, ...]  # the same
     gate_arguments: tuple[str, ...]  # that the proxy adds to the tool
 
+    @property
+    def may_redact(self) -> bool:
+        return any(package.obliges for package in self.packages) or any(rule.obliges("redact") for rule in self.rules)
+
 
 class Policy:
     """Immutable, so that swapping one reference makes an edit live atomically."""

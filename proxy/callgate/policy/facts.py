@@ -110,6 +110,7 @@ ARGUMENT_KINDS: dict[str, Callable[[Any, Argument, PathView], Facts]] = {
     "headers": lambda value, _, __: {"headers": header_names(value)},
     "url": lambda value, _, __: {"urls": [split_url(url) for url in _given(value)]},
     "sql": _sql_facts,
+    "name": lambda _, __, ___: {},  # it only shows in the activity log and the inbox
 }
 
 # Given none of these, a tool falls back on a place of its own choosing, which the proxy cannot see.

@@ -88,6 +88,7 @@ LIVE_FACTS: dict[str, Schema] = {
     "file_bytes": _number("The size of the file that the call would read."),
     "added_bytes": _number("How much this write adds to what the site stores. Below 0 if it frees space."),
     "storage_bytes": _number("After this write, the most that any administrator of the site would have stored."),
+    "overwritten_chars": _number("The length of the memo that the call would replace, or 0 if it keeps all of it."),
     "changes": fields(
         tables=_texts("The tables that a built-in tool would change: `name` in `public`, else `schema.name`."),
         keys=_texts("The Redis keys that it would change."),

@@ -8,18 +8,20 @@ from functools import partial
 from typing import Any
 
 from callgate.calls.call import Call
-from callgate.calls.redaction import MASK
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.gates.working import WorkOfCall
+from callgate.identity.acting import PeopleOfCaller
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
 from callgate.state.work import WorkBook
 from callgate.upstreams.catalog import Listing
+from callgate.upstreams.mask_guard import refuse_to_store_masks
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target
-from callgate.wire.jsonrpc import Json
+from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.methods import TOOLS, ItemKind
 from callgate_backends import Caller, SiteResources, ToolError, tool_definitions
+from callgate_backends.toolkit import data_result
 
 
 class Storage:
@@ -57,6 +59,7 @@ class BackendTarget(Target):
         self.backend, self._storage, self._shaper = name, storage, services.shaper
         self.instance = site.backends[name]
         self._work_of = partial(WorkOfCall, services.store, WorkBook(services.store), services.gates.clock)
+        self._people_of = partial(PeopleOfCaller, services.store)
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})
 
@@ -69,21 +72,29 @@ class BackendTarget(Target):
             replaced, written = facts.pop("replaced_bytes", None), call.policy_input["facts"].get("bytes")
             if replaced is not None and written is not None:
                 facts["added_bytes"] = written - replaced
-                facts["storage_bytes"] = await self._storage.after_write(call, written - replaced)
+            if "added_bytes" in facts:
+                facts["storage_bytes"] = await self._storage.after_write(call, facts["added_bytes"])
         return facts
 
     async def preview(self, call: Call, route: Route) -> Json:
         with _as_refusals():
+            await self._guard_masks(call)
             preview = await self.instance.preview(route.subject.name, call.arguments, self._caller(call))
         call.previewed_revision = preview.get("revision")
         if "before" in preview:  # an approver may be shown no more of what is stored than the agent could be
             preview["before"] = (await self._shaper.shape({"text": preview["before"]}, call.redactions)).get("text", "")
+        if "passages" in preview:  # here both sides quote what is stored, and so may the note
+            preview |= await self._shaper.shape({name: preview[name] for name in ("passages", "note")}, call.redactions)
         return preview
 
+    def as_replay(self, result: Json) -> Json:
+        """Few clients show a model the receipt."""
+        data = object_at(result, "structuredContent")
+        return result | data_result({**data, "replayed": True}) if "replayed" in data else result
+
     async def execute(self, call: Call, route: Route) -> Json:
-        if route.subject.name == "write_file" and _count_masks(call.arguments["content"]):
-            await self._refuse_to_store_masks(call.arguments)
         with _as_refusals():
+            await self._guard_masks(call)
             return await self.instance.call(route.subject.name, call.arguments, self._caller(call))
 
     def _caller(self, call: Call) -> Caller:
@@ -94,17 +105,11 @@ class BackendTarget(Target):
             work=self._work_of(call),
             decision_id=call.decision_id,
             revision=call.previewed_revision,
+            people=self._people_of(principal),
         )
 
-    async def _refuse_to_store_masks(self, arguments: Json) -> None:
-        """An agent reads a file with its secrets masked. Written back, that text would destroy them."""
-        try:
-            stored = (await self.instance.call("read_file", {"path": arguments["path"]}))["content"][0]["text"]
-        except ToolError:
-            return
-        if _count_masks(arguments["content"]) > _count_masks(stored) < _count_masks(self._shaper.mask_secrets(stored)):
-            text = "This file holds a secret that was masked for you, and the write would put the mask in its place."
-            raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. Ask a person to edit it.")
+    async def _guard_masks(self, call: Call) -> None:
+        await refuse_to_store_masks(call, self.backend, self.instance, self._caller(call), self._shaper)
 
 
 @contextmanager
@@ -117,7 +122,3 @@ def _as_refusals() -> Iterator[None]:
         failure = RefusalError(error.code, error.message, status="failed")
         failure.changed_nothing = not error.may_have_run
         raise failure from None
-
-
-def _count_masks(text: str) -> int:
-    return text.count(MASK) + text.count("_***")

@@ -35,6 +35,10 @@ class Executor(ABC):
         """For the person who is to approve the call. Raises RefusalError."""
         return {}
 
+    def as_replay(self, result: Json) -> Json:
+        """An earlier result, as the answer to a repeat."""
+        return result
+
     @abstractmethod
     async def execute(self, call: Call, route: "Route") -> Json:
         """The result. Raises RpcError or RefusalError."""

@@ -76,7 +76,7 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     facts = policy_input["facts"]
     if case.subject.backend:
         written = facts.get("bytes", 0)
-        facts |= {"file_bytes": 0, "added_bytes": written, "storage_bytes": written}
+        facts |= {"file_bytes": 0, "overwritten_chars": 0, "added_bytes": written, "storage_bytes": written}
         facts |= {"changes": {"tables": [], "keys": []}, "deletes": []}
     facts |= case.live_facts
     return policy_input

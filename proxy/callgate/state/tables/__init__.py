@@ -19,4 +19,4 @@ __all__ = [
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0007"
+SCHEMA_VERSION = "0008"

@@ -1,0 +1,60 @@
+"""A site's works in a whole-site backup: one file for each, with all its versions and without its share link."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import insert, select
+
+from callgate_backends.documents import saving
+from callgate_backends.documents.drafts import of_going_back
+from callgate_backends.documents.shelf import Document, Shelf
+from callgate_backends.documents.writing import reading, writing
+from callgate_backends.surroundings import SiteResources
+from callgate_backends.tables import document_parts, document_versions, documents
+
+_TABLES = {table.name: table for table in (document_parts, document_versions)}
+_RESTORER = "operator"
+
+
+def snapshot(site: SiteResources, folder: Path) -> None:
+    """A file's lines are pairs of a table's name and a row."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with reading(site) as shelf:
+        for document in shelf.listed():
+            with (folder / f"{document.id}.jsonl").open("wb") as file:
+                private = document._replace(visibility="private", share_token=None)
+                file.write(msgspec.json.encode([documents.name, private._asdict()]) + b"\n")
+                for name, table in _TABLES.items():
+                    for row in shelf.connection.execute(select(table).filter_by(document=document.id)):
+                        file.write(msgspec.json.encode([name, row._asdict()]) + b"\n")
+
+
+def restore(site: SiteResources, folder: Path) -> None:
+    """A work that still exists gets a new version, so that no revision comes to mean two things."""
+    if not folder.is_dir():  # the backend was off then
+        return
+    files = {path.stem: path for path in folder.glob("*.jsonl")}
+    with writing(site) as shelf:
+        for document in shelf.listed():
+            if document.id not in files:
+                saving.remove(shelf, document)
+        for document_id, path in files.items():
+            if found := shelf.find(id=document_id, lock=True):
+                _go_back(shelf, found, path, site.host.clock())
+                continue
+            with path.open("rb") as file:
+                for name, row in map(_parsed, file):
+                    shelf.connection.execute(insert(_TABLES.get(name, documents)), row)
+
+
+def _go_back(shelf: Shelf, document: Document, path: Path, now: float) -> None:
+    with path.open("rb") as file:
+        rows = (row for name, row in map(_parsed, file) if name == document_parts.name)
+        parts = {row["key"]: row["body"] for row in rows if row["until"] is None}
+    if (draft := of_going_back(shelf, document, parts, "backup")).delta:
+        saving.save(shelf, draft, _RESTORER, now)
+
+
+def _parsed(line: bytes) -> tuple[str, dict[str, Any]]:
+    return msgspec.json.decode(line, type=tuple[str, dict[str, Any]])

@@ -1,0 +1,153 @@
+"""A write, worked out but not yet saved. The policy's facts, the approver's preview and the write come from one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from callgate_backends.documents.changes import changed, invalid, no_such, require_room, too_large
+from callgate_backends.documents.passages import Passage, of_item, passages_between
+from callgate_backends.documents.shelf import Action, Document, Shelf, item_of
+from callgate_backends.documents.work import (
+    MAX_WORK_BYTES,
+    Card,
+    Delta,
+    Node,
+    Parts,
+    Work,
+    body_of,
+    bytes_in,
+    delta_between,
+    new_id,
+    work_of,
+)
+from callgate_backends.toolkit import ToolError
+
+ROW_BYTES = 100  # what the quota counts for a version and for a part, beside the content
+
+
+class ConflictError(ToolError):
+    def __init__(self, document: Document, expected: int) -> None:
+        text = f"The work is at revision {document.revision}, not {expected}. Nothing was changed."
+        super().__init__("revision_conflict", f"{text} Read it again, and base your change on what is there now.")
+        self.is_ahead = expected > document.revision
+
+
+@dataclass(frozen=True)
+class Draft:
+    document: Document  # as it is before
+    action: Action
+    old: Parts  # at least those that it replaces
+    delta: Delta
+    passages: Callable[[], list[Passage]]
+    target: str = ""
+    summary: str = ""
+    memo_before: str = ""
+    memo_after: str = ""
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_WORK_BYTES:
+            raise too_large(f"The work would have {self.size:,} bytes, and may have {MAX_WORK_BYTES:,}.")
+
+    @property
+    def size(self) -> int:
+        return self.document.size + bytes_in(self.delta.values()) - bytes_in(map(self.old.get, self.delta))
+
+    @property
+    def added_bytes(self) -> int:
+        return bytes_in([*self.delta.values(), self.summary]) + ROW_BYTES * (1 + len(self.delta))
+
+    @property
+    def overwritten_chars(self) -> int:
+        """All or none. Counting only what differs would let a long memo be erased in slices."""
+        return 0 if self.memo_before in self.memo_after else len(self.memo_before)
+
+
+def of_new(document: Document, work: Work) -> Draft:
+    return Draft(document, "create", {}, work.parts(), lambda: passages_between(Work(), work))
+
+
+def of_change(shelf: Shelf, documentId: str, expectedRevision: int, summary: str, **changes: Any) -> Draft:
+    document = _base(shelf, documentId, expectedRevision)
+    old = work_of(parts := shelf.parts(document))
+    new = changed(old, document.revision + 1, **changes)
+    if not (delta := delta_between(parts, new.parts())):
+        raise ToolError("NO_CHANGE", "This would leave the work as it is.")
+    return Draft(document, "change", parts, delta, lambda: passages_between(old, new), summary=summary)
+
+
+def of_restoring(shelf: Shelf, documentId: str, expectedRevision: int, revision: int) -> Draft:
+    document = _base(shelf, documentId, expectedRevision)
+    if revision > document.revision:
+        raise ToolError("NOT_FOUND", f"There is no version {revision}. The latest is {document.revision}.")
+    draft = of_going_back(shelf, document, shelf.parts(document, revision=revision), "restore", str(revision))
+    if not draft.delta:
+        raise ToolError("NO_CHANGE", f"The work is already as it was in version {revision}.")
+    return draft
+
+
+def of_going_back(shelf: Shelf, document: Document, new: Parts, action: Action, target: str = "") -> Draft:
+    old = shelf.parts(document)
+    delta = delta_between(old, new)
+    return Draft(document, action, old, delta, lambda: passages_between(work_of(old), work_of(new)), target)
+
+
+def of_plot_memo(shelf: Shelf, documentId: str, expectedRevision: int, cardId: str, memo: str) -> Draft:
+    document = _base(shelf, documentId, expectedRevision)
+    if not isinstance(card := _item(shelf, document, cardId), Card):
+        raise no_such("plot card", cardId)
+    return _of_memo(document, "plot_memo", cardId, card, replace(card, memo=memo))
+
+
+def of_memo_node(
+    shelf: Shelf, documentId: str, expectedRevision: int, text: str, nodeId: str, x: int | None, y: int | None
+) -> Draft:
+    document = _base(shelf, documentId, expectedRevision)
+    if not nodeId:
+        require_room("node", len(shelf.node_ids(document)) + 1)
+        key = new_id("node", document.revision + 1, 1)
+        return _of_memo(document, "memo_node", key, None, Node("memo", text=text, x=x or 0, y=y or 0))
+    if (x, y) != (None, None):
+        raise invalid("`x` and `y` are only for a new node. To move one, use propose_changes.")
+    if not isinstance(node := _item(shelf, document, nodeId), Node):
+        raise no_such("canvas node", nodeId)
+    if node.kind != "memo":
+        advice = "To change it, use propose_changes."
+        raise ToolError("NOT_A_MEMO_NODE", f"`{nodeId}` is of the kind `{node.kind}`, not `memo`. {advice}")
+    return _of_memo(document, "memo_node", nodeId, node, replace(node, text=text))
+
+
+def of_undoing(shelf: Shelf, account: str, writeId: str) -> Draft:
+    document_id, _, revision = writeId.partition(".")
+    document = shelf.document(document_id)
+    if int(revision) > document.revision:
+        raise ConflictError(document, int(revision))
+    if not (found := shelf.memo_writes(account, 0, 1, document=document_id, revision=int(revision))):
+        raise ToolError("NOT_FOUND", f"You have made no memo write `{writeId}`. list_memo_writes gives the ids.")
+    write = found[0][0]
+    if write.revision != document.revision:
+        text = f"That write made revision {write.revision}, and the work is now at {document.revision}."
+        raise ToolError("UNDO_TOO_LATE", f"{text} A person can restore an earlier version in the console.")
+    written, earlier = (_item(shelf, document, write.target, write.revision - back) for back in (0, 1))
+    return _of_memo(document, "undo", write.target, written, earlier, target=revision)
+
+
+def _of_memo(
+    document: Document, action: Action, key: str, old: Card | Node | None, new: Card | Node | None, target: str = ""
+) -> Draft:
+    before, after = ("" if one is None else one.memo if isinstance(one, Card) else one.text for one in (old, new))
+    parts, delta = {key: body_of(old)} if old else {}, {key: body_of(new) if new else None}
+    return Draft(document, action, parts, delta, lambda: list(of_item(key, old, new)), target or key, "", before, after)
+
+
+def _item(shelf: Shelf, document: Document, key: str, revision: int = 0) -> Card | Node | None:
+    body = shelf.parts(document, [key], revision).get(key) if key.startswith(("card-", "node-")) else None
+    return item_of(key, body) if body else None
+
+
+def _base(shelf: Shelf, document_id: str, expected: int) -> Document:
+    document = shelf.document(document_id)
+    if document.revision != expected:
+        raise ConflictError(document, expected)
+    return document

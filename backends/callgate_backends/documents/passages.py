@@ -1,0 +1,67 @@
+"""What differs between two works, as labelled pairs of texts. Every kind of change yields one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import NotRequired, TypedDict
+
+from callgate_backends.documents.work import Card, Node, Work
+
+
+class Passage(TypedDict):
+    label: str  # ours alone: nothing that an agent wrote
+    about: NotRequired[str]  # a card's or node's title
+    before: str
+    after: str
+
+
+def passages_between(old: Work, new: Work) -> list[Passage]:
+    found = [Passage(label="Title", before=old.title, after=new.title), *_of_text(old.pieces, new.pieces)]
+    found += _of_items(old.cards, new.cards)
+    stayed = [key for key in old.cards if key in new.cards]
+    if list(new.cards)[: len(stayed)] != stayed:
+        found.append(Passage(label="Order of the plot cards", before=_listed(old.cards), after=_listed(new.cards)))
+    found += _of_items(old.nodes, new.nodes)
+    return [passage for passage in found if passage["before"] != passage["after"]]
+
+
+def _of_text(old: Sequence[str], new: Sequence[str]) -> Iterator[Passage]:
+    """Only the pieces that differ and their neighbours, so that an edit to a novel does not carry the novel."""
+    for group in SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1):
+        (_, old_start, _, new_start, _), (_, _, old_stop, _, new_stop) = group[0], group[-1]
+        first_change = next(start for kind, start, *_ in group if kind != "equal")
+        share = sum(map(len, old[:first_change])) / max(sum(map(len, old)), 1)
+        label = f"Text, about {share:.0%} of the way in" if first_change else "Text"
+        yield Passage(label=label, before="".join(old[old_start:old_stop]), after="".join(new[new_start:new_stop]))
+
+
+def _of_items(old: Mapping[str, Card | Node], new: Mapping[str, Card | Node]) -> list[Passage]:
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [passage for key in keys for passage in of_item(key, old.get(key), new.get(key))]
+
+
+def of_item(key: str, old: Card | Node | None, new: Card | Node | None) -> Iterator[Passage]:
+    noun = "plot card" if key.startswith("card-") else "canvas node"
+    if old is None or new is None:
+        label = f"New {noun}" if old is None else f"Removed {noun}"
+        yield Passage(label=label, about=key, before=_whole(old), after=_whole(new))
+        return
+    before, after = _fields(old), _fields(new)
+    for field, value in before.items():
+        if value != after[field]:
+            yield Passage(label=f"{field} of a {noun}", about=old.title or key, before=value, after=after[field])
+
+
+def _fields(item: Card | Node) -> dict[str, str]:
+    if isinstance(item, Card):
+        return {"Title": item.title, "Text": item.text, "Memo": item.memo}
+    return {"Kind": item.kind, "Title": item.title, "Text": item.text, "Position": f"{item.x}, {item.y}"}
+
+
+def _whole(item: Card | Node | None) -> str:
+    if item is None:
+        return ""
+    return "\n".join(f"{field}: {value}" for field, value in _fields(item).items() if value) or "(empty)"
+
+
+def _listed(cards: Mapping[str, Card]) -> str:
+    return "".join(f"{card.title} ({key})\n".lstrip() for key, card in cards.items())

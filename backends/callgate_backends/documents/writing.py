@@ -1,0 +1,76 @@
+"""What the tools that make a version share: from one way to draft it come their facts, their preview and the write."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from callgate_backends.documents import saving
+from callgate_backends.documents.drafts import ConflictError, Draft
+from callgate_backends.documents.shelf import Document, Shelf, Version
+from callgate_backends.surroundings import Caller, SiteResources
+from callgate_backends.toolkit import Backend, Facts, Preview, Replaced, ToolError
+
+_NOTHING = {"added_bytes": 0, "overwritten_chars": 0}
+
+
+@contextmanager
+def reading(site: SiteResources) -> Iterator[Shelf]:
+    with site.host.state.read() as connection:
+        yield Shelf(connection, site.id)
+
+
+@contextmanager
+def writing(site: SiteResources) -> Iterator[Shelf]:
+    with site.host.state.write() as connection:
+        yield Shelf(connection, site.id)
+
+
+class Write:
+    """Facts and previews are looked up before the gates, also for a repeat that a gate will answer from its memory.
+    By then the first call has moved the revision on, so neither may refuse for that."""
+
+    def __init__(self, draft: Callable[..., Draft], *, needs_account: bool = False) -> None:
+        self._draft, self._needs_account = draft, needs_account
+        self.look_ups = {"facts": self._facts, "preview": self._preview}
+
+    def save(self, backend: Backend, caller: Caller, **arguments: Any) -> Version:
+        draft = self._drafted(backend, caller, arguments)
+        with writing(backend.site) as shelf:
+            return saving.save(shelf, draft, caller.account, backend.site.host.clock())
+
+    def replaced(self, backend: Backend, caller: Caller, **arguments: Any) -> Replaced:
+        try:
+            passages = self._drafted(backend, caller, arguments).passages()
+        except ToolError:
+            return {}
+        changed = [one for one in passages if one["before"] not in one["after"]]
+        return {
+            "before": "\n".join(one["before"] for one in changed),
+            "after": "\n".join(one["after"] for one in passages),
+        }
+
+    def _facts(self, backend: Backend, caller: Caller, **arguments: Any) -> Facts:
+        try:
+            draft = self._drafted(backend, caller, arguments)
+        except ToolError as error:
+            # A revision that is yet to come may have come by the time the call runs. No other fault can mend itself.
+            if isinstance(error, ConflictError) and error.is_ahead:
+                raise
+            return dict(_NOTHING)
+        return {"added_bytes": draft.added_bytes, "overwritten_chars": draft.overwritten_chars}
+
+    def _preview(self, backend: Backend, caller: Caller, **arguments: Any) -> Preview:
+        try:
+            draft = self._drafted(backend, caller, arguments)
+        except ToolError as error:
+            return error.as_preview()
+        return {**about(draft.document), "passages": draft.passages()}
+
+    def _drafted(self, backend: Backend, caller: Caller, arguments: dict[str, Any]) -> Draft:
+        with reading(backend.site) as shelf:
+            return self._draft(shelf, *[caller.account] * self._needs_account, **arguments)
+
+
+def about(document: Document, more: str = "") -> Preview:
+    note = f"In “{document.title}”, which is {document.visibility} and at revision {document.revision}. {more}"
+    return {"revision": str(document.revision), "note": note.strip()}

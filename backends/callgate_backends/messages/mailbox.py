@@ -1,0 +1,79 @@
+"""One account's messages and memos. Every query here is confined to them."""
+
+import secrets
+from typing import Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, update
+
+from callgate_backends.surroundings import Actor
+from callgate_backends.tables import messages
+
+Box = Literal["received", "sent", "memos"]
+
+_ROW_BYTES = 200  # what the quota counts beside the text
+
+
+class Message(NamedTuple):
+    id: str
+    author: str
+    author_kind: str
+    via: str
+    recipient: str  # empty for a memo
+    subject: str
+    text: str
+    written_at: float
+    read_at: float | None = None
+
+    @property
+    def signature(self) -> str:
+        """The server's word on who wrote it. Every message comes through a tool, so every one names an agent."""
+        if self.author_kind == "agent":
+            return f"The agent account {self.author}"
+        return f"An agent acting for {self.author}" + (f", with a key of {self.via}" if self.via != self.author else "")
+
+
+_MESSAGES = select(*messages.c[Message._fields])
+
+
+def size_of(subject: str, text: str) -> int:
+    return len(subject.encode()) + len(text.encode()) + _ROW_BYTES
+
+
+class Mailbox:
+    def __init__(self, connection: Connection, site: str, owner: Actor) -> None:
+        self._connection, self._site, self._owner = connection, site, owner
+
+    def listed(self, box: Box, offset: int, limit: int) -> list[Message]:
+        """Newest first."""
+        query = _MESSAGES.where(*self._in(box)).order_by(messages.c.written_at.desc(), messages.c.id)
+        return [Message(*row) for row in self._connection.execute(query.offset(offset).limit(limit))]
+
+    def find(self, box: Box, message_id: str) -> Message | None:
+        row = self._connection.execute(_MESSAGES.where(*self._in(box)).filter_by(id=message_id)).first()
+        return Message(*row) if row else None
+
+    def count(self, box: Box, *, unread: bool = False) -> int:
+        conditions = [*self._in(box), *([messages.c.read_at.is_(None)] if unread else [])]
+        return self._connection.execute(select(func.count()).where(*conditions)).scalar_one()
+
+    def write(self, via: str, recipient: str, subject: str, text: str, now: float) -> Message:
+        message_id = f"{'msg' if recipient else 'memo'}_{secrets.token_hex(8)}"
+        message = Message(message_id, self._owner.name, self._owner.kind, via, recipient, subject, text, now)
+        row = {**message._asdict(), "site": self._site, "size": size_of(subject, text)}
+        self._connection.execute(insert(messages), row)
+        return message
+
+    def mark_read(self, ids: list[str], now: float) -> None:
+        unread = *self._in("received"), messages.c.read_at.is_(None), messages.c.id.in_(ids)
+        self._connection.execute(update(messages).where(*unread), {"read_at": now})
+
+    def delete(self, box: Literal["received", "memos"], message_id: str) -> bool:
+        return bool(self._connection.execute(delete(messages).where(*self._in(box)).filter_by(id=message_id)).rowcount)
+
+    def _in(self, box: Box) -> list[ColumnElement[bool]]:
+        """An agent account and a person may have one name, and never share a mailbox."""
+        column, owner = messages.c, self._owner
+        if box == "received":
+            return [column.site == self._site, column.recipient == owner.name if owner.kind == "person" else false()]
+        is_own = [column.site == self._site, column.author == owner.name, column.author_kind == owner.kind]
+        return [*is_own, column.recipient == "" if box == "memos" else column.recipient != ""]

@@ -1,0 +1,164 @@
+"""The message and memo tools. Their docstrings are what a model reads. No argument says whose mailbox is meant."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+from sqlalchemy import func, insert, select
+
+from callgate_backends.messages.mailbox import Box, Mailbox, Message, size_of
+from callgate_backends.surroundings import Caller, People
+from callgate_backends.tables import messages
+from callgate_backends.toolkit import (
+    Backend,
+    Facts,
+    Offset,
+    Preview,
+    Result,
+    ToolError,
+    content_result,
+    data_result,
+    paged,
+    time_text,
+    tool,
+)
+
+MAX_MEMOS = 1000
+_PAGE_SIZE = 10
+_BACKUP = "messages.jsonl"
+
+T = TypeVar("T")
+_Subject = Annotated[str, Meta(max_length=200, pattern=r"^[^\x00-\x1f]*$", description="One line.")]
+_Text = Annotated[str, Meta(min_length=1, max_length=10_000, pattern=r"^[^\x00]*$", description="Plain text.")]
+_Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Messages(Backend):
+    async def stored_bytes(self) -> int:
+        def count() -> int:
+            with self.site.host.state.read() as connection:
+                return int(connection.scalar(select(func.sum(messages.c.size)).filter_by(site=self.site.id)) or 0)
+
+        return await self.site.host.state.run(count)
+
+    async def snapshot(self, folder: Path) -> None:
+        def copy() -> None:
+            folder.mkdir(parents=True, exist_ok=True)
+            with self.site.host.state.read() as connection, (folder / _BACKUP).open("wb") as file:
+                for row in connection.execute(select(messages).filter_by(site=self.site.id)):
+                    file.write(msgspec.json.encode(row._asdict()) + b"\n")
+
+        await asyncio.to_thread(copy)
+
+    async def restore(self, folder: Path) -> None:
+        """It brings back what was deleted, and takes no later message away from its reader."""
+
+        def put_back() -> None:
+            if not (folder / _BACKUP).exists():  # the backend was off then
+                return
+            with self.site.host.state.write() as connection, (folder / _BACKUP).open("rb") as file:
+                present = set(connection.scalars(select(messages.c.id).filter_by(site=self.site.id)))
+                for row in map(msgspec.json.decode, file):
+                    if row["id"] not in present:
+                        connection.execute(insert(messages), row)
+
+        await asyncio.to_thread(put_back)
+
+    def _facts(self, text: str, subject: str, **_: str) -> Facts:
+        return {"added_bytes": size_of(subject, text)}
+
+    async def _preview_deleting(self, caller: Caller, memoId: str) -> Preview:
+        """Without its text: the approver may be someone who cannot see this account's memos."""
+        if (memo := await self._with_mailbox(caller, lambda mailbox: mailbox.find("memos", memoId))) is None:
+            raise _no_memo(memoId)
+        note = f"A memo of {memo.author} from {time_text(memo.written_at)}, of {len(memo.text):,} characters."
+        return {"revision": memo.id, "note": note}
+
+    @tool("reads")
+    async def list_recipients(self, caller: Caller) -> Result:
+        """List the administrators and owners whom you can write to, and say which account you act as."""
+        actor, recipients = await _people(caller).acting_as(), await _people(caller).administrators()
+        people = [{"account": name, "role": role} for name, role in recipients.items()]
+        return content_result({"actingAs": {"account": actor.name, "kind": actor.kind}, "recipients": people})
+
+    @tool("adds", facts=_facts)
+    async def send_message(
+        self,
+        caller: Caller,
+        to: Annotated[_Name, Meta(description="An `account` from list_recipients.")],
+        text: _Text,
+        subject: _Subject = "",
+    ) -> Result:
+        """Send a message to one of the site's administrators or owners, who reads it in the console. The server
+        signs it with the account that you act as, and says that an agent wrote it."""
+        if to not in await _people(caller).administrators():
+            raise ToolError("UNKNOWN_RECIPIENT", f"You cannot write to `{to}`. list_recipients says to whom you can.")
+        now = self.site.host.clock()
+        sent = await self._with_mailbox(caller, lambda box: box.write(caller.account, to, subject, text, now), True)
+        return data_result({"messageId": sent.id, "to": to, "signature": sent.signature})
+
+    @tool("reads")
+    async def list_messages(
+        self, caller: Caller, box: Literal["received", "sent"] = "received", offset: Offset = 0
+    ) -> Result:
+        """Read the messages of the account that you act as, newest first. This marks none as read."""
+        return await self._listing(caller, "messages", box, offset)
+
+    @tool("adds", facts=_facts)
+    async def create_memo(self, caller: Caller, text: _Text, subject: _Subject = "") -> Result:
+        """Keep a private note for the account that you act as. A memo cannot be changed: create another. For a
+        memo within a work, use write_plot_memo or write_memo_node."""
+
+        def write(mailbox: Mailbox) -> Message:
+            if mailbox.count("memos") >= MAX_MEMOS:
+                raise ToolError("TOO_MANY_MEMOS", f"An account may have {MAX_MEMOS:,} memos. Delete some first.")
+            return mailbox.write(caller.account, "", subject, text, self.site.host.clock())
+
+        return data_result({"memoId": (await self._with_mailbox(caller, write, True)).id})
+
+    @tool("reads")
+    async def list_memos(self, caller: Caller, offset: Offset = 0) -> Result:
+        """Read the private notes of the account that you act as, newest first."""
+        return await self._listing(caller, "memos", "memos", offset)
+
+    @tool("destroys", preview=_preview_deleting)
+    async def delete_memo(self, caller: Caller, memoId: _Name) -> Result:
+        """Delete one of those notes, for good. It needs a person's approval."""
+        if not await self._with_mailbox(caller, lambda mailbox: mailbox.delete("memos", memoId), True):
+            raise _no_memo(memoId)
+        return data_result({"memoId": memoId, "deleted": True})
+
+    async def _listing(self, caller: Caller, name: str, box: Box, offset: int) -> Result:
+        found = await self._with_mailbox(caller, lambda mailbox: mailbox.listed(box, offset, _PAGE_SIZE + 1))
+        return content_result(paged(name, [_describe(message) for message in found], offset, _PAGE_SIZE))
+
+    async def _with_mailbox(self, caller: Caller, work: Callable[[Mailbox], T], writes: bool = False) -> T:
+        state, actor = self.site.host.state, await _people(caller).acting_as()
+
+        def run() -> T:
+            with state.write() if writes else state.read() as connection:
+                return work(Mailbox(connection, self.site.id, actor))
+
+        return await state.run(run)
+
+
+def _people(caller: Caller) -> People:
+    assert caller.people
+    return caller.people
+
+
+def _describe(message: Message) -> dict[str, Any]:
+    return {
+        **({"messageId": message.id, "to": message.recipient} if message.recipient else {"memoId": message.id}),
+        "signature": message.signature,
+        "writtenAt": time_text(message.written_at),
+        "subject": message.subject,
+        "text": message.text,
+    }
+
+
+def _no_memo(memo_id: str) -> ToolError:
+    return ToolError("NOT_FOUND", f"You have no memo `{memo_id}`. list_memos gives the ids.")

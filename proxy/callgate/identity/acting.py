@@ -1,0 +1,45 @@
+"""For whom a caller reads and writes messages and memos. Only its key decides that."""
+
+from sqlalchemy import Connection
+
+from callgate.identity.accounts import ADMINISTRATOR_ROLES, accounts_where
+from callgate.identity.keys import key_of_site
+from callgate.identity.principal import Principal
+from callgate.identity.sign_ins import LOCAL_NAME
+from callgate.state.store import Store
+from callgate.state.tables import accounts
+from callgate_backends import ToolError
+from callgate_backends.surroundings import Actor
+
+
+class PeopleOfCaller:
+    def __init__(self, store: Store, principal: Principal) -> None:
+        self._store, self._principal = store, principal
+
+    async def acting_as(self) -> Actor:
+        return await self._store.run(self._actor)
+
+    async def administrators(self) -> dict[str, str]:
+        return await self._store.run(self._administrators)
+
+    def _actor(self) -> Actor:
+        principal = self._principal
+        with self._store.read() as connection:
+            key = key_of_site(connection, principal.site, principal.key_id)
+            if key is None or not key.issuer:  # a token's role is always `member`, whatever its name
+                return Actor(principal.account, "person" if principal.role in ADMINISTRATOR_ROLES else "agent")
+            if not _is_administrator(connection, principal.site, key.issuer):
+                text = "The person who issued this key is no longer an administrator or owner, so it acts for nobody."
+                raise ToolError("ISSUER_GONE", f"{text} Ask for a new key.")
+            return Actor(key.issuer, "person")
+
+    def _administrators(self) -> dict[str, str]:
+        of_site = accounts.c.site == self._principal.site, accounts.c.role.in_(ADMINISTRATOR_ROLES)
+        with self._store.read() as connection:
+            return {account.name: account.role for account in accounts_where(connection, *of_site)}
+
+
+def _is_administrator(connection: Connection, site: str, name: str) -> bool:
+    """Whoever has the local password needs no account."""
+    found = accounts_where(connection, accounts.c.site == site, accounts.c.name == name)
+    return found[0].role in ADMINISTRATOR_ROLES if found else name == LOCAL_NAME

@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 
 from callgate.state import credits as ledger
 from callgate.state.tables import metadata
+from callgate_backends.tables import metadata as backend_metadata
 from tests.support.deployment import NOON
 
 # These open nothing but schema_0002.sql.
@@ -36,7 +37,7 @@ async def test_a_database_of_schema_0002(deployment):
     before = rows_of(database, queries)
 
     with deployment.store.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), [metadata, backend_metadata]) == []
     assert all(before)
     assert rows_of(database, queries) == before
     assert deployment.json("audit verify")["ok"] is True

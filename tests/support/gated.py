@@ -100,7 +100,7 @@ class Shop:
             self.upstream.tool(name, self.run)
         upstreams = {"shop": {"url": self.upstream.url, "pin": False}, **config.pop("upstreams", {})}
         options = {"sites": {"other": {"upstreams": ["shop"]}}, "sign_in": SIGN_IN, **config}
-        self.proxy = Proxy(folder, upstreams, policy, ["files", "work"], **options)
+        self.proxy = Proxy(folder, upstreams, policy, **{"backends": ["files", "work"], **options})
         (folder / "policies/shop.yaml").write_text(USE)
         self.store = stack.enter_context(closing(Store(folder / ".callgate")))
         self.threads = stack.enter_context(ThreadPoolExecutor(50))

@@ -13,7 +13,7 @@ from callgate_backends.documents.writing import reading, writing
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.tables import document_parts, document_versions, documents
 
-_TABLES = {table.name: table for table in (document_parts, document_versions)}
+_TABLES = {"parts": document_parts, "versions": document_versions}
 _RESTORER = "operator"
 
 
@@ -24,7 +24,7 @@ def snapshot(site: SiteResources, folder: Path) -> None:
         for document in shelf.listed():
             with (folder / f"{document.id}.jsonl").open("wb") as file:
                 private = document._replace(visibility="private", share_token=None)
-                file.write(msgspec.json.encode([documents.name, private._asdict()]) + b"\n")
+                file.write(msgspec.json.encode(["documents", private._asdict()]) + b"\n")
                 for name, table in _TABLES.items():
                     for row in shelf.connection.execute(select(table).filter_by(document=document.id)):
                         file.write(msgspec.json.encode([name, row._asdict()]) + b"\n")
@@ -50,7 +50,7 @@ def restore(site: SiteResources, folder: Path) -> None:
 
 def _go_back(shelf: Shelf, document: Document, path: Path, now: float) -> None:
     with path.open("rb") as file:
-        rows = (row for name, row in map(_parsed, file) if name == document_parts.name)
+        rows = (row for name, row in map(_parsed, file) if name == "parts")
         parts = {row["key"]: row["body"] for row in rows if row["until"] is None}
     if (draft := of_going_back(shelf, document, parts, "backup")).delta:
         saving.save(shelf, draft, _RESTORER, now)

@@ -100,7 +100,7 @@ class Shelf:
         """Without a `revision`, the latest."""
         query = select(*document_parts.c["key", "body"]).where(*_in_version(document, revision))
         query = query if keys is None else query.where(document_parts.c.key.in_(keys))
-        return dict(self.connection.execute(query).tuples().all())
+        return {row.key: row.body for row in self.connection.execute(query)}
 
     def text_page(self, document: Document, number: int) -> TextPage:
         outline = outline_of(self.parts(document, ["text"])["text"])

@@ -148,3 +148,36 @@ def test_a_fault_is_a_guarded_page_that_leaves_the_cause_to_the_log(start_proxy)
     assert "frame-ancestors 'none'" in page.headers["content-security-policy"]
     eventually(lambda: "TypeError" in proxy.log)
     (proxy.folder / "stderr.log").write_text("")  # the fixture takes a traceback for a failure
+
+
+def test_a_foreign_host_name_gets_no_page_even_with_a_providers_sign_in(proxy):
+    with signed_in(proxy, "cy@example.com", {"demo": "owner"}) as cy:
+        assert cy.get("/profile", headers={"host": "rebound.invalid"}).status_code == 403
+
+
+def test_a_form_that_is_held_back_does_not_outlast_its_senders_role(proxy):
+    def slowly(body):
+        yield body[:5]
+        di.get("/profile")  # by its end, the first request has been let in
+        give_roles(proxy, "di@example.com", {"demo": "member"})
+        yield body[5:]
+
+    with signed_in(proxy, "di@example.com", {"demo": "owner"}) as di:
+        body = f"csrf={di.csrf}&name=late&role=owner".encode()
+        headers = {"content-type": "application/x-www-form-urlencoded"}
+        assert di.post("/settings/accounts", content=slowly(body), headers=headers).url.path == "/login"
+    assert "late" not in [account["name"] for account in proxy.command("accounts", "list")]
+
+
+@pytest.mark.parametrize(
+    ("path", "lost"), [("/activity/live", {"demo": "approver"}), ("/inbox/events", {"other": "member"})]
+)
+def test_a_live_view_ends_with_a_role_that_it_rests_on(proxy, path, lost):
+    with (
+        signed_in(proxy, "ed@example.com", {"demo": "owner", "other": "owner"}) as ed,
+        ed.stream("GET", path, timeout=10) as response,  # shorter than the pause between keep-alives
+    ):
+        lines = response.iter_lines()
+        assert any(line.startswith("event:") for line in lines)
+        give_roles(proxy, "ed@example.com", lost)
+        list(lines)  # times out unless it ends

@@ -8,7 +8,7 @@ import pytest
 from callgate.identity.change import changing
 from callgate.identity.keys import issue_key
 from callgate.state.store import Store
-from tests.support.console import give_roles, words_of
+from tests.support.console import give_roles, signed_in, words_of
 from tests.support.proxy import receipt
 from tests.support.settings_pages import (  # noqa: F401
     issue,
@@ -146,3 +146,9 @@ def test_paging_and_filters_miss_no_key(proxy, people):
     assert [people[2].get(f"{PATH}?{query}").status_code for query in ("status=x", "q=%00", "q=" + "a" * 301)] == [
         400
     ] * 3
+
+
+def test_an_owner_gets_no_key_under_the_local_passwords_name_whatever_that_accounts_role(proxy):
+    with signed_in(proxy, "otto@example.com", {"hush-empty": "owner"}) as otto:
+        proxy.command("accounts", "add", "admin", "--site", "hush-empty", "--role", "member", "--execute")
+        assert "only an admin may do that" in words_of(issue(otto, "admin"))

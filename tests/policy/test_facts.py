@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callgate.policy.facts import PathView
-from tests.support.policy import ALLOW_ALL, input_of, policy_of, ruling
+from callgate.policy.input_schema import schema_at
+from tests.support.policy import ALLOW_ALL, input_of, judge, policy_of, ruling
 
 
 def declaring(arguments, *rules):
@@ -108,3 +109,34 @@ def test_too_many_paths_are_refused_before_any_link_is_resolved(count, length):
 
 def test_too_many_urls_are_refused():
     assert ruling(declaring("{u: url}"), "tool", {"u": ["https://a.example/"] * 10_001}) == "deny by baseline.url"
+
+
+def test_sql_arguments_are_judged_together_and_each_alone():
+    facts = facts_of("{before: sql, steps.sql: sql}", {"before": "TABLE a", "steps": [{"sql": "DELETE FROM s.b"}]})
+    assert facts["sql"]["tables"] == [{"schema": "public", "name": "a"}, {"schema": "s", "name": "b"}]
+    assert [facts["sql"][fact] for fact in ("read_only", "count", "destroys")] == [False, 2, True]
+    assert facts["by_argument"]["before"]["sql"]["read_only"]
+    assert facts["sql"].keys() == schema_at(("facts", "sql"))["properties"].keys()
+
+
+@pytest.mark.parametrize("sql", ["SELEC 1", 1, ["SELECT 1", None], {"text": "SELECT 1"}])
+def test_the_baseline_refuses_what_is_not_sql(sql):
+    assert ruling(declaring("{q: sql}"), "tool", {"q": sql}) == "deny by baseline.sql"
+
+
+@pytest.mark.parametrize("arguments", [{}, {"q": None}, {"q": []}])
+def test_sql_that_is_not_given_cannot_be_judged_harmless(arguments):
+    policy = declaring("{q: sql}", "{id: r, when: {facts.sql.destroys: true}, effect: deny}")
+    assert ruling(policy, "tool", arguments) == "deny by r"
+
+
+def test_a_policy_vouches_for_functions_and_a_refusal_names_the_others():
+    unlisted = "facts.sql.unlisted_functions"
+    policy = policy_of(
+        "{id: use, when: {facts.sql.read_only: true, facts.sql.hides_code: false}, effect: allow}",
+        f"{{id: r, when: {{{unlisted}: {{length: {{gt: 0}}}}}}, effect: deny, message: 'Not:', detail: {unlisted}}}",
+        tools="{upstream: up, match: tool, arguments: {q: sql}}",
+        more="lists: {sql_read_functions: [slugify, util.tax]}",
+    )
+    assert ruling(policy, "tool", {"q": "SELECT slugify(lower(a)), util.tax()"}) == "allow by use"
+    assert judge(policy, "tool", {"q": "SELECT util.slugify(a), tax()"}).message == "Not: tax, util.slugify."

@@ -13,7 +13,7 @@ __all__ = ["Analysis", "SqlError", "Table", "analyse", "analyse_async", "without
 MAX_CHARS = 2**20
 MAX_TEXTS = 1000
 # The parser overflows its stack on long chains, and takes quadratic time on some texts. Up to here, neither matters.
-SHORT_CHARS = 8192
+SHORT_CHARS = 4096
 _CHARS_FOR_A_TEXT = 32  # what it costs to start on one
 
 _T = TypeVar("_T")

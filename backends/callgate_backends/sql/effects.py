@@ -101,7 +101,7 @@ class Effects:
         self.found.writes.add(table_of(node["into"]["rel"], self.schema))
 
     def rename(self, node: Node) -> None:
-        if node["renameType"] in TABLE_TYPES:
+        if "relation" in node and "subname" not in node:  # ALTER INDEX renames a table too
             self.found.writes.add(self._target(node)._replace(name=node["newname"]))
         self.found.cascades |= node["renameType"] == "OBJECT_SCHEMA"
 

@@ -20,6 +20,9 @@ def priced(cost):
         ("{credits: 1, per: n}", {"n": Decimal("1.00000000000000000001")}, 2),
         ("{credits: 1, per: n}", {"n": "한글"}, 2),
         ("{credits: 3, per: job.pages}", {"job": {"pages": [7, 9]}}, 6),
+        ("{credits: 2, per: items.count}", {"items": [{"count": 500}, {"count": 7}]}, 1014),
+        ("{credits: 0.5, per: jobs.parts.text}", {"jobs": [{"parts": [{"text": "abc"}, {"text": ["d", "e"]}]}]}, 3),
+        ("{credits: 2, per: items.count}", {"items": []}, 0),
         ("{quote: ask}", {}, None),
     ],
 )
@@ -30,3 +33,9 @@ def test_the_price(cost, arguments, price):
 @pytest.mark.parametrize("units", [None, True, -1, {}, 10**15 + 1, Decimal("1e-999")])
 def test_a_call_whose_units_cannot_be_counted_is_denied(units):
     assert ruling(priced("{credits: 1, per: n}"), "tool", {"n": units}) == "deny by baseline.content"
+
+
+@pytest.mark.parametrize("member", [{}, {"count": -5}, {"count": None}, 5])
+def test_so_is_one_with_such_a_member(member):
+    arguments = {"items": [{"count": 9}, member]}
+    assert ruling(priced("{credits: 1, per: items.count}"), "tool", arguments) == "deny by baseline.content"

@@ -8,7 +8,7 @@ from typing import Any
 
 from callgate.editable.document import Node
 from callgate.editable.schema import TEXT, Schema, described, fields
-from callgate.policy.conditions import Steps, look_up, split_path
+from callgate.policy.conditions import Steps, split_path
 from callgate.policy.input_schema import UnknownPathError
 
 MAX_PRICE = 10**15
@@ -39,8 +39,7 @@ class Cost:
         """The quote, unless an upstream must be asked for it."""
         if self.quote_tool:
             return {}
-        value: Any = look_up(arguments, self.per) if self.per else 1
-        units = len(value) if type(value) in (list, str) else _amount(value)
+        units = _units(arguments, self.per) if self.per else 1
         if units is None or (price := math.ceil(units * self.credits)) > MAX_PRICE:
             fault = f"`{'.'.join(self.per)}` sets the price, so it must be a list, a text, or a number from 0 up."
             return {"invalid": {"content": fault}}
@@ -52,8 +51,20 @@ def whole_price(value: Any) -> int | None:
     return int(amount) if amount is not None and amount.denominator == 1 and amount <= MAX_PRICE else None
 
 
-def _amount(value: Any) -> Fraction | None:
-    if type(value) not in (int, float, Decimal):
+def _units(value: Any, steps: Steps) -> Fraction | int | None:
+    """A path that crosses a list counts each member's units."""
+    if not steps:
+        return len(value) if type(value) in (list, str) else _amount(value)
+    if type(value) is not list:
+        return _units(value.get(steps[0]), steps[1:]) if type(value) is dict else None
+    each = [units for member in value if (units := _units(member, steps)) is not None]
+    return sum(each) if len(each) == len(value) else None
+
+
+def _amount(value: Any) -> Fraction | int | None:
+    if type(value) is int:
+        return value if value >= 0 else None
+    if type(value) not in (float, Decimal):
         return None
     exact = Decimal(str(value))
     is_sane = exact.is_finite() and exact >= 0 and abs(exact.adjusted()) < 400
@@ -69,7 +80,7 @@ def compile_cost(node: Node, *, of_upstream: bool) -> Cost | None:
         if node.value.keys() == {"credits", "per"} and (each := _amount(node["credits"].value)) is not None:
             if (per := split_path(node["per"].value))[0] == "arguments" and per[1:]:
                 node["per"].report("`per` starts inside the arguments.", f"Write `{'.'.join(per[1:])}`.")
-            return Cost(each, per)
+            return Cost(Fraction(each), per)
         if of_upstream and node.value.keys() - {"field"} == {"quote"}:
             return Cost(quote_tool=node["quote"].value, quote_field=split_path(node["field"].value or "credits"))
     except UnknownPathError as error:

@@ -66,8 +66,7 @@ class Pipeline:
             passage.is_handed_over = True
             result = await route.executor.execute(call, route)
         except BaseException as error:
-            await self.gates.claims.close(call, passage, error)
+            await self.gates.leave(call, passage, error)
             raise
-        if passage.taking:
-            await self.gates.claims.close(call, passage, result)
+        await self.gates.leave(call, passage, result)
         return result

@@ -173,6 +173,15 @@ def test_every_rules_approvers_must_hold(shop, agent):
             assert caller(tool).outcome == "ok"
 
 
+def test_whoever_issued_the_key_is_the_requester_too(shop, agent):
+    made_by_oz = shop.agent(agent.account, by="oz@example.com")
+    with signed_in(shop.proxy, "oz@example.com", {"demo": "owner"}) as oz:
+        assert "issued" in shop.decide(made_by_oz("own", n=1), by=oz, status=409).text
+        shop.decide(made_by_oz("own", n=1))
+        shop.decide(agent("own", n=2), by=oz)
+    assert [made_by_oz("own", n=n).outcome for n in (1, 2)] == ["ok", ASKED]
+
+
 def test_approvers_are_judged_again_at_use(shop, agent):
     stricter = "rules: [{id: bosses, tools: [refund], effect: approve, approvers: {when: {account: bo@example.com}}}]"
     with signed_in(shop.proxy, "bo@example.com", {"demo": "approver"}) as bo:
@@ -301,6 +310,43 @@ def test_one_approval_spans_a_calls_rounds_and_no_more(shop, agent):
     assert official("wizard").text == "done"
 
 
+def test_a_round_that_is_known_not_to_have_run_can_be_repeated_and_the_one_before_cannot(shop, agent):
+    shop.upstream.tool("wizard", wizard)
+    shop.approved(agent, "wizard")
+    agent.send("tools/call", name="wizard")
+    shop.upstream.tool("wizard", lambda *_: Raw([], status=403))
+    assert round_of(agent, "1") == "UPSTREAM_UNAVAILABLE"
+    shop.upstream.tool("wizard", wizard)
+    assert round_of(agent, "1") == "2"
+
+
+def test_answers_that_come_with_the_call_are_part_of_what_is_approved(shop, agent):
+    def call(**params):
+        return Reply.of(agent.send("tools/call", name="refund", **params)["result"])
+
+    shop.approved(agent, "refund")
+    shop.decide(call(inputResponses={"to": "ann"}))
+    assert call(inputResponses={"to": "eve"}).outcome == ASKED
+    assert (call(inputResponses={"to": "ann"}).outcome, len(shop.runs("refund"))) == ("ok", 1)
+
+
+def test_a_question_without_a_state_is_answered_once(shop, agent):
+    def ask(request, _emit):
+        question = {"resultType": "input_required", "inputRequests": {"sure": {"method": "elicitation/create"}}}
+        return text_result("done") if "sure" in request["params"].get("inputResponses", {}) else question
+
+    def call(*answered):
+        answers = {"inputResponses": {key: {"action": "accept"} for key in answered}} if answered else {}
+        result = agent.send("tools/call", name="wizard", **answers)["result"]
+        return "question" if "inputRequests" in result else Reply.of(result).outcome
+
+    shop.upstream.tool("wizard", ask)
+    shop.approved(agent, "wizard")
+    assert [call(), call(), call("sure")] == ["question", ASKED, "ok"]
+    shop.approved(agent, "wizard")
+    assert [call(), call("other"), call("other")] == ["question", "question", ASKED]
+
+
 def test_it_can_be_taken_back_between_rounds(shop, agent):
     shop.upstream.tool("wizard", wizard)
     asked = shop.approved(agent, "wizard")
@@ -321,6 +367,15 @@ def test_the_person_approves_the_headers_that_the_tool_will_get(shop, agent):
 def test_an_account_can_keep_only_so_many_waiting(shop, agent):
     replies = shop.threads.map(lambda number: agent("delete_file", path=f"{number}.txt"), range(102))
     assert outcomes(replies) == {ASKED: 100, "TOO_MANY_WAITING": 2}
+
+
+def test_calls_that_do_not_run_cannot_flood_the_upstream_with_look_ups(shop, agent):
+    shop.upstream.tool("quote", lambda *_: text_result(5))
+    found = outcomes(agent(tool) for tool in ["refund", "paid"] * 101)
+    assert found == {ASKED: 100, "INSUFFICIENT_CREDITS": 100, "RATE_LIMITED": 2}
+    assert len(shop.runs("quote")) == 100 <= len(shop.upstream.requests("tools/list")) < 210
+    assert 0 < agent("refund").receipt["retry_after"] <= 60
+    assert (agent("plain").outcome, shop.agent()("refund").outcome) == ("ok", ASKED)
 
 
 def test_rego_can_ask_for_a_person(shop, agent):

@@ -45,6 +45,16 @@ def test_it_lasts_the_stated_time(shop, agent):
     assert time.time() - start >= 1
 
 
+def test_the_time_runs_from_the_reply_so_a_slow_call_does_not_outwait_it(shop, agent):
+    running = shop.begin(agent, "glance")
+    time.sleep(0.3)
+    replied_at = time.time()
+    shop.release()
+    running.result()
+    with shop.store.read() as connection:
+        assert read_context(connection, "demo", agent.account).labels_of(agent.key_id, replied_at + 1)
+
+
 def test_a_call_that_was_refused_marks_nothing_and_one_that_cannot_mark_is_refused(shop, agent):
     assert agent("fetch", bad=1).outcome == "POLICY_DENIED"
     with shop.unwritable("contexts"):
@@ -88,3 +98,12 @@ def test_the_key_that_collects_a_tasks_result_is_marked_and_a_crash_clears_nothi
     collector = shop.agent(agent.account)
     assert "result" in collector.send("tasks/get", taskId="t-1")
     assert (agent("send").outcome, collector("send").outcome) == (ASKED, ASKED)
+
+    def tell(_request, emit):
+        emit({"jsonrpc": "2.0", "method": "notifications/tasks", "params": {**task, "result": "what was read"}})
+        return {}
+
+    shop.upstream.tool("echo", tell)
+    listener = shop.agent(agent.account)
+    assert "what was read" in shop.proxy.post("tools/call", {"name": "echo"}, key=listener.key).text
+    assert listener("send").outcome == ASKED

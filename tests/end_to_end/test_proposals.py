@@ -56,6 +56,26 @@ def test_a_changed_base_is_a_conflict(shop, agent):
     assert file.read_text() == "second\n"
 
 
+def test_its_result_answers_repeats_only_while_the_file_is_as_it_left_it(shop, agent):
+    def propose():
+        return agent("write_file", path="back.txt", content="new")
+
+    (file := shop.proxy.root / "back.txt").write_text("old")
+    shop.decide(propose(), "apply")
+    assert propose().outcome == "replayed"
+    file.write_text("old")
+    shop.decide(propose(), "apply")
+    assert file.read_text() == "new"
+
+
+def test_stop_ends_one_that_is_being_applied(shop, agent):
+    proposed = agent("publish", do="wait")
+    applying = shop.threads.submit(shop.decide, proposed, "apply", status=409)
+    eventually(lambda: shop.runs("publish"))
+    shop.stop(agent)
+    assert ("Stop" in applying.result(10).text, shop.held(proposed).state) == (True, "unknown")
+
+
 def test_of_proposals_on_one_base_that_are_applied_together_one_wins(shop, agent):
     (file := shop.proxy.root / "race.txt").write_text("base")
     pages, admin = [agent("write_file", path="race.txt", content=str(n)).page for n in range(8)], shop.admin
@@ -80,6 +100,8 @@ def test_while_it_would_be_refused_it_goes_on_waiting(shop, agent):
 
     shop.decide(proposed, "apply")
     assert (shop.runs("paid"), shop.balance(agent)) == ([{}], (0, 0, 4))
+    logged = "SELECT outcome FROM activity WHERE name = 'apply' AND outcome != 'started' AND code = ? ORDER BY seq"
+    assert shop.sql(logged, shop.held(proposed).reference) == [("denied",)] * 3 + [("ok",)]
 
 
 def test_it_waits_on_only_if_it_is_known_not_to_have_run(shop, agent):

@@ -146,9 +146,9 @@ class Shop:
 
         return list(self.threads.map(call, agents))
 
-    def agent(self, account=None, *, site="demo", way="", **options):
+    def agent(self, account=None, *, site="demo", way="", by="", **options):
         """With a new key, and by default a new account."""
-        with changing(self.store, time.time(), sleep=id) as change:
+        with changing(self.store, time.time(), by=by, sleep=id) as change:
             issued = issue_key(change, site, account or f"agent-{next(self._names)}", ["*"], **options)
         return Agent(self.proxy, issued.kept.account, issued.secret, issued.kept.id, site, way)
 

@@ -11,13 +11,12 @@ from callgate.gates.held_texts import APPROVAL_REQUIRED
 from callgate.pipeline import Pipeline
 from callgate.wire import eras, jsonrpc
 from callgate.wire.jsonrpc import Json, object_at
-from callgate.wire.methods import NAME_PARAMS
+from callgate.wire.methods import NAME_PARAMS, ROUND_PARAMS
 
 WAIT_SECONDS = 25  # for the decision, once the user has taken the link; clients give a call about a minute
 _OFFER_SECONDS = 25  # for a legacy client's user to take it
 _POLL_SECONDS = 0.2
 _OWN = "callgate/approval"
-_ROUND_PARAMS = ("requestState", "inputResponses")
 
 
 def takes_links(call: Call) -> bool:
@@ -30,11 +29,11 @@ async def run_offering_link(pipeline: Pipeline, call: Call) -> Json:
     if type(state := params.get("requestState")) is str and state.startswith(f"{_OWN} "):
         if object_at(params.get("inputResponses"), _OWN).get("action") == "accept":
             await _until_decided(pipeline, call, state.removeprefix(f"{_OWN} "), WAIT_SECONDS)
-        return await _repeat(pipeline, call, {name: params[name] for name in params if name not in _ROUND_PARAMS})
+        return await _repeat(pipeline, call, {name: params[name] for name in params if name not in ROUND_PARAMS})
     try:
         return await pipeline.run(call)
     except RefusalError as refusal:
-        if refusal.receipt["status"] != APPROVAL_REQUIRED or not params.keys().isdisjoint(_ROUND_PARAMS):
+        if refusal.receipt["status"] != APPROVAL_REQUIRED or not params.keys().isdisjoint(ROUND_PARAMS):
             raise
         url, session = refusal.receipt["approval_url"], call.client.session
         held_id = url.rpartition("/")[2]

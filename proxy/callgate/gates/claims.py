@@ -68,7 +68,7 @@ class Claims:
         ending = ending_of(outcome) if passage.is_handed_over else Ending.NOT_RUN
         if passage.hold and ending.credits == "settle":
             passage.charged = passage.hold.amount
-        closing = asyncio.create_task(self._close_surely(call, taking, ending, outcome))
+        closing = asyncio.create_task(self._close_surely(call, passage.request, taking, ending, outcome))
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
         await asyncio.wait([closing], timeout=_PATIENCE_SECONDS)
@@ -117,24 +117,22 @@ class Claims:
         return consent
 
     async def _close_surely(
-        self, call: Call, taking: asyncio.Future[Json | None], ending: Ending, outcome: Json | BaseException
+        self, call: Call, request: Request | None, taking: asyncio.Future[Json | None], ending: Ending, outcome: object
     ) -> None:
         await asyncio.wait([taking])
         if taking.exception() or taking.result() is not None:
             return
+        slot = self.holding.slot_after(call, request, outcome) if request and ending is Ending.NOT_RUN else ""
         while True:
             try:
-                next_round = ""
-                if call.held and isinstance(outcome, dict) and ending is Ending.NOT_RUN:
-                    next_round = await self._store.run(self.holding.next_round, call, outcome)
-                await self._store.run(self._write_ending, call.ticket(), ending, outcome, next_round)
+                await self._store.run(self._write_ending, call.ticket(), ending, outcome, slot)
                 return
             except StateError:
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    def _write_ending(self, ticket: str, ending: Ending, outcome: object = None, next_round: str = "") -> None:
+    def _write_ending(self, ticket: str, ending: Ending, outcome: object = None, slot: str = "") -> None:
         with self._store.write() as connection:
             now = self._clock()
             self.idempotency.close(connection, ticket, ending, outcome, now)
             ledger.end_hold(connection, ticket, ending.credits, now)
-            self.holding.close(connection, ticket, ending, next_round, now)
+            self.holding.close(connection, ticket, ending, slot, now)

@@ -8,9 +8,12 @@ import msgspec
 
 from callgate.calls.call import Call
 from callgate.state.store import Store
+from callgate.wire.jsontext import MAX_NUMBER_CHARS
+from callgate.wire.methods import ROUND_PARAMS
 
 # The name and the arguments are put in apart. The rest differs between the repeats or the rounds of one call.
-_NOT_OF_THE_CALL = ("name", "arguments", "_meta", "requestState", "inputResponses")
+_NOT_OF_THE_CALL = ("name", "arguments", "_meta", *ROUND_PARAMS)
+_PLAIN = frozenset({str, int, bool, type(None)})  # each value of these has one form
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -24,24 +27,30 @@ class Digests:
     def of(self, *values: Any) -> str:
         return hmac.digest(self._secret, _encode(_canonical(list(values))), "sha256").hex()
 
-    def of_call(self, call: Call, *more: Any) -> str:
+    def of_call(self, call: Call) -> str:
         """Who asks for what."""
         judged = call.policy_input
         what = [call.method, judged["upstream"], judged["backend"], judged["name"] or call.params.get("name")]
         params = {name: value for name, value in call.params.items() if name not in _NOT_OF_THE_CALL}
-        return self.of(*call.caller.account, *what, call.params.get("arguments") or {}, params, *more)
+        return self.of(*call.caller.account, *what, call.params.get("arguments") or {}, params)
 
 
 def _canonical(value: Any) -> Any:
     """Keys in any order are the same, and so are 100, 100.0 and 1e2. No number is rounded."""
     kind = type(value)
     if kind is dict:
-        return {key: _canonical(member) for key, member in value.items()}
+        return {key: member if type(member) in _PLAIN else _canonical(member) for key, member in value.items()}
     if kind is list:
-        return [_canonical(member) for member in value]
-    if kind not in (int, float, Decimal):
+        return [member if type(member) in _PLAIN else _canonical(member) for member in value]
+    if kind is float and not value.is_integer():
         return value
-    mantissa, _, exponent = f"{Decimal(str(value)):e}".partition("e")
-    if "." in mantissa:
-        mantissa = mantissa.rstrip("0").removesuffix(".")
-    return msgspec.Raw(f"{mantissa}e{int(exponent)}" if value else "0")
+    return _canonical_number(Decimal(str(value))) if kind in (float, Decimal) else value
+
+
+def _canonical_number(exact: Decimal) -> int | float | msgspec.Raw:
+    if not exact or (exact.adjusted() < MAX_NUMBER_CHARS and exact == exact.to_integral_value()):
+        return int(exact)
+    if Decimal(repr(nearest := float(exact))) == exact:
+        return nearest
+    mantissa, _, exponent = f"{exact:e}".partition("e")
+    return msgspec.Raw(f"{mantissa.rstrip('0').removesuffix('.')}^{int(exponent)}")

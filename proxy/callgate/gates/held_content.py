@@ -22,6 +22,7 @@ class Content(Struct):
     principal: Json
     http: Json
     result: Json | None = None  # of a proposal that was applied
+    revision_after: str | None = None  # in which that left what it changed
 
 
 class Verdict(Struct):

@@ -14,7 +14,7 @@ from callgate.gates.digests import Digests
 from callgate.gates.endings import Ending
 from callgate.gates.held_content import Content, HeldVault
 from callgate.identity.principal import rfc3339
-from callgate.identity.standing import role_now
+from callgate.identity.standing import issuers_of, role_now
 from callgate.policy.approvers import holding_rules, why_not
 from callgate.policy.decision import Decision
 from callgate.policy.obligations import IDEMPOTENCY_KEY
@@ -26,6 +26,7 @@ from callgate.state.pins import IN_EVERY_VERSION
 from callgate.state.store import Store
 from callgate.state.webhooks import announce
 from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import ROUND_PARAMS
 
 MAX_HELD_CALLS = 100  # for each account
 MAX_HELD_BYTES = 128 * 2**20
@@ -42,6 +43,8 @@ class Request:
 
     held: Held
     content: Content
+    of_call: str  # the digest that all its rounds share
+    round_slot: str  # where its approval is, if this is a later round of a call that has one
 
 
 class Holding:
@@ -56,6 +59,9 @@ class Holding:
         definitions = [definition, preview.get("definition", definition)]  # as it was judged, and as it is now
         if kind == "proposal":  # it may be applied in another version of MCP than it was made in
             definitions = [[one.get(name) for name in IN_EVERY_VERSION] for one in definitions]
+        of_call, state, answers = self._digests.of_call(call), *map(call.params.get, ROUND_PARAMS)
+        # Proposals under two idempotency keys are two. An approval runs once, whichever key its repeat has.
+        key = (call.gate_arguments or {}).get(IDEMPOTENCY_KEY) if kind == "proposal" else None
         held = Held(
             id=secrets.token_hex(16),
             kind=kind,
@@ -70,12 +76,14 @@ class Holding:
             rules=holding_rules(decision),
             price=facts.get("quote", 0),
             size=0,
-            call_digest=self._digest(call, kind, call.params.get("requestState")),
+            call_digest=self._digests.of(of_call, kind, state, answers, key),
             basis_digest=self._digests.of(facts, definitions, preview.get("revision")),
             asked_at=now,
             expires_at=now + (timeouts.apply if kind == "proposal" else timeouts.approve),
         )
-        return Request(held, _content(call, decision, held.rules, facts, definition, preview))
+        is_round = kind == "approval" and (state is not None or answers)
+        content = _content(call, decision, held.rules, facts, definition, preview)
+        return Request(held, content, of_call, self._digests.of(of_call, state) if is_round else "")
 
     def consent_to(self, connection: Connection, call: Call, request: Request) -> Held | RefusalError | Json:
         """What lets the call run, or why it may not, or the result of its proposal. Any of them is to be committed."""
@@ -86,8 +94,9 @@ class Holding:
             return self._application(connection, call, call.application, asked)
         if role_now(connection, asked.site, asked.account, asked.key_id) is None:
             return RefusalError("KEY_REVOKED_OR_INVALID", "This key was revoked. Nothing was run.", rule="baseline.key")
-        held = stored.locked(connection, slot=asked.call_digest)
-        if held is None or not self._stands(connection, call, held, asked):
+        found = (stored.locked(connection, slot=slot) for slot in (request.round_slot, asked.call_digest) if slot)
+        held = next((one for one in found if one and self._stands(connection, call, one, asked)), None)
+        if held is None:
             return self._ask(connection, request)
         if held.state == "approved":
             return held
@@ -99,23 +108,38 @@ class Holding:
                 held = stored.amend(connection, held, rules=asked.rules, content=content)
             return held_texts.waiting(held, request.content, self._config)
         applied = self._vault.content(connection, held)
-        return applied.result if applied and applied.result is not None else held_texts.applied(held)
+        if applied is None or applied.result is None:
+            return held_texts.applied(held)
+        if applied.revision_after == request.content.preview.get("revision"):
+            return applied.result
+        stored.run_out(connection, held)  # what it did has been undone or overtaken, so this is no retry
+        return self._ask(connection, request)
 
-    def next_round(self, call: Call, result: Json) -> str:
-        """One approval spans a call's rounds, if each brings the state that the last one ended with."""
-        return self._digest(call, "approval", result.get("requestState"))
+    def slot_after(self, call: Call, request: Request, outcome: object) -> str:
+        """Which call may use the approval of one that has not run, or has asked for input. Empty if none may.
 
-    def close(self, connection: Connection, ticket: str, ending: Ending, next_round: str, now: float) -> None:
+        Each round must bring the state that the last one ended with. Without a state, nothing tells a second round
+        from a third, so there is only a second.
+        """
+        if not isinstance(outcome, dict):
+            is_first = call.held and call.held.call_digest == request.held.call_digest
+            return request.held.call_digest if is_first else request.round_slot
+        state = outcome.get("requestState")
+        if state is None and request.round_slot and call.params.get("requestState") is None:
+            return ""
+        return self._digests.of(request.of_call, state)
+
+    def close(self, connection: Connection, ticket: str, ending: Ending, slot: str, now: float) -> None:
         if (held := stored.locked(connection, ticket=ticket)) is None:
             return
         if ending.approval != "restore":
             stored.move(connection, held, ending.approval, expires_at=now + self._config.timeouts.use_approval)
         elif held.kind == "proposal":
             stored.move(connection, held, "waiting", decided_by="", decided_at=None)
-        elif held.cause:
-            stored.move(connection, held, "voided")
+        elif held.cause or not slot:
+            stored.move(connection, held, "voided", cause=held.cause or "The tool did not take its client's answer.")
         else:
-            self._restore(connection, held, next_round or held.call_digest)
+            self._restore(connection, held, slot)
 
     def _restore(self, connection: Connection, held: Held, slot: str) -> None:
         twin = stored.locked(connection, slot=slot)
@@ -125,11 +149,6 @@ class Holding:
         if twin:
             stored.move(connection, twin, "voided", cause="An earlier approval of this call can still be used.")
         stored.move(connection, held, "approved", slot=slot)
-
-    def _digest(self, call: Call, kind: stored.Kind, request_state: object) -> str:
-        """Proposals under two idempotency keys are two. An approval runs once, whichever key its repeat has."""
-        key = (call.gate_arguments or {}).get(IDEMPOTENCY_KEY) if kind == "proposal" else None
-        return self._digests.of_call(call, kind, request_state, key)
 
     def _stands(self, connection: Connection, call: Call, held: Held, asked: Held) -> bool:
         """If it does not, it makes room for a new request."""
@@ -152,7 +171,7 @@ class Holding:
         approver = verdict.approver or {}
         if not verdict.is_local and role_now(connection, held.site, held.decided_by, "") != approver["role"]:
             return "The role of the person who approved it has changed."
-        return why_not(call.caller.policy.approvers, rules, approver, call.caller.principal.document)
+        return _why_not(connection, call, held, rules, approver)
 
     def _application(
         self, connection: Connection, call: Call, application: Application, asked: Held
@@ -160,7 +179,7 @@ class Holding:
         held, approver = stored.locked(connection, id=application.proposal_id), application.approver
         if held is None or held.state != "waiting":
             return RefusalError("NOT_WAITING", "This proposal is no longer waiting. Nothing was run.")
-        if fault := why_not(call.caller.policy.approvers, asked.rules, approver, call.caller.principal.document):
+        if fault := _why_not(connection, call, held, asked.rules, approver):
             return RefusalError("NOT_AN_APPROVER", f"{fault} Nothing was run.")
         if held.call_digest != asked.call_digest:  # its name now leads to another target, say
             stored.move(connection, held, "voided", cause=CHANGED)
@@ -183,6 +202,12 @@ class Holding:
         where = {"id": held.id, "url": held_texts.url_of(held, self._config), "expires_at": rfc3339(held.expires_at)}
         announce(connection, held.site, f"{held.kind}.waiting", {**where, **what}, held.asked_at)
         return held_texts.waiting(held, request.content, self._config)
+
+
+def _why_not(connection: Connection, call: Call, held: Held, rules: list[str], approver: Json) -> str:
+    principal = call.caller.principal
+    issuers = issuers_of(connection, held.key_id, principal.key_id)
+    return why_not(call.caller.policy.approvers, rules, approver, principal.document, issuers)
 
 
 def _content(call: Call, decision: Decision, rules: list[str], facts: Json, definition: Json, preview: Json) -> Content:

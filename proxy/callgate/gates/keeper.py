@@ -1,6 +1,7 @@
 """Takes a call through the gates, in order."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from callgate.calls.call import Call
@@ -65,6 +66,12 @@ class Gates:
             await self._uncount(passage)
             raise
         return passage
+
+    async def leave(self, call: Call, passage: Passage, outcome: Json | BaseException) -> None:
+        await self.claims.close(call, passage, outcome)
+        if "label" in passage.obligations and isinstance(outcome, dict | Exception):
+            with suppress(StateError):  # the time runs from the reply, or a slow call could outwait it
+                await put_labels(self._store, call, passage.obligations["label"], self.clock())
 
     async def is_waiting(self, call: Call, held_id: str) -> bool:
         """Whether this is the caller's own held call, and nobody has decided on it. Raises RefusalError."""

@@ -6,7 +6,7 @@ from callgate.calls.call import Call
 from callgate.calls.contexts import until_known_everywhere
 from callgate.identity.change import LEASE_SECONDS
 from callgate.policy.obligations import Obligation, seconds_in
-from callgate.state.contexts import add_labels
+from callgate.state.contexts import Labels, add_labels
 from callgate.state.store import Store
 
 _DEFAULT_TIME = "24h"
@@ -24,12 +24,13 @@ async def put_labels(store: Store, call: Call, labels: list[Obligation], now: fl
         if known.get(name, 0) < now + seconds:
             wanted[name] = max(now + seconds * _SLACK, wanted.get(name, 0))
 
-    def write() -> None:
+    def write() -> Labels:
         with store.write() as connection:
-            add_labels(connection, *caller.account, key_id, wanted, now)
+            return add_labels(connection, *caller.account, key_id, wanted, now)
 
     if wanted:
-        await store.run(write)
+        stored = await store.run(write)
+        caller.context = caller.context and caller.context._replace(labels=stored)  # for the renewal at its end
     is_new = any(known.get(name, 0) < now + 2 * LEASE_SECONDS for name in wanted)
     if is_new or time.monotonic() < caller.context_spread_at:  # another call may have put it a moment ago
         await until_known_everywhere()

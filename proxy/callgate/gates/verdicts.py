@@ -1,6 +1,7 @@
 """`approve` and `propose`, from the person's side: what they are shown, and what they decide."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
@@ -8,6 +9,7 @@ from callgate.config import Config
 from callgate.gates.held_content import Content, HeldVault, Verdict
 from callgate.gates.upkeep import close_lapsed_calls
 from callgate.identity.change import RequestError
+from callgate.identity.standing import issuers_of
 from callgate.policy.approvers import why_not
 from callgate.policy.compiled import Policy
 from callgate.state import held as stored
@@ -41,12 +43,13 @@ class Case:
     content: Content | None  # None once it has been dropped
     reason: str
     last_run: Held | None  # of this same call, on another approval
+    issuers: list[str]  # of the key that asked
 
     def why_not(self, policy: Policy, decider: Decider) -> str:
         """Empty if this person may decide on it now."""
         if self.held.state not in stored.OPEN or self.content is None:
             return f"This {self.held.kind} is no longer waiting."
-        return why_not(policy.approvers, self.held.rules, decider.document, self.content.principal)
+        return why_not(policy.approvers, self.held.rules, decider.document, self.content.principal, self.issuers)
 
 
 class Verdicts:
@@ -84,13 +87,17 @@ class Verdicts:
             stored.move(connection, held, "rejected", expires_at=told_until, **decided)
             _log(connection, held, "reject" if held.kind == "approval" else "discard", policy, decider, now)
 
-    def note_application(self, held_id: str, policy: Policy, decider: Decider, now: float) -> None:
-        """Comes before a proposal is run."""
+    def begin_application(self, held_id: str, policy: Policy, decider: Decider, now: float) -> Entry:
+        """Comes before a proposal is run. Gives its entry in the log, for `end_application`."""
         with self._store.write() as connection:
             held = self._decidable(connection, held_id, policy, decider)
             if held.kind != "proposal":
                 raise RequestError("Only a proposal is applied. The agent repeats a call that is approved.")
-            _log(connection, held, "apply", policy, decider, now)
+            return _log(connection, held, "apply", policy, decider, now, "started")
+
+    def end_application(self, started: Entry, outcome: str, now: float) -> None:
+        with self._store.write() as connection:
+            append(connection, [line_of(replace(started, outcome=outcome), now)])
 
     def keep_result(self, held_id: str, content: Content) -> None:
         """Of an applied proposal, for as long as it answers the agent's repeats."""
@@ -111,10 +118,13 @@ class Verdicts:
         if (held := stored.locked(connection, id=held_id)) is None:
             return None
         content, verdict = self._vault.content(connection, held), self._vault.verdict(connection, held)
-        return Case(held, content, verdict.reason, stored.last_run_of(connection, held))
+        last_run, issuers = stored.last_run_of(connection, held), issuers_of(connection, held.key_id)
+        return Case(held, content, verdict.reason, last_run, issuers)
 
 
-def _log(connection: Connection, held: Held, action: str, policy: Policy, decider: Decider, now: float) -> None:
+def _log(
+    connection: Connection, held: Held, action: str, policy: Policy, decider: Decider, now: float, outcome: str = "ok"
+) -> Entry:
     entry = Entry(
         site=held.site,
         account=decider.account,
@@ -122,10 +132,12 @@ def _log(connection: Connection, held: Held, action: str, policy: Policy, decide
         method="console",
         name=action,
         target=f"{held.name} of {held.account}",
-        outcome="ok",
+        outcome=outcome,
         code=held.reference,
         rule=held.rules[0],
         policy_version=policy.version,
+        decision_id=secrets.token_hex(12),
         via=held.via,
     )
     append(connection, [line_of(entry, now)])
+    return entry

@@ -15,3 +15,8 @@ def role_now(connection: Connection, site: str, account: str, key_id: str) -> st
         return None
     is_current = found[0].role in ADMINISTRATOR_ROLES and key_id.endswith(f"_{found[0].address_generation:08x}")
     return None if key_id.startswith("address_") and not is_current else found[0].role
+
+
+def issuers_of(connection: Connection, *key_ids: str) -> list[str]:
+    """The people who issued these keys in the console, and so were shown them."""
+    return list(connection.scalars(select(keys.c.issuer).where(keys.c.id.in_(key_ids), keys.c.issuer != "")))

@@ -1,6 +1,6 @@
 """`approvers`: who may decide on a call that a rule holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +22,19 @@ def holding_rules(decision: Decision) -> list[str]:
     return sorted(dict.fromkeys(rules), key=lambda rule: rule != decision.rule)
 
 
-def why_not(approvers: Mapping[str, Approvers], rules: Iterable[str], approver: Person, requester: Person) -> str:
-    """Empty if every one of these rules lets this person decide."""
+def why_not(
+    approvers: Mapping[str, Approvers],
+    rules: Iterable[str],
+    approver: Person,
+    requester: Person,
+    issuers: Collection[str],
+) -> str:
+    """Empty if every one of these rules lets this person decide. `issuers` are those of the requester's keys."""
     for rule in filter(approvers.__contains__, rules):
         if approvers[rule].not_requester and not _names(approver).isdisjoint(_names(requester)):
             return f"The rule `{rule}` asks for someone other than the requester."
+        if approvers[rule].not_requester and not _names(approver).isdisjoint(map(str.casefold, issuers)):
+            return f"The rule `{rule}` asks for someone other than the person who issued the requester's key."
         if evaluate(approvers[rule].when, dict(approver)) is not True:
             return f"The rule `{rule}` names who may decide, and `{approver['account']}` is not among them."
     return ""

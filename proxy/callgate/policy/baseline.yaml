@@ -40,7 +40,7 @@ rules:
     effect: deny
     message: >-
       A person has stopped this account's work on this site, and cancelled its task. Tell the user, and do not go on
-      with it. For a new request, call `begin_work`, which that person must approve. If there is no such tool, they
+      with it. For a new request, call `begin_work`, which a person must approve. If there is no such tool, they
       can let the account resume in the console.
 
   - id: baseline.resume

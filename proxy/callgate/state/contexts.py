@@ -66,13 +66,14 @@ def update_context(connection: Connection, context: Context, **changes: Any) -> 
 
 def add_labels(
     connection: Connection, site: str, account: str, key_id: str, added: dict[str, float], now: float
-) -> None:
-    """A label that lasts longer already stays as it is."""
+) -> Labels:
+    """Gives the account's. A label that lasts longer already stays as it is."""
     context = lock_context(connection, site, account)
     labels = {holder: live for holder in context.labels if (live := context.labels_of(holder, now))}
     own = labels.setdefault(holder_of(key_id), {})
     own |= {name: max(until, own.get(name, 0)) for name, until in added.items()}
     update_context(connection, context, labels=labels)
+    return labels
 
 
 def clear_labels(connection: Connection, site: str, account: str, key_id: str) -> None:

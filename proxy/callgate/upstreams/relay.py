@@ -57,7 +57,8 @@ class Relay:
             inner.subject, arguments = self._target.subject(method, direction="server"), params
         inner.policy_input = input_for(caller, inner.subject, arguments)
         inner.decision = await decide(caller.policy, inner.policy_input)
-        if inner.subject.direction == "server" or inner.decision.effect != "allow":
+        # A task's notification can hold its result, so it labels as reading that does.
+        if inner.subject.direction == "server" or decide is judge_item or inner.decision.effect != "allow":
             await self._services.gates.enter(inner, inner.decision, None)
         else:  # news of an item is not a use of it
             pass_stateless_gates(inner, inner.decision)

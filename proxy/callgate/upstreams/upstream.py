@@ -16,6 +16,7 @@ from callgate.upstreams.channel import ChannelError, SessionLostError
 from callgate.upstreams.completions import filter_completion
 from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.local_paths import LocalPaths
+from callgate.upstreams.look_ups import LookUps
 from callgate.upstreams.pool import Account, Line, Pool
 from callgate.upstreams.quotes import no_quote, price_in, quote_arguments
 from callgate.upstreams.relay import Relay
@@ -40,6 +41,7 @@ class UpstreamTarget(Target):
         self.awaiting_operator: set[str] = set()  # tools that were withheld, and are not known to be accepted
         self._last_warning = ""
         self._settings, self._services = settings, services
+        self._look_ups = LookUps(name, services.gates.clock)
         if settings.command and settings.local:
             self.paths = PathView(resolve_links=LocalPaths(settings))
 
@@ -93,6 +95,7 @@ class UpstreamTarget(Target):
         """Only for a tool whose `cost` names a quote tool."""
         cost = call.caller.policy.plan_for(call.policy_input).declaration.cost
         assert cost
+        self._look_ups.admit(call)
         listing, name = await self.listing(call, TOOLS, TRUSTED_SECONDS), cost.quote_tool
         if name not in listing.items or name in listing.withheld:
             raise no_quote(cost, "has changed since it was pinned" if name in listing.items else "is not listed")
@@ -111,12 +114,14 @@ class UpstreamTarget(Target):
         """A person's consent is to the tool as it is now, which the cached list may not know."""
         if route.schema is None:
             return {}
+        self._look_ups.admit(call)
         listing, name = await self.listing(call, TOOLS, 0), route.subject.name
         if name in listing.withheld:
             raise RefusalError("TOOL_CHANGED", f"{self.changed_text(name)} Nothing was run.")
         return {"definition": listing.items.get(name, {})}
 
     async def execute(self, call: Call, route: Route) -> Json:
+        self._look_ups.note_run(call)
         params, headers = self._addressed(call, route)
         try:
             try:

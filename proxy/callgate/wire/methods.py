@@ -37,6 +37,7 @@ NAME_PARAMS = {
     "resources/subscribe": "uri",
     "resources/unsubscribe": "uri",
 }
+ROUND_PARAMS = ("requestState", "inputResponses")  # of a request that is repeated with the input that it needed
 MODERN_ONLY = frozenset({"server/discover", "subscriptions/listen"})
 LEGACY_ONLY = frozenset(
     {

@@ -14,7 +14,7 @@ lists:
 rules:
   - id: assets.extensions
     control: binary-assets
-    tools: [read_asset, write_asset, upload_files]
+    tools: [read_asset, write_asset, upload_files, upload_media, get_media_link]
     when: {backend: files}
     unless:
       facts.extensions: {all: {in: {list: asset_extensions}}}

@@ -23,7 +23,7 @@ rules:
 
   - id: sizes.quota
     control: size-limits
-    tools: [write_file, write_asset, upload_files]
+    tools: [write_file, write_asset, upload_files, upload_media]
     when:
       backend: files
       facts.storage_bytes: {gt: &quota 1073741824} # 1 GB, over all of an administrator's sites

@@ -2,7 +2,7 @@
 
 import time
 from asyncio import Future
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,7 @@ from callgate_backends.servers.access import Servers
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from callgate_backends.files.incoming import Incoming
     from callgate_backends.toolkit import Backend
 
 Result = TypeVar("Result")
@@ -49,6 +50,7 @@ class Host:
     clock: Callable[[], float] = time.time
     servers: Servers = field(default_factory=Servers)
     retention: Retention = field(default_factory=Retention)  # of backups
+    link_seconds: int = 0  # how long a read link lasts
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,14 @@ class WorkLog(Protocol):
     async def finish(self, outcome: Literal["done", "error"], summary: str) -> str | None: ...
 
     async def status(self) -> str: ...
+
+
+# Given a file tool's name and paths: those that the policy keeps this call from having in that way, and why.
+ClosedFiles = Callable[[str, Iterable[str]], Awaitable[dict[str, str]]]
+
+
+async def _all_closed(_tool: str, paths: Iterable[str]) -> dict[str, str]:
+    return dict.fromkeys(paths, "No policy has judged it.")
 
 
 @dataclass(frozen=True)
@@ -97,3 +107,6 @@ class Caller:
     decision_id: str = ""  # names the call in the activity log
     revision: str | None = None  # that of the preview, if a person has consented to the call
     people: People | None = None
+    key_id: str = ""
+    closed_files: ClosedFiles = _all_closed
+    upload: "Incoming | None" = None  # the content, if the call came by the upload route

@@ -92,7 +92,7 @@ def test_a_wrong_address_says_nothing_of_the_site(proxy):
 
 def test_scopes_decide_what_is_listed_and_what_can_be_called(proxy):
     reader, accountant = proxy.issue_key("reader", ["files:read"]), proxy.issue_key("accountant", ["billing"])
-    assert sorted(proxy.tool_names(key=reader)) == ["list_files", "read_asset", "read_file"]
+    assert sorted(proxy.tool_names(key=reader)) == ["get_media_link", "list_files", "read_asset", "read_file"]
     assert proxy.tool_names(key=accountant) == ["echo"]
     assert not proxy.call("list_files", key=reader).get("isError")
     for key, tool, arguments in [

@@ -92,7 +92,7 @@ def test_the_openapi_document_is_valid_and_has_only_the_callers_tools(proxy):
     assert not arguments.is_valid({"default": {"left": {"size": "1"}}})
 
     reader = proxy.issue_key("reader", ["files:read"])
-    names = ["list_files", "read_asset", "read_file"]
+    names = ["get_media_link", "list_files", "read_asset", "read_file"]
     assert sorted(send(proxy, "GET", "openapi.json", reader).json()["paths"]) == [
         f"/api/demo/tools/{name}" for name in names
     ]

@@ -10,5 +10,7 @@ rename   a rename that never overwrites
 usage    how much the site stores
 lint     which checks a file must pass, and running them
 syntax   the built-in checks
+incoming an upload on its way to the disk
+links    read links
 content  base64 and media types
 """

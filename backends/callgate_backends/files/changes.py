@@ -3,11 +3,11 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from callgate_backends.files.paths import Parts, check_size, composed, is_closed, show
+from callgate_backends.files.paths import Parts, check_size, composed, is_closed, show, temporary_name
 from callgate_backends.files.rename import rename_to_new_name
 from callgate_backends.files.tree import Entry, find, open_root, refusal, status_of, walk
 from callgate_backends.files.usage import Usage
@@ -32,13 +32,15 @@ class Change:
                     if entry.status and os.path.samestat(entry.status, status):
                         self._remove(entry)
 
-    def write(self, parts: Parts, content: bytes, expected: str | None = None) -> bool:
+    def write(
+        self, parts: Parts, content: Iterable[bytes], expected: str | None = None, executable: bool | None = None
+    ) -> bool:
         """Create or replace a file, and say whether it is new. `expected` is the version that it must have."""
         with find(self._root, parts, self._make_folder) as target:
             old = target.require("file") if target.status else None
             if old is None:
                 self._usage.require_room()
-            with _staged(target, content) as staged:
+            with _staged(target, content, executable) as staged:
                 if expected is not None:  # as late as can be, since other programs do not wait their turn
                     require_version(target.afresh(), expected)
                 os.rename(staged.name, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
@@ -55,10 +57,20 @@ class Change:
                 if target.status:  # a folder made for an earlier file, or another program's work
                     raise refusal("taken", parts)
                 self._usage.require_room()
-                with _staged(target, content) as staged:
+                with _staged(target, [content]) as staged:
                     rename_to_new_name(staged, target)
                 self._note_created(parts, staged.require("file"))
                 _flush(target.folder)
+
+    def adopt(self, temporary: Parts, status: os.stat_result, parts: Parts) -> None:
+        """Give a finished upload its name, which must be free."""
+        with find(self._root, temporary) as staged, find(self._root, parts, self._make_folder) as target:
+            if staged.status is None or _version(staged.status) != _version(status):
+                raise ToolError("FILE_CHANGED", "Another program touched the upload before it was placed. Try again.")
+            self._usage.require_room()
+            rename_to_new_name(staged, target)
+            self._note_created(parts, status)
+            _flush(target.folder)
 
     def make_folder(self, parts: Parts) -> bool:
         """Make sure of a folder, and say whether it is new."""
@@ -123,20 +135,23 @@ def sole_writer(root: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _staged(target: Entry, content: bytes) -> Iterator[Entry]:
+def _staged(target: Entry, content: Iterable[bytes], executable: bool | None = None) -> Iterator[Entry]:
     """The content, safely on disk under a temporary name beside the target, with the target's mode and owner."""
-    name = f".callgate-{os.urandom(16).hex()}.tmp"
+    name = temporary_name()
     old = target.status
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=target.folder)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             if old:
                 for owner in (-1, old.st_gid), (old.st_uid, -1):
                     with suppress(OSError):  # only root may give a file away
                         os.fchown(descriptor, *owner)
                 os.fchmod(descriptor, old.st_mode & 0o777)  # new content does not inherit setuid
+            if executable is not None:
+                mode = os.fstat(descriptor).st_mode & 0o666
+                os.fchmod(descriptor, mode | (mode & 0o444) >> 2 if executable else mode)
             os.fsync(descriptor)
             status = os.fstat(descriptor)
         yield Entry(target.parts, target.folder, name, status)

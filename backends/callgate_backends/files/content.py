@@ -56,12 +56,16 @@ def from_base64(parts: Parts, text: str) -> bytes:
 
 def to_block(site: str, parts: Parts, content: bytes) -> dict[str, Any]:
     """An MCP content block."""
-    media_type = _media_types().get(PurePosixPath(parts[-1]).suffix.lower(), "application/octet-stream")
+    media_type = media_type_of(parts)
     data = base64.b64encode(content).decode()
     if media_type in _IMAGES_THAT_MODELS_SEE or media_type.startswith("audio/"):
         return {"type": media_type.partition("/")[0], "data": data, "mimeType": media_type}
     uri = "callgate://" + quote("/".join((site, *parts)))
     return {"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "blob": data}}
+
+
+def media_type_of(parts: Parts) -> str:
+    return _media_types().get(PurePosixPath(parts[-1]).suffix.lower(), "application/octet-stream")
 
 
 @cache

@@ -1,5 +1,6 @@
 """Which paths an agent may name. Nothing here touches the disk."""
 
+import os
 import re
 import unicodedata
 
@@ -60,6 +61,10 @@ def is_closed(name: str) -> bool:
         name = "".join(c for c in unicodedata.normalize("NFKC", name) if unicodedata.category(c) != "Cf")
     name = name.upper().lower()  # by way of upper case, a dotless i becomes an i
     return bool(_GIT_NAME.fullmatch(name) or TEMPORARY_NAME.fullmatch(name))
+
+
+def temporary_name() -> str:
+    return f".callgate-{os.urandom(16).hex()}.tmp"
 
 
 def composed(name: str) -> str:

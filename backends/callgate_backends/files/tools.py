@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
@@ -14,6 +15,8 @@ from msgspec import Meta, Struct
 from callgate_backends.files import paths, tree
 from callgate_backends.files.changes import Change, sole_writer
 from callgate_backends.files.content import from_base64, from_text, to_block, to_text
+from callgate_backends.files.incoming import Stored
+from callgate_backends.files.links import new_link
 from callgate_backends.files.lint import Lint
 from callgate_backends.files.lookout import Lookout
 from callgate_backends.files.paths import Parts, show
@@ -53,14 +56,14 @@ class Files(Backend):
             raise ValueError(f"The files backend needs a `root`, and the site `{site.id}` has none.")
         site.root.mkdir(parents=True, exist_ok=True)
         self._root = site.root.absolute()
-        self._usage = Usage(self._root)
+        self.usage = Usage(self._root)
         self._lint = Lint(site.linters)
         self.lookout = Lookout(self._root)
         # One change at a time keeps the total exact, and lets a failed call remove its folders safely.
         self._writer = ThreadPoolExecutor(1, "callgate-write")
 
     async def stored_bytes(self) -> int:
-        return await self._usage.stored_bytes()
+        return await self.usage.stored_bytes()
 
     def _read_facts(self, path: str) -> Facts:
         return {"file_bytes": self._size(path)}
@@ -88,6 +91,19 @@ class Files(Backend):
 
     def _preview_delete(self, path: str) -> Preview:
         return preview_of(self._root, path, "")
+
+    def _media_facts(self, caller: Caller, path: str, size: int) -> Facts:
+        parts = paths.parse_below_root(path)
+        if tree.status_of(self._root, parts):
+            raise tree.refusal("taken", parts)
+        if caller.upload is None:
+            raise self._upload_needed(parts)
+        return {"added_bytes": size}
+
+    async def _preview_media(self, caller: Caller, path: str, size: int) -> Preview:
+        stored = await self._receive(caller, paths.parse_below_root(path))
+        note = f"The file has {stored.status.st_size:,} bytes, and its SHA-256 is {stored.sha256}."
+        return {"revision": stored.sha256, "note": note}
 
     @tool("reads")
     def list_files(
@@ -172,6 +188,50 @@ class Files(Backend):
         await self._change(lambda change: change.create(contents))
         return data_result({"files": [{"path": show(parts), "bytes": len(data)} for parts, data in contents.items()]})
 
+    @tool("adds", facts=_media_facts, preview=_preview_media)
+    async def upload_media(
+        self,
+        caller: Caller,
+        path: SitePath,
+        size: Annotated[int, Meta(ge=0, description="The file's size in bytes, or more.")],
+    ) -> Result:
+        """Create an image, font, PDF, audio or video file that is too large for write_asset. The content goes by
+        plain HTTP: POST it as multipart/form-data, in one part named `file`, to /api/SITE/media/PATH on this server,
+        with your key as the bearer token. Calling this tool stores nothing, and gives the exact command."""
+        parts = paths.parse_below_root(path)
+        stored = await self._receive(caller, parts)
+        if self._lint.checks(parts):
+            await self._lint.require_clean(parts, await asyncio.to_thread(self._read, stored.parts))
+        await self._change(lambda change: change.adopt(stored.parts, stored.status, parts))
+        return data_result({"path": show(parts), "bytes": stored.status.st_size, "sha256": stored.sha256})
+
+    @tool("reads")
+    async def get_media_link(self, caller: Caller, path: SitePath) -> Result:
+        """Get a link to an image, font, PDF, audio or video file of any size. Anyone who has it can read the file
+        until `expires_at`, which is minutes away, so do not store it: ask again for a new one."""
+        parts = paths.parse_below_root(path)
+        await require_open(caller, "read_asset", show(parts))
+        return await asyncio.to_thread(self._link, caller, parts)
+
+    async def _receive(self, caller: Caller, parts: Parts) -> Stored:
+        if caller.upload is None:
+            raise self._upload_needed(parts)
+        await require_open(caller, "write_asset", show(parts))
+        return await caller.upload.store(self._root, parts)
+
+    def _upload_needed(self, parts: Parts) -> ToolError:
+        url = f"{self.site.host.base_url}/api/{self.site.id}/media/{quote('/'.join(parts))}"
+        command = f'curl -H "Authorization: Bearer $CALLGATE_KEY" -F file=@FILE {url}'
+        key = "The key is your connection key or token, or the last part of your MCP address."
+        return ToolError("UPLOAD_NEEDED", f"Nothing was stored. Send the content by HTTP: `{command}`. {key}")
+
+    def _link(self, caller: Caller, parts: Parts) -> Result:
+        with tree.find(self._root, parts) as entry:
+            size = tree.require_readable(entry).st_size
+        url, grant = new_link(self.site, parts, caller)
+        expires_at = datetime.fromtimestamp(grant.expires_at, UTC).strftime("%FT%TZ")
+        return data_result({"url": url, "expires_at": expires_at, "bytes": size})
+
     def _size(self, path: str) -> int:
         with suppress(ToolError), tree.find(self._root, paths.parse(path)) as entry:
             return entry.require("file").st_size
@@ -188,17 +248,22 @@ class Files(Backend):
     async def _write(self, parts: Parts, content: bytes, caller: Caller) -> Result:
         await self._lint.require_clean(parts, content)
         expected = expected_version.get()
-        created = await self._change(lambda change: change.write(parts, content, expected), show(parts), caller)
+        created = await self._change(lambda change: change.write(parts, [content], expected), show(parts), caller)
         return data_result({"path": show(parts), "bytes": len(content), "created": created})
 
     async def _change(self, steps: Callable[[Change], T], previewed: str = "", caller: Caller | None = None) -> T:
         def run() -> T:
-            with sole_writer(self._root), Change(self._root, self._usage) as change:
+            with sole_writer(self._root), Change(self._root, self.usage) as change:
                 require_as_shown(self._root, previewed, caller)
                 return steps(change)
 
-        await self._usage.stored_bytes()  # the limit on entries needs a first count
+        await self.usage.stored_bytes()  # the limit on entries needs a first count
         return await asyncio.get_running_loop().run_in_executor(self._writer, run)
+
+
+async def require_open(caller: Caller, file_tool: str, path: str) -> None:
+    if closed := await caller.closed_files(file_tool, [path]):
+        raise ToolError("PATH_CLOSED", f"`{path}` is closed. {closed[path]}")
 
 
 def _describe(entry: tree.Entry) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def refusal(cause: str, parts: Parts) -> ToolError:
 
 
 @contextmanager
-def _explained(parts: Parts) -> Iterator[None]:
+def explained(parts: Parts) -> Iterator[None]:
     """Turn the system's errors into ours, which name only the agent's own path."""
     try:
         yield
@@ -71,7 +71,7 @@ def _explained(parts: Parts) -> Iterator[None]:
 @contextmanager
 def find(root: Path, parts: Parts, make_folder: Callable[[Entry], None] | None = None) -> Iterator[Entry]:
     """Walk down to the last name, which need not exist. A missing folder on the way goes to `make_folder`."""
-    with _explained(parts):
+    with explained(parts):
         folder = open_root(root)
         try:
             for depth in range(1, len(parts)):
@@ -94,20 +94,31 @@ def status_of(root: Path, parts: Parts) -> os.stat_result | None:
 
 
 def read(entry: Entry) -> bytes:
-    entry.require("file")  # merely opening a device can have effects
-    descriptor = os.open(entry.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=entry.folder)
-    try:
-        status = entry._replace(status=os.fstat(descriptor)).require("file")
-        if status.st_nlink > 1:
-            message = "has a second name (a hard link), which may be outside the site, so it is not read"
-            raise ToolError("HARD_LINK", f"`{show(entry.parts)}` {message}.")
+    with opened(entry) as (descriptor, status):
         if status.st_size > MAX_READ_BYTES:
             message = f"has {status.st_size:,} bytes, and no read loads more than {MAX_READ_BYTES:,}"
             raise ToolError("FILE_TOO_LARGE", f"`{show(entry.parts)}` {message}.")
         with os.fdopen(descriptor, "rb", closefd=False) as file:
             return file.read(status.st_size)
+
+
+@contextmanager
+def opened(entry: Entry) -> Iterator[tuple[int, os.stat_result]]:
+    """A descriptor to read the file by."""
+    require_readable(entry)  # merely opening a device can have effects
+    descriptor = os.open(entry.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=entry.folder)
+    try:
+        yield descriptor, require_readable(entry._replace(status=os.fstat(descriptor)))
     finally:
         os.close(descriptor)
+
+
+def require_readable(entry: Entry) -> os.stat_result:
+    status = entry.require("file")
+    if status.st_nlink > 1:
+        message = "has a second name (a hard link), which may be outside the site, so it is not read"
+        raise ToolError("HARD_LINK", f"`{show(entry.parts)}` {message}.")
+    return status
 
 
 def walk(

@@ -17,6 +17,7 @@ from callgate.wire.jsonrpc import Json
 
 if TYPE_CHECKING:
     from callgate.calls.session import Session
+    from callgate_backends.files.incoming import Incoming
 
 # Sends the client a message ahead of the reply.
 Emit = Callable[[Json], Awaitable[None]]
@@ -94,6 +95,7 @@ class Call:
     gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
     previewed_revision: str | None = None  # of what it would change, if it needs a person
     held: Held | None = None  # the approval or proposal on which it runs
+    upload: "Incoming | None" = None  # content that is too large for an argument, and has yet to be read
 
     @property
     def arguments(self) -> Json:

@@ -49,15 +49,20 @@ class Exchange:
         """Raises MalformedError."""
         chunks, size = [], 0
         while size <= limit and not (declared_length and int(declared_length) > limit):
-            event = await self._receive()
-            if event["type"] != "http.request":
-                raise MalformedError("The request was cut short.")
-            chunks.append(event["body"])
-            size += len(event["body"])
-            if not event.get("more_body") and size <= limit:
+            chunk, has_more = await self.read_chunk()
+            chunks.append(chunk)
+            size += len(chunk)
+            if not has_more and size <= limit:
                 self.has_body = True
                 return b"".join(chunks)
         raise MalformedError(f"The request is over {limit:,} bytes.", data={"code": "REQUEST_TOO_LARGE"}, status=413)
+
+    async def read_chunk(self) -> tuple[bytes, bool]:
+        """And whether more follows. Raises MalformedError."""
+        event = await self._receive()
+        if event["type"] != "http.request":
+            raise MalformedError("The request was cut short.")
+        return event["body"], event.get("more_body", False)
 
     async def respond(self, status: int, body: bytes = b"") -> None:
         headers = [*self.headers, (b"content-length", b"%d" % len(body))]

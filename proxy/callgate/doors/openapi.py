@@ -7,6 +7,8 @@ from urllib.parse import quote
 from callgate.upstreams.link import OWN_INFO
 from callgate.wire.jsonrpc import Json
 
+UPLOAD_TOOL = "upload_media"
+
 _FAILURES = {
     "202": "The call is saved as a proposal, and has not run. See `approval_url`.",
     "400": "The body is not JSON, or the arguments do not fit the tool's schema.",
@@ -55,6 +57,8 @@ _NAME_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 def openapi_document(base_url: str, site: str, tools: list[Json]) -> Json:
     schemas: Json = dict(_SHARED_SCHEMAS)
     paths = {f"/api/{site}/tools/{quote(tool['name'], safe='')}": {"post": _operation(tool, schemas)} for tool in tools}
+    if upload := paths.pop(f"/api/{site}/tools/{UPLOAD_TOOL}", None):
+        paths[f"/api/{site}/media/{{path}}"] = {"post": _as_upload(upload["post"], schemas)}
     return {
         "openapi": "3.1.0",
         "info": {"title": f"Tools of the site {site}", "version": OWN_INFO["version"]},
@@ -85,6 +89,21 @@ def _operation(tool: Json, schemas: Json) -> Json:
             "422": _response("The tool ran, and failed.", {"anyOf": [_reference("Error"), _reference("Result")]}),
             **{status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES},
         },
+    }
+
+
+def _as_upload(operation: Json, schemas: Json) -> Json:
+    """The arguments move to the address, and the body is the file."""
+    arguments = schemas.pop(f"{UPLOAD_TOOL}.input").get("properties", {})
+    file = {"type": "string", "format": "binary"}
+    body = {"type": "object", "required": ["file"], "properties": {"file": file}, "additionalProperties": False}
+    return {
+        **operation,
+        "parameters": [
+            {"name": name, "in": "path" if name == "path" else "query", "required": name == "path", "schema": schema}
+            for name, schema in arguments.items()
+        ],
+        "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": body}}},
     }
 
 

@@ -1,4 +1,4 @@
-"""Tools as plain HTTP: POST /api/SITE/tools/NAME, with the same keys and rules as MCP."""
+"""Tools as plain HTTP: POST /api/SITE/tools/NAME and uploads, with the same keys and rules as MCP."""
 
 from http import HTTPStatus
 
@@ -6,20 +6,25 @@ from callgate.calls.call import Call, Caller, Client, Visit, discard
 from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.doors.exchange import Exchange, Scope, Watch
 from callgate.doors.http_door import HttpDoor
-from callgate.doors.openapi import openapi_document
+from callgate.doors.openapi import UPLOAD_TOOL, openapi_document
 from callgate.doors.visits import read_visit
 from callgate.pipeline import Pipeline
+from callgate.state.masking import ADDRESS_PREFIX
 from callgate.upstreams.link import OWN_INFO
 from callgate.wire import eras, errors
 from callgate.wire.errors import MalformedError, RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
+from callgate_backends.files.incoming import Incoming
 
 _CLIENT = Client(eras.MODERN, {}, OWN_INFO, must_cap_spending=True)
 
 # Any other denial is 403, and any other failure of a backend 422.
 _STATUS_BY_CODE = {
     "INVALID_ARGUMENTS": HTTPStatus.BAD_REQUEST,
+    "UPLOAD_BROKEN": HTTPStatus.BAD_REQUEST,
+    "UPLOAD_STALLED": HTTPStatus.REQUEST_TIMEOUT,
+    "UPLOAD_TOO_LARGE": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "UNKNOWN_TOOL": HTTPStatus.NOT_FOUND,
     "NOT_FOUND": HTTPStatus.NOT_FOUND,
     "ALREADY_EXISTS": HTTPStatus.CONFLICT,
@@ -55,7 +60,11 @@ class RestDoor(HttpDoor):
         self._base_url = base_url
 
     def read_visit(self, scope: Scope) -> Visit:
-        return read_visit(scope, scope["path"].split("/")[2])
+        _, _, site, *rest = scope["path"].split("/", 4)
+        visit = read_visit(scope, site)
+        if rest[:1] == ["media"] and visit.credential.startswith(ADDRESS_PREFIX):
+            visit.kind = "address"  # an agent that has only the day's address has no other way to upload
+        return visit
 
     async def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> None:
         try:
@@ -86,6 +95,9 @@ class RestDoor(HttpDoor):
             case ["tools", name] if name:
                 _require("POST", scope, exchange)
                 return await self._call_tool(name, caller, exchange)
+            case ["media", path] if path:
+                _require("POST", scope, exchange)
+                return await self._upload(path, scope, caller, exchange)
             case ["tools"] | ["tools", ""]:
                 _require("GET", scope, exchange)
                 return HTTPStatus.OK, {"tools": await self._list_tools(caller, exchange)}
@@ -106,7 +118,29 @@ class RestDoor(HttpDoor):
             await self.record_unreadable(caller, error)
             raise
         exchange.has_body = exchange.ends_with_client = True
-        call = Call(caller, _CLIENT, 1, "tools/call", {"name": name, "arguments": arguments}, discard)
+        return await self._run(name, arguments, caller)
+
+    async def _upload(self, path: str, scope: Scope, caller: Caller, exchange: Exchange) -> tuple[int, Json]:
+        from callgate.doors.uploads import FilePart, upload_arguments  # the parser is loaded by the first upload
+
+        headers = caller.visit.headers
+        try:
+            arguments = upload_arguments(path, scope["query_string"], headers)
+            part = FilePart(headers.get("content-type", ""), arguments["size"])
+        except RpcError as error:
+            await self.record_unreadable(caller, error)
+            raise
+        exchange.has_body = True  # it keeps a deadline of its own
+        upload = Incoming(part.chunks(exchange))
+        try:
+            return await self._run(UPLOAD_TOOL, arguments, caller, upload)
+        finally:
+            await upload.discard()
+
+    async def _run(
+        self, name: str, arguments: Json, caller: Caller, upload: Incoming | None = None
+    ) -> tuple[int, Json]:
+        call = Call(caller, _CLIENT, 1, "tools/call", {"name": name, "arguments": arguments}, discard, upload=upload)
         try:
             result = eras.legacy_result(await self._pipeline.run(call))
         except RefusalError as refusal:

@@ -17,6 +17,7 @@ from callgate.console.deployment import Deployment
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.forwarding import TrustedProxies
 from callgate.doors.mcp import McpDoor
+from callgate.doors.media import MediaDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
 from callgate.doors.rest import RestDoor
 from callgate.gates.keeper import Gates
@@ -108,6 +109,7 @@ class Proxy:
         self._webhooks = Sender(store, Poster(config.webhooks), clock)
         self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
+        self._media = MediaDoor(config, store, admission, self._resources)
         deployment = Deployment(
             config, store, policy, pipeline, self._activity, self._upstreams, self._resources, clock
         )
@@ -120,6 +122,9 @@ class Proxy:
         path = scope["path"]
         if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
             await door(scope, receive, send)
+            return
+        if path.startswith("/media/"):
+            await self._media(scope, receive, send)
             return
         if self._tokens and path.startswith(WELL_KNOWN):
             await serve_metadata(self._tokens, scope, Exchange(receive, send))

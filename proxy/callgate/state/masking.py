@@ -6,13 +6,13 @@ KEY_PREFIX = "cgk_"
 ADDRESS_PREFIX = "cga_"
 
 # Keys that were cut short match too. The first 16 characters after an address's prefix are no secret.
-_KEY = re.compile(r"cg(?:k_[A-Za-z0-9_-]{8,}|a_[A-Za-z0-9_-]{24,})")
+_KEY = re.compile(r"cg(?:k_[A-Za-z0-9_-]{8,}|a_[A-Za-z0-9_-]{24,}|m_[0-9a-f]{8,})")
 _WHOLE_KEY = re.compile(r"(cg[ka]_)[A-Za-z0-9_-]{44,}")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def mask_keys(text: str) -> str:
-    """Replace each connection key and address key with its prefix and `***`."""
+    """Replace each connection key, address key and read link's token with its prefix and `***`."""
     return _KEY.sub(lambda key: f"{key[0][: len(KEY_PREFIX)]}***", text)
 
 

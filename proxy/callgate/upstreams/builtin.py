@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from callgate.calls.call import Call
+from callgate.calls.file_rules import closed_files
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.gates.working import WorkOfCall
 from callgate.identity.acting import PeopleOfCaller
@@ -77,6 +78,9 @@ class BackendTarget(Target):
         return facts
 
     async def preview(self, call: Call, route: Route) -> Json:
+        if call.upload and call.decision and call.decision.effect == "propose":
+            text = "An upload cannot be kept as a proposal. An operator can ask for `approve` in its place."
+            raise RefusalError("POLICY_DENIED", f"{text} Nothing was run.", rule=call.decision.rule)
         with _as_refusals():
             await self._guard_masks(call)
             preview = await self.instance.preview(route.subject.name, call.arguments, self._caller(call))
@@ -106,6 +110,9 @@ class BackendTarget(Target):
             decision_id=call.decision_id,
             revision=call.previewed_revision,
             people=self._people_of(principal),
+            key_id=principal.key_id,
+            closed_files=partial(closed_files, call),
+            upload=call.upload,
         )
 
     async def _guard_masks(self, call: Call) -> None:

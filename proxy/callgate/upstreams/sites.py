@@ -28,6 +28,7 @@ def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict
         clock=clock,
         servers=Servers(config.state_dir, config.postgres, config.redis),
         retention=config.backups,
+        link_seconds=config.timeouts.media_link,
     )
     sites = {}
     for site_id, settings in config.sites.items():

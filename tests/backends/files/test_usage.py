@@ -21,13 +21,13 @@ CALLS = st.one_of(
 @pytest.fixture
 def clock(site):
     now = [0]
-    site.backend._usage = usage.Usage(site.root, lambda: now[0])
+    site.backend.usage = usage.Usage(site.root, lambda: now[0])
     return now
 
 
 def settled_bytes(site):
     site.stored_bytes()
-    site.backend._usage._measuring.result()
+    site.backend.usage._measuring.result()
     return site.stored_bytes()
 
 
@@ -72,7 +72,7 @@ def test_changes_go_on_during_a_walk_and_count_once(site, clock, monkeypatch):
         site.call("write_file", path=f"{folder}/new", content="x")
         site.call("delete_file", path=f"{folder}/deleted")
     site.call("move_file", source="z/folder", destination="a/folder")
-    assert not site.backend._usage._measuring.done()
+    assert not site.backend.usage._measuring.done()
     assert site.stored_bytes() == 222
     resume.set()
     assert settled_bytes(site) == 222

@@ -1,0 +1,135 @@
+"""GET /media/SITE/TOKEN/PATH: the file of a read link, in a form that no browser runs as a page.
+
+The call that made the link was judged and counted. This only checks that the link still stands.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping, MutableMapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from callgate.calls.admission import Admission
+from callgate.calls.refusal import RefusalError, state_unavailable
+from callgate.config import Config
+from callgate.doors.exchange import Exchange, Receive, Scope, Send, read_headers
+from callgate.doors.visits import let_browser_read
+from callgate.identity.standing import role_now
+from callgate.state.store import StateError, Store
+from callgate.wire.errors import RpcError
+from callgate.wire.jsontext import dump
+from callgate_backends import SiteResources, ToolError
+from callgate_backends.files import paths, tree
+from callgate_backends.files.content import media_type_of
+from callgate_backends.files.links import Grant, grant_of
+
+_RECHECK_SECONDS = 1
+_STALL_SECONDS = 60
+_CHUNK_BYTES = 2**19
+_SHOWN = ("image/", "audio/", "video/", "font/")
+_HEADERS = {
+    # A browser's own player needs the origin to fetch the file. Without `allow-scripts`, nothing can use it.
+    "content-security-policy": (
+        "sandbox allow-same-origin; default-src 'none'; img-src 'self'; media-src 'self'; style-src 'unsafe-inline'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+}
+
+
+class MediaDoor:
+    def __init__(self, config: Config, store: Store, admission: Admission, sites: Mapping[str, SiteResources]) -> None:
+        self._hosts, self._store, self._admission = config.own_hosts, store, admission
+        self._sites = {name: site for name, site in sites.items() if "files" in site.backends}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(receive, send)
+        exchange.headers += [(name.encode(), value.encode()) for name, value in _HEADERS.items()]
+        with ExitStack() as stack:
+            try:
+                self._admit(scope, exchange)
+                site, root, parts, grant = await self._store.run(self._read_link, scope["path"])
+                if grant.expires_at <= site.host.clock():
+                    raise RefusalError("LINK_EXPIRED", "This link has run out. Ask for a new one.").as_error(410)
+                await self._require_standing(site, grant)
+                descriptor = await _open(stack, root, parts)
+            except RpcError as error:
+                await exchange.respond(error.status, dump({"error": {"message": error.message, **error.data}}))
+                return
+            checked_at = time.monotonic()
+
+            async def send_while_it_stands(message: MutableMapping[str, Any]) -> None:
+                nonlocal checked_at
+                if message["type"] == "http.response.start":
+                    message["headers"] = [*message["headers"], *exchange.headers]
+                elif time.monotonic() > checked_at + _RECHECK_SECONDS:
+                    await self._require_standing(site, grant)
+                    checked_at = time.monotonic()
+                async with asyncio.timeout(_STALL_SECONDS):
+                    await send(message)
+
+            with suppress(RpcError, TimeoutError):  # the server then closes the connection
+                await _respond(descriptor, parts, scope, receive, send_while_it_stands)
+
+    def _admit(self, scope: Scope, exchange: Exchange) -> None:
+        headers = read_headers(scope)
+        if headers.get("host", "").lower() not in self._hosts:
+            raise RefusalError("HOST_NOT_ALLOWED", "The Host header does not name this proxy.").as_error(403)
+        if not self._admission.allows_origin(origin := headers.get("origin")):
+            raise RefusalError("ORIGIN_NOT_ALLOWED", "Requests from this Origin are not allowed.").as_error(403)
+        if origin:
+            let_browser_read(exchange, origin)
+        if scope["method"] not in ("GET", "HEAD"):
+            exchange.headers.append((b"allow", b"GET, HEAD"))
+            raise RefusalError("METHOD_NOT_ALLOWED", "Use GET here.").as_error(405)
+
+    def _read_link(self, address: str) -> tuple[SiteResources, Path, paths.Parts, Grant]:
+        with suppress(ValueError, ToolError, StateError):
+            _, _, name, token, path = address.split("/", 4)
+            if (site := self._sites.get(name)) and site.root:
+                parts = paths.parse_below_root(f"./{path}")
+                return site, site.root, parts, grant_of(site, token, parts)
+        raise _revoked_or_invalid()
+
+    async def _require_standing(self, site: SiteResources, grant: Grant) -> None:
+        def role() -> str | None:
+            with self._store.read() as connection:
+                return role_now(connection, site.id, grant.account, grant.key_id)
+
+        try:
+            if await self._store.run(role) is None:
+                raise _revoked_or_invalid()
+        except StateError:
+            raise state_unavailable().as_error(503) from None
+
+
+async def _open(stack: ExitStack, root: Path, parts: paths.Parts) -> int:
+    def open_file() -> int:
+        with tree.find(root, parts) as entry:
+            return stack.enter_context(tree.opened(entry))[0]
+
+    try:
+        return await asyncio.to_thread(open_file)
+    except ToolError as error:
+        raise RefusalError(error.code, error.message, status="failed").as_error(404) from None
+
+
+async def _respond(descriptor: int, parts: paths.Parts, scope: Scope, receive: Receive, send: Send) -> None:
+    from starlette.responses import FileResponse  # a proxy that serves no link starts no slower
+
+    # The name alone gives the type, so HTML that is called an image is a broken image.
+    media_type = media_type_of(parts)
+    is_shown = media_type.startswith(_SHOWN) and not media_type.endswith("xml")
+    response = FileResponse(
+        f"/dev/fd/{descriptor}",  # the file that was checked, whatever has become of its path
+        media_type=media_type if is_shown or media_type == "application/pdf" else "application/octet-stream",
+        filename=parts[-1],
+        content_disposition_type="inline" if is_shown else "attachment",
+    )
+    response.chunk_size = _CHUNK_BYTES
+    await response(scope, receive, send)
+
+
+def _revoked_or_invalid() -> RpcError:
+    return RefusalError("LINK_REVOKED_OR_INVALID", "This link is revoked or wrong. Ask for a new one.").as_error(404)

@@ -164,7 +164,7 @@ def test_every_rules_approvers_must_hold(shop, agent):
     ):
         for person in (ana, shop.admin):
             for decision in ("approve", "reject"):
-                assert "`leads`" in shop.decide(agent("grave"), decision, by=person, status=409).text
+                assert "leads names who" in words_of(shop.decide(agent("grave"), decision, by=person, status=409))
         shop.decide(lead("own"), by=lee, status=409)
         shop.decide(lead("gravest"), by=lee, status=409)
         shop.decide(lead("gravest"), by=ana, status=409)

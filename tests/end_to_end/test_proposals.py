@@ -89,7 +89,7 @@ def test_while_it_would_be_refused_it_goes_on_waiting(shop, agent):
     proposed = agent("paid")
     assert shop.balance(agent) == (4, 0, 0)
     with shop.policy("rules: [{id: closed, tools: [paid], effect: deny}]"):
-        assert "`closed`" in shop.decide(proposed, "apply", status=409).text
+        assert "rule closed" in words_of(shop.decide(proposed, "apply", status=409))
     shop.stop(agent)
     assert "baseline.stopped" in shop.decide(proposed, "apply", status=409).text
     shop.change(stopping.resume, "demo", agent.account)

@@ -64,7 +64,7 @@ def show(site: str | None, account: str | None) -> None:
 @click.option("--before", type=click.IntRange(1, MAX_BALANCE), metavar="ID", help="Only lines older than this one.")
 @shared_options
 def ledger_(site: str, account: str | None, limit: int, before: int | None) -> None:
-    """List grants, holds, settlements and releases, newest first."""
+    """List grants, holds, settlements, releases and refunds, newest first."""
     config = current_config()
     with opened(config, site) as store:
         if account is not None:

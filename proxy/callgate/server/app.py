@@ -39,6 +39,7 @@ from callgate.upstreams.builtin import BackendTarget, Storage
 from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services
 from callgate.upstreams.sites import keep_tidy, open_sites, started
+from callgate.upstreams.stopped_tasks import cancel_stopped_tasks
 from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upkeep import first_survey, look_after
@@ -70,7 +71,7 @@ class Proxy:
         self._resources = open_sites(config, store, clock)
         self.shaper, tasks, storage = (
             Shaper(config.secrets),
-            TaskBook(store),
+            TaskBook(store, clock),
             Storage(self._identities, self._resources),
         )
         gates, attendance = Gates(store, config, Process(config.state_dir), clock), Attendance()
@@ -158,6 +159,7 @@ class Proxy:
             self._sweep(),
             keep_tidy(self._resources.values()),
             self._upkeep.run(),
+            cancel_stopped_tasks(self._upstreams, self._services),
         ]
         chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
         if self._console:

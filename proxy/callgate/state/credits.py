@@ -4,6 +4,7 @@ grant    ->  available
 hold         available -> held
 settle                    held -> spent
 release      available <- held
+refund       available <-         spent
 """
 
 from typing import Literal, NamedTuple
@@ -15,7 +16,7 @@ from callgate.state.tables import gates, keys
 
 MAX_BALANCE = 2**53 - 1  # every reader of JSON keeps this exact
 
-Kind = Literal["grant", "hold", "settle", "release"]
+Kind = Literal["grant", "hold", "settle", "release", "refund"]
 
 # What one credit of each kind adds to available, held and spent.
 _MOVES: dict[Kind, tuple[int, int, int]] = {
@@ -23,6 +24,7 @@ _MOVES: dict[Kind, tuple[int, int, int]] = {
     "hold": (-1, 1, 0),
     "settle": (0, -1, 1),
     "release": (1, -1, 0),
+    "refund": (1, 0, -1),
 }
 
 
@@ -101,6 +103,15 @@ def end_hold(connection: Connection, ticket: str, kind: Literal["settle", "relea
         _move(connection, kind, held := Hold(*row), now)
         if kind == "release":
             _count_for_key(connection, held.key_id, -held.amount)
+
+
+def refund(connection: Connection, site: str, account: str, ticket: str, now: float) -> None:
+    """For a call that started a task, which has failed. The caller sees to it that this is done once."""
+    end_hold(connection, ticket, "release", now)  # the news may have overtaken the settlement
+    settled = select(gates.ledger).filter_by(site=site, account=account, ticket=ticket, kind="settle")
+    if line := connection.execute(settled.order_by(gates.ledger.c.id.desc()).limit(1)).first():
+        _move(connection, "refund", Hold(ticket, "", site, account, line.actor, line.name, line.amount), now)
+        _count_for_key(connection, line.actor, -line.amount)
 
 
 def balances(store: Store, site: str | None = None) -> list[Balance]:

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, update
 
+from callgate.state import credits as ledger
 from callgate.state.store import Store
 from callgate.state.tables import tasks
+from callgate.state.tables.gates import contexts
 
 KEPT_SECONDS = 30 * 86_400
 
@@ -17,6 +19,12 @@ class Task(NamedTuple):
     upstream: str
     tool: str
     redactions: list[list[str]]
+    ticket: str  # of its paid call, while that may be refunded
+    is_over: bool = False
+
+    @property
+    def key(self) -> dict[str, str]:
+        return {"site": self.site, "account": self.account, "id": self.id}
 
 
 def remember_task(store: Store, task: Task, now: float) -> bool:
@@ -38,3 +46,25 @@ def find_task(store: Store, site: str, account: str, task_id: str) -> Task | Non
     with store.read() as connection:
         row = connection.execute(query).first()
     return Task(*row) if row else None
+
+
+def end_task(store: Store, task: Task, now: float, has_failed: bool) -> None:
+    with store.write() as connection:
+        ticket = connection.scalar(select(tasks.c.ticket).filter_by(**task.key).with_for_update())
+        connection.execute(update(tasks).filter_by(**task.key).values(ticket="", is_over=True))
+        if ticket and has_failed:
+            ledger.refund(connection, task.site, task.account, ticket, now)
+
+
+def waive_refund(store: Store, task: Task) -> None:
+    with store.write() as connection:
+        connection.execute(update(tasks).filter_by(**task.key).values(ticket=""))
+
+
+def stopped_tasks(store: Store, since: float) -> list[Task]:
+    """Those that may have been running when their account was stopped, if that was after this moment."""
+    own = (tasks.c.site == contexts.c.site) & (tasks.c.account == contexts.c.account)
+    query = select(*tasks.c[Task._fields]).join_from(contexts, tasks, own).where(contexts.c.stopped_at > since)
+    with store.read() as connection:
+        rows = connection.execute(query.where(tasks.c.started_at <= contexts.c.stopped_at, ~tasks.c.is_over))
+        return [Task(*row) for row in rows]

@@ -89,6 +89,13 @@ class Pool:
         line = self._lines.get(self._owner(account, client))
         return line if line and line.ready and not line.link.channel.closed else None
 
+    async def links_of(self, account: Account, client: Client) -> list[Link]:
+        """All on which the account may have started something. Only one that holds no state is opened for this."""
+        lines = [line for (whose, _), line in self._lines.items() if whose == account and line.ready]
+        if self._endpoint and self.speaks_modern:
+            lines.append(await self.line(account, client, lambda _: nullcontext()))
+        return [line.link for line in lines if not line.is_spent]
+
     async def line(self, account: Account, client: Client, prepare: Preparation) -> Line:
         """Raises ChannelError. `prepare` stands around the greeting of a new link that is this client's own."""
         give_up_at = time.monotonic() + _ROOM_SECONDS

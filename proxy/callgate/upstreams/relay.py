@@ -52,6 +52,7 @@ class Relay:
             if task is None or task.upstream != self._target.upstream:
                 raise RefusalError("UNKNOWN_TASK", "The task is not this account's.")
             inner.subject, decide = self._target.subject("tools/call", task.tool), judge_item
+            await self._services.tasks.note_state(task, params)
             await self.check_requests_within(inner, link, params)
         else:
             inner.subject, arguments = self._target.subject(method, direction="server"), params

@@ -147,7 +147,7 @@ class Router:
         for target in self.upstreams:
             if task and target.upstream == task.upstream:
                 subject = target.subject("tools/call", task.tool)
-                return Route(target, subject, {}, follows_item=True, only_looks=call.method in TASK_READS)
+                return Route(target, subject, {}, follows_item=True, only_looks=call.method in TASK_READS, task=task)
         raise RpcError(errors.INVALID_PARAMS, f"There is no task {quoted(task_id)}.")
 
     async def _route_completion(self, call: Call) -> Route:

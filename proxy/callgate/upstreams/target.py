@@ -11,6 +11,7 @@ from callgate.calls.call import Call
 from callgate.policy.facts import REMOTE_PATHS
 from callgate.policy.inputs import Subject
 from callgate.state.masking import defuse
+from callgate.state.tasks import Task
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.tool_schema import ToolSchema
 from callgate.wire.errors import quoted
@@ -99,6 +100,7 @@ class Route:
     definition: Json | None = None  # of the tool or prompt, as it is listed
     follows_item: bool = False  # it concerns the subject without using it, as a completion does
     only_looks: bool = False  # so it changes nothing, even if the subject would
+    task: Task | None = None  # that it is about
 
     async def preview(self, call: Call) -> Json:
         return await self.executor.preview(call, self)

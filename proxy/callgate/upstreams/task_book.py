@@ -1,23 +1,27 @@
 """Tasks that upstreams start. Only the account that made the call may use one, and only while it may use the tool."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 from callgate.calls.call import Call
 from callgate.calls.redaction import Redaction
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.state.store import StateError, Store
-from callgate.state.tasks import Task, find_task, remember_task
+from callgate.state.tasks import Task, end_task, find_task, remember_task, waive_refund
 from callgate.wire.jsonrpc import Json, object_at
 
 
 class TaskBook:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, clock: Callable[[], float]) -> None:
+        self._store, self._clock = store, clock
 
     async def note_result(self, call: Call, upstream: str, tool: str, result: Json) -> None:
         task_id = (result if result.get("resultType") == "task" else object_at(result, "task")).get("taskId")
         if type(task_id) is not str:
             return
         redactions = [[one.regex, one.field] for one in call.redactions]
-        task = Task(*call.caller.account, task_id, upstream, tool, redactions)
+        ticket = call.ticket() if call.policy_input["facts"].get("quote") else ""
+        task = Task(*call.caller.account, task_id, upstream, tool, redactions, ticket)
         try:
             if await self._store.run(remember_task, self._store, task, call.caller.now):
                 return
@@ -27,6 +31,27 @@ class TaskBook:
         raise RefusalError(
             "TASK_LOST", f"The call has started a task, which cannot be followed: {cause}.", status="failed"
         )
+
+    async def note_state(self, task: Task, state: Json) -> bool:
+        """True if the task is over. One that has failed is refunded, now or when it is next looked at."""
+        if (status := state.get("status")) not in ("completed", "failed", "cancelled"):
+            return False
+        is_error = status == "completed" and object_at(state, "result").get("isError")
+        await self.end(task, has_failed=status == "failed" or bool(is_error))
+        return True
+
+    async def end(self, task: Task, *, has_failed: bool) -> None:
+        if not task.is_over:
+            with suppress(StateError):
+                await self._store.run(end_task, self._store, task, self._clock(), has_failed)
+
+    async def before_cancelling(self, task: Task) -> None:
+        """Or an agent could have any task for free, by making it fail. Raises RefusalError."""
+        try:
+            if task.ticket:
+                await self._store.run(waive_refund, self._store, task)
+        except StateError:
+            raise state_unavailable() from None
 
     async def find(self, call: Call, task_id: object) -> Task | None:
         """The caller's own task. The call takes on what was to be masked in the one that started it."""

@@ -123,6 +123,8 @@ class UpstreamTarget(Target):
     async def execute(self, call: Call, route: Route) -> Json:
         self._look_ups.note_run(call)
         params, headers = self._addressed(call, route)
+        if route.task and call.method == "tasks/cancel":
+            await self._services.tasks.before_cancelling(route.task)
         try:
             try:
                 result = await self._send(call, params, headers)
@@ -132,6 +134,10 @@ class UpstreamTarget(Target):
             raise self._failure(error, call.caller.account, of_lists=False) from None
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
             await self._services.tasks.note_result(call, self.upstream, route.subject.name, result)
+        elif route.task and call.method == "tasks/result":
+            await self._services.tasks.end(route.task, has_failed=bool(result.get("isError")))
+        elif route.task:
+            await self._services.tasks.note_state(route.task, result)
         elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
             uris = call.client.session.subscriptions.setdefault(self.upstream, set())
             (uris.add if call.method == "resources/subscribe" else uris.discard)(route.subject.name)

@@ -19,4 +19,4 @@ __all__ = [
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0008"
+SCHEMA_VERSION = "0009"  # the last of migrations/versions

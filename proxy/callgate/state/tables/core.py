@@ -1,6 +1,19 @@
 """Accounts, keys, the activity log, pins and tasks."""
 
-from sqlalchemy import JSON, BigInteger, Column, Double, ForeignKey, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    false,
+)
 
 metadata = MetaData()
 
@@ -91,4 +104,6 @@ tasks = Table(
     Column("tool", Text, nullable=False),
     Column("redactions", JSON, nullable=False),
     Column("started_at", Double, nullable=False, index=True),
+    Column("ticket", Text, nullable=False, server_default=""),  # of its paid call, while that may be refunded
+    Column("is_over", Boolean, nullable=False, server_default=false()),
 )

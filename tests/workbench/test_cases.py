@@ -3,9 +3,9 @@ from hypothesis import given, settings
 
 from callgate.editable.problems import LoadError
 from callgate.workbench.cases import filled, read_cases
-from callgate.workbench.runner import run_tests
 from tests.support.malformed import damaged
 from tests.support.policy import ALLOW_ALL, policy_of
+from tests.support.suites import run_tests
 
 EVERY_FIELD = """
 now: "2027-03-01T09:00:00+09:00"
@@ -60,7 +60,7 @@ def test_fillers_stand_for_values_of_a_size():
 @given(damaged(EVERY_FIELD))
 def test_a_damaged_file_runs_or_is_explained(content):
     try:
-        places = [outcome.location for outcome in run_tests(POLICY, {}, {"t.yaml": content}, [])]
+        places = [outcome.location for outcome in run_tests(POLICY, content)]
     except LoadError as error:
         places = [problem.location for problem in error.problems]
     assert all(place.file == "t.yaml" for place in places)

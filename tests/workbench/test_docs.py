@@ -11,8 +11,8 @@ from callgate.policy.matchers import MATCHER_SCHEMA
 from callgate.policy.obligations import OBLIGATION_SCHEMAS
 from callgate.policy.rules import RULE_SCHEMA
 from callgate.workbench.cases import TESTS_SCHEMA
-from callgate.workbench.runner import run_tests
 from tests.support.programs import REPOSITORY
+from tests.support.suites import run_tests
 
 POLICY_PAGE, TESTS_PAGE = ((REPOSITORY / "docs" / name).read_text() for name in ("policy.md", "policy-tests.md"))
 
@@ -71,4 +71,4 @@ def test_the_example_policies_load_together():
 
 def test_the_example_tests_pass_under_the_starter_policy(starter):
     for example in examples(TESTS_PAGE):
-        assert {outcome.failure for outcome in run_tests(starter, {}, {"example.yaml": example}, [])} == {""}
+        assert {outcome.failure for outcome in run_tests(starter, example)} == {""}

@@ -3,6 +3,7 @@ import pytest
 from callgate.config import Config, Site, Upstream
 from callgate.policy.load import load_policy
 from callgate.workbench.lint import warnings, warnings_for_tests
+from callgate.workbench.suite import read_suite
 from tests.support.policy import files_of, policy_of
 
 UPSTREAMS = {"billing": Upstream(command="x"), "project": Upstream(command="x", prefix="project_")}
@@ -74,4 +75,5 @@ def test_a_prefix_in_metadata_is_a_warning():
     ],
 )
 def test_a_test_of_a_call_that_is_never_made_is_a_warning(call, expected):
-    assert_only(expected, warnings_for_tests(files_of(f"tests: [{{name: t, {call}, expect: deny}}]"), CONFIG))
+    suite = read_suite(files_of(f"tests: [{{name: t, {call}, expect: deny}}]"), CONFIG)
+    assert_only(expected, warnings_for_tests(suite.cases, CONFIG))

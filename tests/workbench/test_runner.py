@@ -1,9 +1,9 @@
 import pytest
 
 from callgate.policy.load import load_policy
-from callgate.workbench.runner import run_tests
 from tests.support.policy import policy_of
 from tests.support.programs import REPOSITORY
+from tests.support.suites import run_tests
 
 POLICY = policy_of(
     "{id: use, tools: [get, put, list_files], effect: allow}",
@@ -18,7 +18,7 @@ POLICY = policy_of(
 
 
 def run(text):
-    return run_tests(POLICY, {}, {"t.yaml": text.encode()}, ["http://own"])
+    return run_tests(POLICY, text, public_url="http://own")
 
 
 @pytest.mark.parametrize(
@@ -66,4 +66,4 @@ def test_the_billing_example():
     policy, tests = (
         {name: (REPOSITORY / "tests/support/billing" / name).read_bytes()} for name in ("policy.yaml", "tests.yaml")
     )
-    assert [outcome.failure for outcome in run_tests(load_policy(policy), policy, tests, [])] == [""]
+    assert [outcome.failure for outcome in run_tests(load_policy(policy), tests["tests.yaml"])] == [""]

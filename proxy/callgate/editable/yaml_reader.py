@@ -143,6 +143,7 @@ class _Builder:
     def _map(self, steps: Steps) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         lines: dict[str, int] = {}
+        merges = False
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             position = _position(event.start_mark)
             if not isinstance(event, yaml.ScalarEvent):
@@ -154,7 +155,8 @@ class _Builder:
                 message = f"The key `{key}` is repeated: it is on line {lines[key]} too."
                 self._document.report(child, message, "Merge the two, or remove one.", key=True)
             lines[key] = position[0]
-        if "<<" not in entries:
+            merges = merges or (key == "<<" and not event.style)
+        if not merges:
             return entries
         merged = entries.pop("<<")
         for other in merged if isinstance(merged, list) else [merged]:

@@ -1,15 +1,14 @@
 """What loads, but looks like a mistake. One policy may serve several configs, so these are warnings."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from callgate.config import Config
 from callgate.editable.document import Node
 from callgate.editable.problems import Location, Problem, suggest
 from callgate.policy.builtin_tools import BACKENDS
 from callgate.policy.compiled import Policy
-from callgate.policy.load import rego_files
-from callgate.workbench.cases import read_cases
+from callgate.workbench.cases import Case
 from callgate.workbench.lint_conditions import condition_doubts
 
 _STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown
@@ -40,19 +39,18 @@ def warnings(policy: Policy, config: Config) -> list[Problem]:
     return sorted(set(found))
 
 
-def warnings_for_tests(test_files: Mapping[str, bytes], config: Config) -> list[Problem]:
+def warnings_for_tests(cases: Iterable[Case], config: Config) -> list[Problem]:
     """Tests of calls that this config never makes."""
     found: list[Problem] = []
-    for path in test_files.keys() - rego_files(test_files).keys():
-        for case in read_cases(path, test_files[path])[0]:
-            name, upstream = case.subject.name, case.subject.upstream
-            if upstream in config.upstreams:
-                if case.subject.method != "resources/read":
-                    found += _prefixed(name, case.location, {upstream: config.upstreams[upstream].prefix})
-            elif upstream not in ("", _STAND_IN):
-                message = f"The config has no upstream `{upstream}`, so no real call is like this test's."
-                advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{_STAND_IN}`."
-                found.append(Problem(case.location, message, advice.lstrip()))
+    for case in cases:
+        name, upstream = case.subject.name, case.subject.upstream
+        if upstream in config.upstreams:
+            if case.subject.method != "resources/read":
+                found += _prefixed(name, case.location, {upstream: config.upstreams[upstream].prefix})
+        elif upstream not in ("", _STAND_IN):
+            message = f"The config has no upstream `{upstream}`, so no real call is like this test's."
+            advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{_STAND_IN}`."
+            found.append(Problem(case.location, message, advice.lstrip()))
     return sorted(set(found))
 
 

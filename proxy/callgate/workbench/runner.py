@@ -1,62 +1,30 @@
-"""Runs policy tests through the same `build_input` and `decide` that serve calls."""
+"""Runs one policy test through the same `build_input` and `decide` that serve calls."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
-from callgate.editable.problems import LoadError, Location, Problem, suggest
+from callgate.editable.problems import suggest
 from callgate.policy.builtin_tools import builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.policy.decide import decide
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
 from callgate.policy.header_arguments import canonical_header, stripped_by
 from callgate.policy.inputs import build_input, caller_input, context_input, is_origin_allowed
-from callgate.policy.load import rego_files
-from callgate.policy.rego import run_rego_tests
 from callgate.policy.rego.findings import ERROR_RULE
-from callgate.workbench.cases import Case, filled, read_cases
+from callgate.workbench.cases import Case, filled
+from callgate.workbench.outcomes import Judgement, Outcome, by_rule
 
 _ACCIDENTS = (DEFAULT_RULE, ERROR_RULE)  # a typo earns these denials too
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    name: str
-    location: Location
-    failure: str = ""
-
-
-def run_tests(
-    policy: Policy,
-    policy_files: Mapping[str, bytes],
-    test_files: Mapping[str, bytes],
-    own_origins: Collection[str],
-    *,
-    include_policy_folder: bool = True,
-    for_server: bool = False,
-) -> list[Outcome]:
-    """Raises LoadError if a test file is at fault."""
-    in_rego = rego_files(test_files)
-    cases: list[Case] = []
-    problems: list[Problem] = []
-    for path in test_files.keys() - in_rego.keys():
-        found, faults = read_cases(path, test_files[path])
-        cases += found
-        problems += faults
-    try:
-        helpers = {path: text for path, text in in_rego.items() if path not in policy_files}
-        rego_results = run_rego_tests(rego_files(policy_files), helpers, policy.lists, for_server=for_server)
-    except LoadError as error:
-        problems += error.problems
-    if problems:
-        raise LoadError(problems)
-    outcomes = [Outcome(case.name, case.location, _failure(policy, case, own_origins)) for case in cases]
-    outcomes += [
-        Outcome(result.name, result.location, "" if result.passed else result.message or "It does not hold.")
-        for result in rego_results
-        if include_policy_folder or result.location.file in in_rego
-    ]
-    return sorted(outcomes, key=lambda outcome: outcome.location)
+def run_case(policy: Policy, case: Case, own_origins: Collection[str]) -> Outcome:
+    policy_input = input_of(policy, case, own_origins)
+    decision = decide(policy, policy_input)
+    rules = frozenset([decision.rule, case.rule or decision.rule, *(one.rule for one in decision.findings)])
+    failure, judged = _failure(policy, case, decision), (Judgement(policy_input, decision),)
+    return Outcome(
+        case.name, case.location, failure, "case", case.expect, decision.effect, decision.rule, rules, judged
+    )
 
 
 def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> PolicyInput:
@@ -82,12 +50,11 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     return policy_input
 
 
-def _failure(policy: Policy, case: Case, own_origins: Collection[str]) -> str:
-    decision = decide(policy, input_of(policy, case, own_origins))
+def _failure(policy: Policy, case: Case, decision: Decision) -> str:
     if _meets(decision, case):
         return "\n".join(_unmet_obligations(decision, case))
     expected = f"{case.expect} by `{case.rule}`" if case.rule else case.expect
-    lines = [f"Expected {expected}, but got {decision.effect} by `{decision.rule}`{_where(policy, decision.rule)}."]
+    lines = [f"Expected {expected}, but got {decision.effect} {by_rule(policy, decision.rule)}."]
     if case.rule and case.rule not in (known := policy.rule_ids()):
         lines.append(f"There is no rule `{case.rule}`. {suggest(case.rule, known)}")
     elif not case.rule and decision.effect == case.expect:
@@ -115,9 +82,3 @@ def _unmet_obligations(decision: Decision, case: Case) -> Iterator[str]:
         if any(test(canonical_header(name)) for test in tests) != expected:
             wanted, got = ("stripped", "kept") if expected else ("kept", "stripped")
             yield f"Expected the header `{name}` to be {wanted}, but it is {got}."
-
-
-def _where(policy: Policy, rule_id: str) -> str:
-    places = [rule.location for rule in policy.rules if rule.id == rule_id]
-    places += [package.location for package in policy.rego.packages if rule_id in package.rule_ids]
-    return f" ({places[0]})" if places else ""

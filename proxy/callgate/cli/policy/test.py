@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from callgate.cli.options import current_config, shared_options, wants_json
 from callgate.cli.policy.printing import print_warnings
 
 if TYPE_CHECKING:
-    from callgate.workbench.runner import Outcome
+    from callgate.workbench.outcomes import Outcome
 
 
 @click.command()
@@ -20,22 +21,15 @@ def test(paths: tuple[Path, ...]) -> None:
     """Run the YAML tests and Rego `test_` rules in policy-tests/, or in these files and folders."""
     from callgate.policy.load import load_policy, read_files
     from callgate.workbench.lint import warnings, warnings_for_tests
-    from callgate.workbench.runner import run_tests
+    from callgate.workbench.suite import read_suite
 
     config = current_config()
     files = read_files(config.policies)
     loaded = load_policy(files, config.opa, offline=True)
     places = paths or [folder for folder in [config.policy_tests] if folder.exists()]
-    test_files = read_files(*places)
-    outcomes = run_tests(
-        loaded,
-        files,
-        test_files,
-        config.own_origins,
-        include_policy_folder=not paths,
-        for_server=bool(config.opa),
-    )
-    doubts = warnings(loaded, config) + warnings_for_tests(test_files, config)
+    suite = read_suite(read_files(*places), config, with_policy_folder=not paths)
+    outcomes = sorted((replace(one, judged=()) for one in suite.run(loaded, files)), key=lambda one: one.location)
+    doubts = warnings(loaded, config) + warnings_for_tests(suite.cases, config)
     if not wants_json():
         print_warnings(doubts)
     failed = sum(bool(outcome.failure) for outcome in outcomes)

@@ -1,0 +1,62 @@
+"""The tests of a policy: read once, and run against any version of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from callgate.config import Config
+from callgate.editable.problems import LoadError, Problem
+from callgate.policy.compiled import Policy
+from callgate.policy.load import read_files, rego_files
+from callgate.policy.rego import run_rego_tests
+from callgate.workbench.cases import Case, read_cases
+from callgate.workbench.outcomes import Outcome
+from callgate.workbench.runner import run_case
+
+
+@dataclass(frozen=True)
+class Suite:
+    """For a part of it, use `dataclasses.replace`, or one of the `run_` methods."""
+
+    config: Config
+    cases: tuple[Case, ...] = ()
+    rego: Mapping[str, bytes] = field(default_factory=dict)  # the Rego files among the tests
+    with_policy_folder: bool = True  # the Rego tests that stand beside the policy count too
+
+    def run(self, policy: Policy, policy_files: Mapping[str, bytes]) -> Iterator[Outcome]:
+        """The quickest come first, and none runs before it is asked for. Raises LoadError for a Rego test."""
+        yield from self.run_cases(policy)
+        yield from self.run_rego(policy, policy_files)
+        yield from self.run_scenarios(policy)
+
+    def run_cases(self, policy: Policy) -> Iterator[Outcome]:
+        own_origins = self.config.own_origins
+        return (run_case(policy, case, own_origins) for case in self.cases)
+
+    def run_rego(self, policy: Policy, policy_files: Mapping[str, bytes]) -> Iterator[Outcome]:
+        helpers = {path: text for path, text in self.rego.items() if path not in policy_files}
+        for result in run_rego_tests(rego_files(policy_files), helpers, policy.lists, for_server=bool(self.config.opa)):
+            if self.with_policy_folder or result.location.file in self.rego:
+                failure = "" if result.passed else result.message or "It does not hold."
+                yield Outcome(result.name, result.location, failure, "rego")
+
+    def run_scenarios(self, policy: Policy) -> Iterator[Outcome]:
+        yield from ()
+
+
+def read_suite(test_files: Mapping[str, bytes], config: Config, *, with_policy_folder: bool = True) -> Suite:
+    """Raises LoadError."""
+    in_rego = rego_files(test_files)
+    cases: list[Case] = []
+    problems: list[Problem] = []
+    for path in sorted(test_files.keys() - in_rego.keys()):
+        found, faults = read_cases(path, test_files[path])
+        cases += found
+        problems += faults
+    if problems:
+        raise LoadError(problems)
+    return Suite(config, tuple(cases), in_rego, with_policy_folder)
+
+
+def load_suite(config: Config) -> Suite:
+    """All of the config's tests. Raises LoadError."""
+    return read_suite(read_files(config.policy_tests) if config.policy_tests.exists() else {}, config)

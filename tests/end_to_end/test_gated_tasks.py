@@ -77,6 +77,7 @@ def test_stop_cancels_the_accounts_unfinished_tasks_in_both_eras(shop, agent, ta
     for caller, task_id in [(other, "spared"), (agent, "finished"), (agent, "modern")]:
         start(caller, task_id)
     tasks["finished"]["status"] = "completed"
+    shop.sql("UPDATE tasks SET started_at = started_at + 30 WHERE id = 'modern'")  # as if before the Stop had spread
     shop.stop(agent)
     shop.change(stopping.resume, "demo", agent.account)
     start(agent, "later")

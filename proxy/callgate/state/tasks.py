@@ -20,6 +20,7 @@ class Task(NamedTuple):
     tool: str
     redactions: list[list[str]]
     ticket: str  # of its paid call, while that may be refunded
+    stops: int  # the account's, as its call was judged. A time would not do: a Stop takes a moment to spread.
     is_over: bool = False
 
     @property
@@ -66,5 +67,5 @@ def stopped_tasks(store: Store, since: float) -> list[Task]:
     own = (tasks.c.site == contexts.c.site) & (tasks.c.account == contexts.c.account)
     query = select(*tasks.c[Task._fields]).join_from(contexts, tasks, own).where(contexts.c.stopped_at > since)
     with store.read() as connection:
-        rows = connection.execute(query.where(tasks.c.started_at <= contexts.c.stopped_at, ~tasks.c.is_over))
+        rows = connection.execute(query.where(tasks.c.stops < contexts.c.stops, ~tasks.c.is_over))
         return [Task(*row) for row in rows]

@@ -21,7 +21,8 @@ class TaskBook:
             return
         redactions = [[one.regex, one.field] for one in call.redactions]
         ticket = call.ticket() if call.policy_input["facts"].get("quote") else ""
-        task = Task(*call.caller.account, task_id, upstream, tool, redactions, ticket)
+        stops = call.caller.context.stops if call.caller.context else 0
+        task = Task(*call.caller.account, task_id, upstream, tool, redactions, ticket, stops)
         try:
             if await self._store.run(remember_task, self._store, task, call.caller.now):
                 return

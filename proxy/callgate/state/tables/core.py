@@ -105,5 +105,6 @@ tasks = Table(
     Column("redactions", JSON, nullable=False),
     Column("started_at", Double, nullable=False, index=True),
     Column("ticket", Text, nullable=False, server_default=""),  # of its paid call, while that may be refunded
+    Column("stops", Integer, nullable=False, server_default="0"),
     Column("is_over", Boolean, nullable=False, server_default=false()),
 )

@@ -40,3 +40,23 @@ rules:
       facts.added_bytes: {gt: 0} # so that a repeat still gets its result
     effect: deny
     message: This would pass the storage quota. Ask a person to delete something or to raise it.
+
+  - id: sizes.redis-write
+    control: size-limits
+    tools: &redis-writers
+      [set_redis, increment_redis, set_redis_fields, push_redis_list, add_redis_members, set_redis_scores]
+    when:
+      backend: redis
+      facts.sizes: {any: {gt: *largest-file}} # as it is sent
+    effect: deny
+    message: A value is larger than may be written in a call.
+
+  - id: sizes.redis-quota
+    control: size-limits
+    tools: *redis-writers
+    when:
+      backend: redis
+      facts.storage_bytes: {gt: *quota}
+      facts.added_bytes: {gt: 0}
+    effect: deny
+    message: This would pass the storage quota. Ask a person to remove data or to raise it.

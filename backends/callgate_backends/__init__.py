@@ -16,6 +16,7 @@ BACKENDS = {
     "files": "callgate_backends.files.tools:Files",
     "documents": "callgate_backends.documents.tools:Documents",
     "messages": "callgate_backends.messages.tools:Messages",
+    "redis": "callgate_backends.redis.tools:Redis",
     "work": "callgate_backends.work:Work",
 }
 

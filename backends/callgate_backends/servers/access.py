@@ -16,22 +16,22 @@ class Servers:
     def __init__(
         self, folder: Path = Path(), postgres: PostgresServer | None = None, redis: RedisServer | None = None
     ) -> None:
-        self._folder, self._postgres, self._redis = folder, postgres, redis
+        self._folder, self.postgres, self.redis = folder, postgres, redis
         self._private: dict[str, PrivateServer] = {}
 
     async def postgres_url(self) -> str:
         """That of an administrative role. A private server is up when this returns."""
-        return await self._url("postgres", self._postgres)
+        return await self._url("postgres", self.postgres)
 
     async def redis_url(self) -> str:
         """That of an administrative user. A private server is up when this returns."""
-        return await self._url("redis", self._redis)
+        return await self._url("redis", self.redis)
 
     async def postgres_program(self, name: str, server_major: int) -> Path:
         """A client such as pg_dump: of the server's version if there is one, and never older."""
         from callgate_backends.servers.postgres import client_program
 
-        return await asyncio.to_thread(client_program, name, server_major, self._postgres and self._postgres.programs)
+        return await asyncio.to_thread(client_program, name, server_major, self.postgres and self.postgres.programs)
 
     async def close(self) -> None:
         """Stops the private servers, unless another process still uses them."""

@@ -31,3 +31,10 @@ class RedisServer(Struct, frozen=True, forbid_unknown_fields=True):
     programs: Annotated[
         Path | None, Meta(description="The folder of `valkey-server` or `redis-server`, if it is not on PATH.")
     ] = None
+    namespace: Annotated[
+        str,
+        Meta(
+            pattern="^[A-Za-z0-9_-]{1,64}$",
+            description="A site's keys start with NAMESPACE:SITE:. Use up to 64 letters, digits, `_` and `-`.",
+        ),
+    ] = "callgate"

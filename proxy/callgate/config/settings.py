@@ -16,7 +16,7 @@ from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
 from callgate_backends.servers.settings import PostgresServer, RedisServer
 
-BackendName = Literal["files", "documents", "messages", "work"]
+BackendName = Literal["files", "documents", "messages", "redis", "work"]
 
 
 def _folder(default: str) -> Path:

@@ -59,7 +59,8 @@ async def keep_tidy(sites: Iterable[SiteResources]) -> None:
         await asyncio.sleep(_TIDY_SECONDS)
         for site in sites:
             chores: list[Callable[[], Awaitable[None]]] = [backend.tidy for backend in site.backends.values()]
-            for tidy in [*chores, partial(expire_backups, site)]:
+            chores.append(partial(expire_backups, site))
+            for tidy in chores:
                 try:
                     await tidy()
                 except Exception as error:  # a database that is away must not stop the proxy

@@ -1,0 +1,10 @@
+"""The redis backend.
+
+tools      what an agent can call
+values     keys, patterns and values, between JSON and bytes; no I/O
+keyspace   the site's prefix, its ACL user, and its connections
+scripts    what runs inside the server
+reading    one page of a value
+scanning   work on many keys: listing, clearing and measuring
+snapshots  saving and restoring all of a site's keys
+"""

@@ -1,0 +1,55 @@
+"""The redis backend under the starter policy, on a private server, through the official client."""
+
+import json
+
+import pytest
+
+from tests.support.console import SIGN_IN, signed_in
+from tests.support.gated import Agent
+from tests.support.proxy import MODERN, running_proxy
+from tests.support.servers import local
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory):
+    options = {"redis": local("valkey-server"), "sites": {"demo2": {"backends": ["redis", "work"]}}, "sign_in": SIGN_IN}
+    with running_proxy(tmp_path_factory.mktemp("redis"), backends=["redis", "work"], **options) as proxy:
+        yield proxy
+    assert not (proxy.folder / ".callgate/servers/redis/data/socket").exists()
+
+
+def agent_of(proxy, account, site="demo", **declared):
+    agent = Agent(proxy, account, proxy.issue_key(account, site=site), "", site, MODERN)
+    if declared:
+        assert agent("begin_work", request="Tidy the cache.", **declared).outcome == "ok"
+    return agent
+
+
+def test_writes_stay_within_the_task(proxy):
+    assert agent_of(proxy, "idle")("set_redis", key="title", value="a").receipt["rule"] == "scope.task"
+    agent = agent_of(proxy, "busy", keys=["title", "t*"])
+    assert agent("set_redis", key="title", value="a").outcome == "ok"
+    for tool, arguments in [
+        ("set_redis", {"key": "title2", "value": "a"}),
+        ("delete_redis", {"keys": ["title"]}),
+        ("expire_redis", {"key": "title", "ttl_seconds": 1}),
+        ("clear_redis", {"pattern": "t*"}),
+    ]:
+        assert agent(tool, **arguments).receipt["rule"] == "scope.declared"
+    assert json.loads(agent("get_redis", key="title").text)["value"] == "a"
+
+
+def test_a_person_sees_and_approves_what_is_cleared_and_the_other_site_keeps_its_keys(proxy):
+    agent = agent_of(proxy, "cleaner", keys=["page:<a>", "page:b"], deletes=["page:*"])
+    neighbour = agent_of(proxy, "neighbour", "demo2", keys=["page:<a>"])
+    for one in agent, neighbour:
+        assert one("set_redis", key="page:<a>", value=one.site).outcome == "ok"
+    with signed_in(proxy) as admin:
+        asked = agent("clear_redis", pattern="page:*")
+        assert "page:&lt;a&gt;" in admin.submit(asked.page, decision="approve").text
+        agent("set_redis", key="page:b", value="made after the approval")
+        asked = agent("clear_redis", pattern="page:*")
+        assert asked.receipt["status"] == "approval_required"
+        admin.submit(asked.page, decision="approve")
+    assert json.loads(agent("clear_redis", pattern="page:*").text)["deleted"] == 2
+    assert json.loads(neighbour("get_redis", key="page:<a>").text)["value"] == "demo2"

@@ -17,6 +17,9 @@ BACKENDS = {
     "documents": "callgate_backends.documents.tools:Documents",
     "messages": "callgate_backends.messages.tools:Messages",
     "redis": "callgate_backends.redis.tools:Redis",
+    "settings": "callgate_backends.settings.tools:Settings",
+    "service": "callgate_backends.service.tools:Service",
+    "commands": "callgate_backends.commands.tools:Commands",
     "work": "callgate_backends.work:Work",
 }
 

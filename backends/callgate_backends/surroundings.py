@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, TypeVarTuple
 
 from callgate_backends.backups.settings import Retention
+from callgate_backends.commands.config import Command
 from callgate_backends.servers.access import Servers
+from callgate_backends.service.config import SiteService
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -51,6 +53,7 @@ class Host:
     servers: Servers = field(default_factory=Servers)
     retention: Retention = field(default_factory=Retention)  # of backups
     link_seconds: int = 0  # how long a read link lasts
+    private: Sequence[Path] = ()  # what no site's command may read
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class SiteResources:
     host: Host
     root: Path | None = None
     linters: Mapping[str, Sequence[str]] = field(default_factory=dict)  # extension -> command that reads stdin
+    service: SiteService | None = None
+    commands: Mapping[str, Command] = field(default_factory=dict)
     backends: dict[str, "Backend"] = field(default_factory=dict)  # the site's, by name, once all are open
 
 
@@ -70,6 +75,12 @@ class WorkLog(Protocol):
     async def finish(self, outcome: Literal["done", "error"], summary: str) -> str | None: ...
 
     async def status(self) -> str: ...
+
+    def job(self, name: str, url: str) -> AbstractContextManager[None]:
+        """While it is open the caller counts as at work, though the call has ended, and people see it."""
+
+    async def has_anyone_been_stopped(self) -> bool:
+        """On this site, since the call came in."""
 
 
 # Given a file tool's name and paths: those that the policy keeps this call from having in that way, and why.

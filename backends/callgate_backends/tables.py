@@ -1,6 +1,6 @@
 """The backends' tables in the proxy's state. A change to one needs a migration there."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, UniqueConstraint
 
 metadata = MetaData()
 
@@ -65,4 +65,11 @@ messages = Table(
     Index("ix_messages_site_recipient", "site", "recipient", "written_at"),
     Index("ix_messages_site_author", "site", "author", "written_at"),
     Index("ix_messages_site_size", "site", "size"),
+)
+
+site_settings = Table(
+    "site_settings",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("content", LargeBinary, nullable=False),  # encrypted
 )

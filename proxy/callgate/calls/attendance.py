@@ -1,6 +1,8 @@
 """Which accounts this process has heard from since it last reported, and the calls that are running in it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from callgate.calls.call import Call, Caller
 from callgate.calls.recording import safe_name
@@ -13,6 +15,7 @@ _CALLS_SHOWN = 20  # for each account
 class Attendance:
     def __init__(self) -> None:
         self._running: dict[int, Call] = {}
+        self._jobs: dict[int, tuple[Caller, RunningCall]] = {}
         self._heard: dict[tuple[str, str], Caller] = {}
 
     def enter(self, call: Call) -> None:
@@ -26,9 +29,22 @@ class Attendance:
     def leave(self, call: Call) -> None:
         self._running.pop(id(call), None)
 
+    @contextmanager
+    def job(self, caller: Caller, name: str, url: str) -> Iterator[None]:
+        """For what a call leaves running."""
+        job = RunningCall(name, caller.now, url)
+        self._jobs[id(job)] = caller, job
+        try:
+            yield
+        finally:
+            del self._jobs[id(job)]
+
     def take_news(self, now: float) -> list[Presence]:
         heard, self._heard = self._heard, {}
         running: dict[tuple[str, str], list[RunningCall]] = defaultdict(list)
+        for caller, job in self._jobs.values():
+            self._heard[caller.account] = heard.setdefault(caller.account, caller)
+            running[caller.account].append(job)
         for call in self._running.values():
             # Kept for the next report too, which says that the call has ended.
             self._heard[call.caller.account] = heard[call.caller.account] = call.caller

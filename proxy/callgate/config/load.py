@@ -19,6 +19,7 @@ from callgate.config.oauth import check_oauth
 from callgate.config.secrets import SECRET_SECTIONS, secrets_in
 from callgate.config.servers import UNSET_URL, check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
+from callgate.config.site_programs import check_site_programs, completed_commands
 from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
@@ -35,7 +36,7 @@ _HEADER = re.compile(rf"{HEADER_NAME.pattern}:[\t\x20-\x7e]*")
 @cache
 def config_schema() -> Schema:
     _, definitions = msgspec.json.schema_components([Config], schema_hook=lambda _path: TEXT)
-    for hidden in ("secrets", "manager_password"):
+    for hidden in ("secrets", "folder", "manager_password"):
         del definitions["Config"]["properties"][hidden]
     return {"$schema": DIALECT, **definitions.pop("Config"), "$defs": definitions}
 
@@ -68,7 +69,11 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     if document.problems:
         raise LoadError(document.problems)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
-    return _anchored(config, path.parent)
+    config = _anchored(config, path.parent)
+    check_site_programs(root, config, serving=secrets)
+    if document.problems:
+        raise LoadError(document.problems)
+    return config
 
 
 def _advise(steps: Steps, _value: Any) -> str:
@@ -217,6 +222,7 @@ def _anchored(config: Config, folder: Path) -> Config:
     replace, postgres, redis = msgspec.structs.replace, config.postgres, config.redis
     return replace(
         config,
+        folder=folder,
         state_dir=_anchor(folder, config.state_dir),
         policies=_anchor(folder, config.policies),
         policy_tests=_anchor(folder, config.policy_tests),
@@ -230,6 +236,9 @@ def _anchored(config: Config, folder: Path) -> Config:
             for name, one in config.upstreams.items()
         },
         sites={
-            name: replace(site, root=site.root and _anchor(folder, site.root)) for name, site in config.sites.items()
+            name: replace(
+                site, root=site.root and _anchor(folder, site.root), commands=completed_commands(site, folder)
+            )
+            for name, site in config.sites.items()
         },
     )

@@ -14,9 +14,11 @@ from callgate.config.oauth import IdentityProvider
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
+from callgate_backends.commands.config import Command
 from callgate_backends.servers.settings import PostgresServer, RedisServer
+from callgate_backends.service.config import SiteService
 
-BackendName = Literal["files", "documents", "messages", "redis", "work"]
+BackendName = Literal["files", "settings", "service", "commands", "documents", "messages", "redis", "work"]
 
 
 def _folder(default: str) -> Path:
@@ -89,6 +91,8 @@ class Site(Struct, frozen=True, forbid_unknown_fields=True):
         dict[str, Annotated[list[str], Meta(min_length=1)]],
         Meta(description="By file extension, a command that reads text on stdin and exits 0 if it may be written."),
     ] = {}
+    service: SiteService | None = None
+    commands: Annotated[dict[Name, Command], Meta(description="For the `commands` backend, by name.")] = {}
 
 
 class OpaServer(Struct, frozen=True, forbid_unknown_fields=True):
@@ -139,6 +143,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}
     secrets: frozenset[str] = frozenset()  # not a setting: the values in the file that must never be shown
+    folder: Path = _folder(".")  # not a setting: where the file is
     manager_password: str = ""  # not a setting: `callgate serve` fills it in where the local password applies
 
     @property

@@ -24,6 +24,12 @@ class Content(Struct):
     result: Json | None = None  # of a proposal that was applied
     revision_after: str | None = None  # in which that left what it changed
 
+    @property
+    def shown_arguments(self) -> Json:
+        """A tool that takes secrets gives the arguments without them in its preview."""
+        shown: Json = self.preview.get("arguments", self.arguments)
+        return {name: shown[name] for name in self.arguments}
+
 
 class Verdict(Struct):
     approver: Json | None = None  # in the form of the input's `principal`, while the approval may be used

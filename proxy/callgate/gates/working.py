@@ -1,11 +1,13 @@
 """Where the `work` backend's tools keep an agent's task."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Literal
 
+from callgate.calls.attendance import Attendance
 from callgate.calls.call import Call
 from callgate.calls.contexts import until_known_everywhere
-from callgate.state.contexts import lock_context
+from callgate.state.contexts import lock_context, site_contexts
 from callgate.state.store import Store
 from callgate.state.work import Task, WorkBook
 from callgate_backends import ToolError
@@ -14,8 +16,11 @@ from callgate_backends import ToolError
 class WorkOfCall:
     """Its methods raise ToolError or StateError."""
 
-    def __init__(self, store: Store, book: WorkBook, clock: Callable[[], float], call: Call) -> None:
+    def __init__(
+        self, store: Store, book: WorkBook, attendance: Attendance, clock: Callable[[], float], call: Call
+    ) -> None:
         self._store, self._book, self._call, self._clock = store, book, call, clock
+        self._attendance = attendance
 
     async def begin(self, request: str, agent: str, model: str, declared: dict[str, list[str]]) -> str:
         def write() -> Task:
@@ -47,3 +52,14 @@ class WorkOfCall:
             return "stopped"
         task = await self._store.run(self._book.latest, *self._call.caller.account)
         return task.state if task else "none"
+
+    def job(self, name: str, url: str) -> AbstractContextManager[None]:
+        return self._attendance.job(self._call.caller, name, url)
+
+    async def has_anyone_been_stopped(self) -> bool:
+        caller = self._call.caller
+        known_stops = caller.context.stops if caller.context else 0
+        return any(
+            one.stops > known_stops if one.account == caller.principal.account else one.stopped_at >= caller.now
+            for one in await self._store.run(site_contexts, self._store, caller.visit.site)
+        )

@@ -78,7 +78,7 @@ class Proxy:
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
         services = self._services = Services(
-            admission, recorder, self.shaper, gates, store, tasks, self._announce, config.limits.reply_bytes
+            admission, recorder, self.shaper, gates, store, tasks, self._announce, config.limits.reply_bytes, attendance
         )
 
         in_use = {name for site in config.sites.values() for name in site.upstreams}

@@ -14,6 +14,7 @@ PRESENT_SECONDS = 1200  # how long a quiet account is still shown
 class RunningCall(NamedTuple):
     name: str  # the agent's own text
     since: float
+    url: str = ""  # of a preview
 
 
 class Presence(NamedTuple):

@@ -59,7 +59,9 @@ class BackendTarget(Target):
         super().__init__()
         self.backend, self._storage, self._shaper = name, storage, services.shaper
         self.instance = site.backends[name]
-        self._work_of = partial(WorkOfCall, services.store, WorkBook(services.store), services.gates.clock)
+        self._work_of = partial(
+            WorkOfCall, services.store, WorkBook(services.store), services.attendance, services.gates.clock
+        )
         self._people_of = partial(PeopleOfCaller, services.store)
         self.capabilities = {"tools": {}}
         self.last_listed[TOOLS] = Listing({tool["name"]: tool for tool in tool_definitions(name)})

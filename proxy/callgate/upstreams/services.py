@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from callgate.calls.admission import Admission
+from callgate.calls.attendance import Attendance
 from callgate.calls.recording import Recorder
 from callgate.calls.shaping import Shaper
 from callgate.gates.keeper import Gates
@@ -21,3 +22,4 @@ class Services:
     tasks: TaskBook
     announce: Callable[[str], None]  # tells clients that this upstream's lists have changed
     max_reply_bytes: int
+    attendance: Attendance

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from callgate.config import Config
+from callgate.config.site_programs import private_paths
 from callgate.state.store import Store
 from callgate.state.vault import Vault
 from callgate_backends import Backend, Host, SiteResources, open_backend
@@ -29,6 +30,7 @@ def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict
         servers=Servers(config.state_dir, config.postgres, config.redis),
         retention=config.backups,
         link_seconds=config.timeouts.media_link,
+        private=private_paths(config),
     )
     sites = {}
     for site_id, settings in config.sites.items():
@@ -37,6 +39,8 @@ def open_sites(config: Config, store: Store, clock: Callable[[], float]) -> dict
             host=host,
             root=settings.root,
             linters=settings.linters,
+            service=settings.service,
+            commands=settings.commands,
         )
         site.backends.update({name: open_backend(name, site) for name in dict.fromkeys(settings.backends)})
     return sites

@@ -10,7 +10,7 @@ from callgate.calls.refusal import RefusalError
 from callgate.upstreams.schema_repair import validator_of
 from callgate.upstreams.schema_shape import Shape, ShapeReader, listed
 from callgate.wire.errors import quoted
-from callgate.wire.jsonrpc import Json, fold_key
+from callgate.wire.jsonrpc import Json, fold_key, object_at
 from callgate.wire.jsontext import dump, parse_relayed
 from callgate.wire.mirrors import ParamHeaders, find_param_headers
 
@@ -65,7 +65,11 @@ class ToolSchema:
         """The validator builds every error of every alternative, which is only safe for small arguments."""
         if _is_small(arguments):
             for fault in self._validator.iter_errors(arguments):
-                yield f"{_place(fault.instance_path)}: {fault.message[:300]}"
+                argument = fault.instance_path[:1]
+                if argument and object_at(object_at(self._schema, "properties"), str(argument[0])).get("writeOnly"):
+                    yield f"{_place(argument)}: something in it is wrong, and it may be a secret, so it is not quoted"
+                else:
+                    yield f"{_place(fault.instance_path)}: {fault.message[:300]}"
             return
         yield from (
             f"{quoted(key)} is missing"

@@ -64,7 +64,7 @@ async def show_whole_call(page: Page) -> Response:
     case = await page.store.run(_verdicts(page).case, held.id, page.now)
     if case is None or case.content is None:
         raise PageError(404, "The call's arguments are no longer kept.")
-    whole = {**case.content.params, "arguments": case.content.arguments}
+    whole = {**case.content.params, "arguments": case.content.shown_arguments}
     return PlainTextResponse(await asyncio.to_thread(ascii_json, whole))
 
 
@@ -149,7 +149,7 @@ def _particulars(page: Page, case: Case) -> dict[str, Any]:
     }
     facts = {name: fact for name, fact in content.facts.items() if fact and name not in _NOT_WORTH_SHOWING}
     return shown | {
-        "arguments": values_of(content.arguments),
+        "arguments": values_of(content.shown_arguments),
         "unnamed": _unnamed(page, held, content),
         "defaults": values_of(content.defaults),
         "others": values_of(others),

@@ -19,4 +19,4 @@ __all__ = [
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0009"  # the last of migrations/versions
+SCHEMA_VERSION = "0010"  # the last of migrations/versions

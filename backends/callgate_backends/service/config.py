@@ -1,0 +1,12 @@
+"""A site's `service` section."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class SiteService(Struct, frozen=True, forbid_unknown_fields=True):
+    """The site's own HTTP server, for the `service` backend."""
+
+    port: Annotated[int, Meta(ge=1, le=65535, description="Its port on 127.0.0.1, or that of the site's preview.")]
+    timeout: Annotated[float, Meta(gt=0, description="The seconds that a request may take, redirects included.")] = 30

@@ -10,16 +10,21 @@ from callgate_backends.documents.work import Card, Node, Work
 class Passage(TypedDict):
     label: str  # ours alone: nothing that an agent wrote
     about: NotRequired[str]  # a card's or node's title
+    fields: list[str]  # under which the tools give what it quotes, for a rule that masks by field
     before: str
     after: str
 
 
 def passages_between(old: Work, new: Work) -> list[Passage]:
-    found = [Passage(label="Title", before=old.title, after=new.title), *_of_text(old.pieces, new.pieces)]
+    found = [
+        Passage(label="Title", fields=["title"], before=old.title, after=new.title),
+        *_of_text(old.pieces, new.pieces),
+    ]
     found += _of_items(old.cards, new.cards)
     stayed = [key for key in old.cards if key in new.cards]
     if list(new.cards)[: len(stayed)] != stayed:
-        found.append(Passage(label="Order of the plot cards", before=_listed(old.cards), after=_listed(new.cards)))
+        before, after = _listed(old.cards), _listed(new.cards)
+        found.append(Passage(label="Order of the plot cards", fields=["cards", "title"], before=before, after=after))
     found += _of_items(old.nodes, new.nodes)
     return [passage for passage in found if passage["before"] != passage["after"]]
 
@@ -31,7 +36,8 @@ def _of_text(old: Sequence[str], new: Sequence[str]) -> Iterator[Passage]:
         first_change = next(start for kind, start, *_ in group if kind != "equal")
         share = sum(map(len, old[:first_change])) / max(sum(map(len, old)), 1)
         label = f"Text, about {share:.0%} of the way in" if first_change else "Text"
-        yield Passage(label=label, before="".join(old[old_start:old_stop]), after="".join(new[new_start:new_stop]))
+        before, after = "".join(old[old_start:old_stop]), "".join(new[new_start:new_stop])
+        yield Passage(label=label, fields=["text"], before=before, after=after)
 
 
 def _of_items(old: Mapping[str, Card | Node], new: Mapping[str, Card | Node]) -> list[Passage]:
@@ -40,15 +46,18 @@ def _of_items(old: Mapping[str, Card | Node], new: Mapping[str, Card | Node]) ->
 
 
 def of_item(key: str, old: Card | Node | None, new: Card | Node | None) -> Iterator[Passage]:
-    noun = "plot card" if key.startswith("card-") else "canvas node"
+    noun, group = ("plot card", "cards") if key.startswith("card-") else ("canvas node", "nodes")
     if old is None or new is None:
         label = f"New {noun}" if old is None else f"Removed {noun}"
-        yield Passage(label=label, about=key, before=_whole(old), after=_whole(new))
+        yield Passage(
+            label=label, about=key, fields=[group, "title", "text", "memo"], before=_whole(old), after=_whole(new)
+        )
         return
     before, after = _fields(old), _fields(new)
     for field, value in before.items():
         if value != after[field]:
-            yield Passage(label=f"{field} of a {noun}", about=old.title or key, before=value, after=after[field])
+            label, fields = f"{field} of a {noun}", [group, field.lower()]
+            yield Passage(label=label, about=old.title or key, fields=fields, before=value, after=after[field])
 
 
 def _fields(item: Card | Node) -> dict[str, str]:

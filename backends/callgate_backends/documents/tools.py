@@ -13,6 +13,7 @@ from callgate_backends.documents.changes import CardChange, Edit, Id, NodeChange
 from callgate_backends.documents.passages import Passage
 from callgate_backends.documents.shelf import Document, ItemPage, Shelf, Version
 from callgate_backends.documents.work import (
+    AUDIENCES,
     MAX_ITEMS,
     ONE_LINE,
     Card,
@@ -49,12 +50,6 @@ _CHANGE, _RESTORE = Write(drafts.of_change), Write(drafts.of_restoring)
 _PLOT_MEMO, _MEMO_NODE = Write(drafts.of_plot_memo), Write(drafts.of_memo_node)
 _UNDO = Write(drafts.of_undoing, needs_account=True)
 
-_AUDIENCES = {
-    "private": "Its link would stop working for good.",
-    "unlisted": "Anyone with its link could read its title and text without signing in, now and as they change.",
-    "public": "Anyone could find it and read its title and text without signing in, now and as they change.",
-}
-
 
 class Documents(Backend):
     async def stored_bytes(self) -> int:
@@ -86,8 +81,8 @@ class Documents(Backend):
             document = shelf.document(documentId)
             text, pages = shelf.text_page(document, 1)
         label = "The text that would be shared" + (f": page 1 of {pages}" if pages > 1 else "")
-        passages = [] if visibility == "private" else [Passage(label=label, before="", after=text)]
-        return {**about(document, _AUDIENCES[visibility]), "revision": _state_of(document), "passages": passages}
+        passages = [] if visibility == "private" else [Passage(label=label, fields=["text"], before="", after=text)]
+        return {**about(document, AUDIENCES[visibility]), "revision": _state_of(document), "passages": passages}
 
     def _preview_deleting(self, documentId: str) -> Preview:
         with reading(self.site) as shelf:

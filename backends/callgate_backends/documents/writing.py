@@ -72,5 +72,7 @@ class Write:
 
 
 def about(document: Document, more: str = "") -> Preview:
-    note = f"In “{document.title}”, which is {document.visibility} and at revision {document.revision}. {more}"
+    """It never says that a work is private: it may be shared by the time that a person reads this."""
+    shared = "" if document.visibility == "private" else f", and {document.visibility}"
+    note = f"Title: {document.title}\nIt is at revision {document.revision}{shared}. {more}"
     return {"revision": str(document.revision), "note": note.strip()}

@@ -67,7 +67,7 @@ class Mailbox:
         unread = *self._in("received"), messages.c.read_at.is_(None), messages.c.id.in_(ids)
         self._connection.execute(update(messages).where(*unread), {"read_at": now})
 
-    def delete(self, box: Literal["received", "memos"], message_id: str) -> bool:
+    def delete(self, box: Box, message_id: str) -> bool:
         return bool(self._connection.execute(delete(messages).where(*self._in(box)).filter_by(id=message_id)).rowcount)
 
     def _in(self, box: Box) -> list[ColumnElement[bool]]:

@@ -13,7 +13,7 @@ from starlette.routing import Route as StarletteRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from callgate.console import login
+from callgate.console import login, share
 from callgate.console.deployment import Deployment
 from callgate.console.frame import Frame, Link, PageError
 from callgate.console.page import Route, serve
@@ -22,8 +22,10 @@ from callgate.console.pages import (
     activity,
     connections,
     credits,  # noqa: A004 - the builtin is for the interactive prompt
+    documents,
     editor,
     inbox,
+    messages,
     overview,
     policy,
     profile,
@@ -43,6 +45,8 @@ _PAGES = [
     (inbox, "/inbox", "Inbox", ""),
     (activity, "/activity", "Activity", ""),
     (editor, "/editor", "Editor", ""),
+    (documents, "/documents", "Documents", ""),
+    (messages, "/messages", "Messages", ""),
     (connections, "/settings/connections", "Connections", "Settings"),
     (accounts, "/settings/accounts", "Accounts", "Settings"),
     (credits, "/settings/credits", "Credits", "Settings"),
@@ -51,7 +55,8 @@ _PAGES = [
     (policy, "/settings/policy", "Policy", "Settings"),
     (profile, "/profile", "", ""),
 ]
-_COUNTERS = {"/inbox": inbox.count_waiting}  # by path: the number beside a link
+_COUNTERS = {"/inbox": inbox.count_waiting, "/messages": messages.count_unread}  # the number beside a link
+_BACKENDS = {"/documents": "documents", "/messages": "messages"}  # what a site needs to have the link
 
 _HEADERS = {
     "content-security-policy": (
@@ -73,7 +78,8 @@ def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGI
         for route in module.routes:
             by_path[route.path][route.method] = route
         if title:
-            links.append(Link(path, title, group, by_path[path]["GET"].roles, _COUNTERS.get(path)))
+            roles = by_path[path]["GET"].roles
+            links.append(Link(path, title, group, roles, _COUNTERS.get(path), _BACKENDS.get(path, "")))
     frame = Frame(deployment, sign_ins, watch, links)
 
     async def explain(request: Request, error: Exception) -> Response:
@@ -82,6 +88,7 @@ def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGI
     routes: list[BaseRoute] = [
         *(StarletteRoute(path, serve(frame, methods), methods=list(methods)) for path, methods in by_path.items()),
         *login.routes(frame),
+        *share.routes(frame),
         Mount("/static", StaticFiles(packages=[("callgate.console", "static")])),
     ]
     app = Starlette(
@@ -112,7 +119,9 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": caching})
+                headers = MutableHeaders(scope=message)
+                stricter = {name: headers[name] for name in _HEADERS if name in headers}
+                headers.update({**_HEADERS, **stricter, "cache-control": caching})
             await send(message)
 
         await app(scope, receive, send_with_headers)

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 CONTEXT_LINES = 3
 MAX_SHOWN_LINES = 5000
 MAX_SHOWN_CHARS = 1_000_000  # past this the longest lines are cut, so that none can push another off the page
-_BUDGET = 3_000_000
+BUDGET = 3_000_000
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _ENDINGS = {"\r\n": "CRLF", "\n": "LF", "": "no line end"}
@@ -74,10 +74,10 @@ def difference(old: Sequence[str], new: Sequence[str], max_lines: int = MAX_SHOW
     removed, added = sum(len(change.old) for change in changes), sum(len(change.new) for change in changes)
     shown = sum(line.kind != "same" for hunk in hunks for line in hunk)
     lengths = sorted(len(line.text) for hunk in hunks for line in hunk)
-    return Difference(hunks, removed, added, removed + added - shown, _line_limit(lengths))
+    return Difference(hunks, removed, added, removed + added - shown, line_limit(lengths))
 
 
-def _line_limit(rising_lengths: list[int]) -> int:
+def line_limit(rising_lengths: list[int]) -> int:
     left = MAX_SHOWN_CHARS
     for done, length in enumerate(rising_lengths):
         if length > (share := left // (len(rising_lengths) - done)):
@@ -86,9 +86,9 @@ def _line_limit(rising_lengths: list[int]) -> int:
     return MAX_SHOWN_CHARS
 
 
-def changed_regions(old: Sequence[str], new: Sequence[str]) -> list[Region]:
+def changed_regions(old: Sequence[str], new: Sequence[str], budget: float = BUDGET) -> list[Region]:
     """Splits each region at lines that both sides share, until none are left."""
-    changes, budget = [], _BUDGET
+    changes = []
     pending = [Region(range(len(old)), range(len(new)))]
     while pending:
         region = _trimmed(old, new, pending.pop())

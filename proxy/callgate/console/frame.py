@@ -11,6 +11,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from callgate.config import Config
 from callgate.console import origins
 from callgate.console.cookies import Cookies
 from callgate.console.deployment import Deployment
@@ -43,6 +44,10 @@ class Link(NamedTuple):
     group: str
     roles: Collection[str]
     counter: Callable[[Any], Awaitable[int]] | None
+    backend: str
+
+    def is_at(self, config: Config, site: str, role: str) -> bool:
+        return role in self.roles and (not self.backend or self.backend in config.sites[site].backends)
 
 
 class Frame:

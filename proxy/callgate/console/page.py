@@ -24,6 +24,7 @@ from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
 from callgate.identity.accounts import ADMINISTRATOR_ROLES
 from callgate.identity.sign_ins import Person
+from callgate_backends import SiteResources
 
 __all__ = ["ADMINS", "EVERYONE", "MANAGERS", "Event", "Page", "PageError", "Person", "Response", "get", "post"]
 
@@ -79,6 +80,19 @@ class Page:
             raise PageError(403, f"This needs the role {' or '.join(self._route.roles)} at this site.")
         self.site, self.role, self.person = site, self.person.roles[site], self.person.at(site)
 
+    def backend_site(self, backend: str) -> SiteResources:
+        """Raises PageError unless the site has this backend."""
+        if backend not in (site := self.deployment.sites[self.site]).backends:
+            raise PageError(404, f"This site has no {backend} backend.")
+        return site
+
+    def number(self, name: str, default: int) -> int:
+        """A count or a place, from the path, the form or the query."""
+        text = self.path_params.get(name) or self.form.get(name) or self.query.get(name) or str(default)
+        if not (text.isascii() and text.isdigit() and len(text) <= 9):
+            raise PageError(400, f"`{name}` must be a whole number.")
+        return int(text)
+
     def url(self, path: str, /, **query: object) -> str:
         """A link that keeps the site. Parameters that are None or empty are left out."""
         return self._frame.url(path, **{"site": self.site if len(self.person.roles) > 1 else None, **query})
@@ -87,7 +101,7 @@ class Page:
         """A whole page, whose template extends base.html. With `notice="..."` or `error="..."`, it shows that."""
         cookies = self._frame.cookies
         left = cookies.get_sealed(self.request, _NOTICE_COOKIE)
-        links = [link for link in self._frame.links if self.role in link.roles]
+        links = [link for link in self._frame.links if link.is_at(self.config, self.site, self.role)]
         navigation = [(link, await link.counter(self) if link.counter else 0) for link in links]
         surroundings = {"navigation": navigation, "notice": "", "error": "", **(left or {})}
         context = {**self._context(), **surroundings, **context}

@@ -17,6 +17,7 @@ from callgate.state.store import StateError
 from callgate.state.work import WorkBook
 from callgate.upstreams.catalog import Listing
 from callgate.upstreams.mask_guard import refuse_to_store_masks
+from callgate.upstreams.passages import shape_passages
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target
 from callgate.wire.jsonrpc import Json, object_at
@@ -89,8 +90,10 @@ class BackendTarget(Target):
         call.previewed_revision = preview.get("revision")
         if "before" in preview:  # an approver may be shown no more of what is stored than the agent could be
             preview["before"] = (await self._shaper.shape({"text": preview["before"]}, call.redactions)).get("text", "")
-        if "passages" in preview:  # here both sides quote what is stored, and so may the note
-            preview |= await self._shaper.shape({name: preview[name] for name in ("passages", "note")}, call.redactions)
+        if "passages" in preview:
+            preview["passages"] = await shape_passages(self._shaper, preview["passages"], call.redactions)
+        if "note" in preview:
+            preview |= await self._shaper.shape({"note": preview["note"]}, call.redactions)
         return preview
 
     def as_replay(self, result: Json) -> Json:

@@ -11,6 +11,7 @@ from callgate.calls.refusal import RefusalError
 from callgate.console.arguments import MAX_SHOWN_VALUES, ascii_json, values_of
 from callgate.console.difference import difference, lines_of
 from callgate.console.page import EVERYONE, Event, Page, PageError, Response, get, post
+from callgate.console.prose import marked
 from callgate.doors.proposals import apply_proposal
 from callgate.gates.held_content import Content
 from callgate.gates.upkeep import close_lapsed_calls
@@ -156,6 +157,7 @@ def _particulars(page: Page, case: Case) -> dict[str, Any]:
         "unlisted": max(len(content.arguments), len(others)) > MAX_SHOWN_VALUES,
         "facts": {name.replace("_", " "): _plainly(fact) for name, fact in facts.items()},
         "difference": "before" in preview and difference(lines_of(preview["before"]), lines_of(preview["after"])),
+        "prose": preview.get("passages") and marked(preview["passages"]),
         "result": values_of({"Result": _text_of(content.result)}) if content.result else [],
         "labels": sorted(labels),
         "task": task if task and task.state == "running" else None,

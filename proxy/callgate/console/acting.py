@@ -1,0 +1,64 @@
+"""A backend's tools for a person. Each look and each change is judged as the tool call that it is."""
+
+import secrets
+
+from callgate.calls.call import Call, Caller, Client, discard
+from callgate.calls.refusal import RefusalError
+from callgate.console.page import Page
+from callgate.doors.visits import read_visit
+from callgate.gates.keeper import pass_stateless_gates
+from callgate.identity.principal import Principal
+from callgate.policy.inputs import caller_input
+from callgate.policy.obligations import IDEMPOTENCY_KEY
+from callgate.upstreams.deciding import decide_call
+from callgate.upstreams.target import Route
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import TOOLS
+
+_CLIENT = Client("console", {})
+
+
+class Acting:
+    """On a site that has the backend. Its methods raise RefusalError."""
+
+    def __init__(self, page: Page, backend: str) -> None:
+        self._page, self._pipeline = page, page.deployment.pipeline
+        self._target = next(one for one in self._pipeline.routers[page.site].targets if one.backend == backend)
+
+    async def change(self, tool: str, **arguments: object) -> None:
+        plan = self._page.deployment.policy.current.plan("tools/call", tool, "", self._target.backend)
+        if IDEMPOTENCY_KEY in plan.gate_arguments:
+            arguments[IDEMPOTENCY_KEY] = secrets.token_hex(16)
+        await self._pipeline.run(self._call(tool, arguments))
+
+    async def _admit(self, call: Call) -> Route:
+        """Not through the gates that count: a live view reads again and again, and would use up the agents' limits."""
+        try:
+            return await self._judge(call)
+        except RefusalError as refusal:
+            await self._pipeline.recorder.after_error(call, refusal)
+            raise
+
+    async def _judge(self, call: Call) -> Route:
+        await self._pipeline.admission.contexts.give_to(call.caller)
+        target, name = self._target, call.params["name"]
+        call.subject = target.subject(call.method, name)
+        route = Route(target, call.subject, call.arguments, target.last_listed[TOOLS].schema_of(name))
+        decision = call.decision = await decide_call(call, route)
+        pass_stateless_gates(call, decision)
+        if decision.effect != "allow" or call.policy_input["tool"]["paid"]:
+            text = "By the policy, reading this needs an approver or costs credits, so the console does not show it."
+            raise RefusalError("POLICY_DENIED", text, rule=decision.rule)
+        return route
+
+    def _call(self, tool: str, arguments: Json) -> Call:
+        page, now = self._page, self._page.deployment.clock()
+        visit = read_visit(page.request.scope, page.site)
+        visit.kind, visit.credential, visit.client_ip = "console", "", page.client_ip
+        name, claims = page.person.name, page.person.claims
+        principal = Principal(page.site, name, page.role, ("*",), "console", "console", "active", now, claims)
+        # The console has checked the host and the origin, by stricter rules.
+        http = {"origin_allowed": True, "host_allowed": True, "client_ip": visit.client_ip, "headers": visit.headers}
+        known = caller_input(page.site, principal.document, http, now)
+        caller = Caller(visit, principal, page.deployment.policy.current, known, now, vouched_for=True)
+        return Call(caller, _CLIENT, 1, "tools/call", {"name": tool, "arguments": arguments}, discard)

@@ -1,0 +1,80 @@
+"""A site's works, as the policy lets this person have them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from callgate.calls.redaction import Redaction
+from callgate.calls.refusal import RefusalError
+from callgate.console.acting import Acting
+from callgate.console.page import Page, PageError
+from callgate.upstreams.passages import shape_passages
+from callgate.wire.jsonrpc import Json, object_at
+from callgate_backends.documents.passages import passages_between
+from callgate_backends.documents.shelf import Document, Shelf, Version
+from callgate_backends.documents.work import Work, work_of
+from callgate_backends.documents.writing import reading
+
+T = TypeVar("T")
+
+_READS = ("read_document", "list_plot_cards", "list_canvas_nodes")
+_STATUSES = {"NOT_FOUND": 404, "INVALID_ARGUMENTS": 400, "STATE_UNAVAILABLE": 503}
+
+
+class SiteWorks(Acting):
+    """What looks raises PageError."""
+
+    def __init__(self, page: Page) -> None:
+        self._site = page.backend_site("documents")
+        super().__init__(page, "documents")
+
+    async def document(self) -> Document:
+        """The one in the page's path. It is for its id and state: its title is not masked."""
+        wanted = self._page.path_params["id"]
+        found = await self._read(lambda shelf: shelf.find(id=wanted)) if wanted.isprintable() else None
+        if found is None:
+            raise PageError(404)
+        return found
+
+    async def look(self, tool: str, **arguments: object) -> Json:
+        call = self._call(tool, arguments)
+        try:
+            result = await self._target.execute(call, await self._admit(call))
+        except RefusalError as refusal:
+            raise _as_page_error(refusal) from None
+        return await self._pipeline.shaper.shape(object_at(result, "structuredContent"), call.redactions)
+
+    async def versions(self, document: Document, latest: int, limit: int) -> list[Version]:
+        found = await self._read(lambda shelf: shelf.versions(document, latest, limit))
+        summaries, redactions = [version.summary for version in found], await self._redactions(document)
+        shaped = (await self._pipeline.shaper.shape({"": summaries}, redactions))[""]
+        return [version._replace(summary=summary) for version, summary in zip(found, shaped, strict=True)]
+
+    async def passages(self, document: Document, old: int, new: int) -> list[Json]:
+        def compare(shelf: Shelf) -> list[Json]:
+            before, after = (work_of(shelf.parts(document, revision=one)) if one else Work() for one in (old, new))
+            return [dict(passage) for passage in passages_between(before, after)]
+
+        redactions = await self._redactions(document)
+        return await shape_passages(self._pipeline.shaper, await self._read(compare), redactions)
+
+    async def _redactions(self, document: Document) -> set[Redaction]:
+        """No tool reads the past, so it takes the right to read all of the present, and gets the same masks."""
+        calls = [self._call(tool, {"documentId": document.id}) for tool in _READS]
+        try:
+            for call in calls:
+                await self._admit(call)
+        except RefusalError as refusal:
+            raise _as_page_error(refusal) from None
+        return {redaction for call in calls for redaction in call.redactions}
+
+    async def _read(self, work: Callable[[Shelf], T]) -> T:
+        def run() -> T:
+            with reading(self._site) as shelf:
+                return work(shelf)
+
+        return await asyncio.to_thread(run)
+
+
+def _as_page_error(refusal: RefusalError) -> PageError:
+    return PageError(_STATUSES.get(refusal.code, 403), refusal.text)

@@ -1,0 +1,22 @@
+"""Masks the passages of a difference, in which both sides quote what is stored."""
+
+from collections.abc import Collection
+
+from callgate.calls.redaction import MASK, Redaction
+from callgate.calls.shaping import Shaper
+from callgate.wire.jsonrpc import Json
+
+
+async def shape_passages(shaper: Shaper, passages: list[Json], redactions: Collection[Redaction]) -> list[Json]:
+    """A passage is bare text, so it lists the `fields` under which a tool would give that text."""
+    hidden = {one.field.casefold().rpartition(".")[2] for one in redactions}
+    shown = [
+        {
+            "label": one["label"],
+            "about": "" if "title" in hidden else one.get("about", ""),
+            **{side: one[side] if hidden.isdisjoint(one["fields"]) else MASK for side in ("before", "after")},
+        }
+        for one in passages
+    ]
+    shaped: list[Json] = (await shaper.shape({"": shown}, redactions))[""]
+    return shaped

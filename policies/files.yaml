@@ -31,7 +31,7 @@ rules:
 
   - id: files.delete
     control: always-approve
-    tools: [delete_file]
-    when: {backend: files}
+    tools: [delete_file, git_restore]
+    when: [{backend: files}, {backend: git, arguments.remove_new: true}]
     effect: approve
     message: A person confirms every deletion.

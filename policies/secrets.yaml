@@ -15,7 +15,7 @@ rules:
   - id: files.no-secrets
     control: secret-files
     when:
-      backend: files
+      backend: {in: [files, git]}
       facts.paths: {any: {glob: {list: secret_files}}}
     effect: deny
     message: This file may hold secrets, so agents can neither read nor change it.

@@ -23,9 +23,9 @@ rules:
 
   - id: sizes.quota
     control: size-limits
-    tools: [write_file, write_asset, upload_files, upload_media, build_site]
+    tools: [write_file, write_asset, upload_files, upload_media, git_commit, git_restore, build_site]
     when:
-      backend: {in: [files, commands]}
+      backend: {in: [files, git, commands]}
       facts.storage_bytes: {gt: &quota 1073741824} # 1 GB, over all of an administrator's sites
       facts.added_bytes: {gt: 0} # so that a full site can still be made smaller
     effect: deny

@@ -14,6 +14,7 @@ __all__ = ["BACKENDS", "Backend", "Caller", "Host", "SiteResources", "ToolError"
 # Imported on first use, so that nobody pays for the libraries of a backend that is switched off.
 BACKENDS = {
     "files": "callgate_backends.files.tools:Files",
+    "git": "callgate_backends.git.tools:GitBackend",
     "documents": "callgate_backends.documents.tools:Documents",
     "messages": "callgate_backends.messages.tools:Messages",
     "redis": "callgate_backends.redis.tools:Redis",

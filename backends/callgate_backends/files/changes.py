@@ -18,8 +18,9 @@ from callgate_backends.toolkit import ToolError
 class Change:
     """One call's changes. Leaving the `with` block by an error removes whatever they created."""
 
-    def __init__(self, root: Path, usage: Usage) -> None:
-        self._root, self._usage = root, usage
+    def __init__(self, root: Path, usage: Usage, *, durable: bool = True) -> None:
+        """Content that is safe elsewhere need not be `durable`: `write` then does not wait for the disk."""
+        self._root, self._usage, self._durable = root, usage, durable
         self._created: list[tuple[Parts, os.stat_result]] = []
 
     def __enter__(self) -> "Change":
@@ -40,12 +41,13 @@ class Change:
             old = target.require("file") if target.status else None
             if old is None:
                 self._usage.require_room()
-            with _staged(target, content, executable) as staged:
+            with _staged(target, content, executable, self._durable) as staged:
                 if expected is not None:  # as late as can be, since other programs do not wait their turn
                     require_version(target.afresh(), expected)
                 os.rename(staged.name, target.name, src_dir_fd=target.folder, dst_dir_fd=target.folder)
             self._usage.record(removed=old, added=staged.status)
-            _flush(target.folder)
+            if self._durable:
+                _flush(target.folder)
             return old is None
 
     def create(self, files: Mapping[Parts, bytes]) -> None:
@@ -135,7 +137,9 @@ def sole_writer(root: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _staged(target: Entry, content: Iterable[bytes], executable: bool | None = None) -> Iterator[Entry]:
+def _staged(
+    target: Entry, content: Iterable[bytes], executable: bool | None = None, durable: bool = True
+) -> Iterator[Entry]:
     """The content, safely on disk under a temporary name beside the target, with the target's mode and owner."""
     name = temporary_name()
     old = target.status
@@ -152,7 +156,8 @@ def _staged(target: Entry, content: Iterable[bytes], executable: bool | None = N
             if executable is not None:
                 mode = os.fstat(descriptor).st_mode & 0o666
                 os.fchmod(descriptor, mode | (mode & 0o444) >> 2 if executable else mode)
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
             status = os.fstat(descriptor)
         yield Entry(target.parts, target.folder, name, status)
     except BaseException:

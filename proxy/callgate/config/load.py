@@ -202,7 +202,7 @@ def _check_sites(root: Node, config_file: Path) -> None:
                 advice = suggest(name.value, upstream_names) or "Define it under the top-level `upstreams`."
                 name.report(f"There is no upstream `{name.value}`.", advice)
         if "root" not in site or site["root"].value is None:
-            if any(backend.value == "files" for backend in site["backends"].members()):
+            if any(backend.value in ("files", "git") for backend in site["backends"].members()):
                 site.report(f"The site `{site_id}` has no folder.", f"Add `root: sites/{site_id}`.", key=True)
         elif site["root"].sound:
             site_root = _anchor(folder, Path(site["root"].value)).resolve()

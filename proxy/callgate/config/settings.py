@@ -18,7 +18,7 @@ from callgate_backends.commands.config import Command
 from callgate_backends.servers.settings import PostgresServer, RedisServer
 from callgate_backends.service.config import SiteService
 
-BackendName = Literal["files", "settings", "service", "commands", "documents", "messages", "redis", "work"]
+BackendName = Literal["files", "git", "settings", "service", "commands", "documents", "messages", "redis", "work"]
 
 
 def _folder(default: str) -> Path:

@@ -1,0 +1,101 @@
+"""Bringing files back, after saving all that would be lost. Everything here blocks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+from callgate_backends.files import tree
+from callgate_backends.files.changes import Change
+from callgate_backends.files.usage import Usage
+from callgate_backends.git import history, work_tree
+from callgate_backends.git.arguments import is_within, parts_of
+from callgate_backends.git.history import EXECUTABLE, PLAIN
+from callgate_backends.git.program import Git
+from callgate_backends.git.secrecy import Secrecy, left_out, listed
+from callgate_backends.git.work_tree import Edits, stamp
+from callgate_backends.toolkit import ToolError
+
+_CHUNK_BYTES = 2**20
+
+
+class Restoration:
+    """Making one changes nothing."""
+
+    def __init__(self, git: Git, secrecy: Secrecy, commit: str, path: str, remove_new: bool) -> None:
+        self._git, self._commit, self.head = git, commit, history.commit_named(git, "HEAD")
+        wanted = {one: version for one, version in history.files_of(git, commit).items() if is_within(one, path)}
+        committed, changes = history.files_of(git, self.head), work_tree.pending(git)
+        present = (one for one in {*committed, *changes} if changes.get(one) != "deleted")
+        newer = [one for one in present if one not in wanted and is_within(one, path)]
+        if path and not wanted and not (remove_new and newer):
+            raise ToolError("NOT_FOUND", f"That commit has nothing at `{path}`.")
+        differing = {one: version for one, version in wanted.items() if one in changes or committed.get(one) != version}
+
+        reasons = {one: "It is a symbolic link." for one in differing if differing[one].mode not in (PLAIN, EXECUTABLE)}
+        reasons |= secrecy.closed(differing, "write_file")
+        reasons |= secrecy.copies({one: version for one, version in differing.items() if one not in reasons})
+        reasons |= secrecy.closed(newer, "delete_file") if remove_new else {}
+        self.kept, doomed = ([], newer) if remove_new else (newer, [])
+        self.replaced, in_the_way = work_tree.look_at(git, (one for one in (*differing, *doomed) if one not in reasons))
+        self._left_out = reasons | in_the_way
+        self.written = {one: version for one, version in differing.items() if one not in self._left_out}
+        self.removed = [one for one in doomed if one in self.replaced]
+        self._sizes = history.sizes_of(git, (version.blob for version in self.written.values()))
+
+        self._edits = Edits(git, changes, secrecy.closed(changes))
+        self._unsaved_bytes = self._edits.size
+        # Git calls an ignored file unchanged, and one that it was told to assume so. Their real bytes are saved too.
+        self._edits.present |= self.replaced
+
+    @property
+    def added_bytes(self) -> int:
+        """At most, as the history is compressed."""
+        written = sum(self._sizes[version.blob] for version in self.written.values())
+        return written + self._unsaved_bytes - sum(status.st_size for status in self.replaced.values())
+
+    def carry_out(self, account: str, usage: Usage) -> dict[str, Any]:
+        message = f"Save pending edits before restoring {self._commit}"
+        saved = work_tree.commit(self._git, self.head, self._edits.stored(), account, message)
+        try:
+            for path in self.removed:
+                self._remove(path, usage)
+            asked = "".join(f"{version.blob}\n" for version in self.written.values()).encode()
+            with self._git.started("cat-file", "--batch", given=asked) as blobs:
+                for path, version in self.written.items():
+                    self._require_as_saved(path)
+                    content = _next_blob(blobs, self._sizes[version.blob])
+                    with Change(self._git.root, usage, durable=False) as change:
+                        change.write(parts_of(path), content, executable=version.mode == EXECUTABLE)
+        except ToolError as error:
+            message = f"The restore stopped part of the way. {error} What was there before is in {saved or self.head}."
+            raise ToolError(error.code, message, may_have_run=True) from None
+        return {
+            "saved_commit": saved,
+            **listed("restored", self.written),
+            **listed("removed", self.removed),
+            **listed("kept_new", self.kept),
+            **left_out(self._edits.left_out | self._left_out),
+        }
+
+    def _remove(self, path: str, usage: Usage) -> None:
+        self._require_as_saved(path)
+        parts, change = parts_of(path), Change(self._git.root, usage)
+        change.delete(parts)
+        with suppress(ToolError):  # at the first folder that is not empty
+            for depth in range(len(parts) - 1, 0, -1):
+                change.delete(parts[:depth])
+
+    def _require_as_saved(self, path: str) -> None:
+        self._git.require_going()
+        if stamp(tree.status_of(self._git.root, parts_of(path))) != stamp(self.replaced.get(path)):
+            raise ToolError("FILE_CHANGED", f"Another program changed `{path}` meanwhile, so it was left alone.")
+
+
+def _next_blob(blobs: IO[bytes], size: int) -> Iterator[bytes]:
+    """Git prints a line, the content, and a line break."""
+    blobs.readline()
+    while size and (chunk := blobs.read(min(size, _CHUNK_BYTES))):
+        size -= len(chunk)
+        yield chunk
+    if blobs.read(1) != b"\n":
+        raise ToolError("GIT_FAILED", "Git did not give a file's whole content.")

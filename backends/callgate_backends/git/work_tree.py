@@ -1,0 +1,115 @@
+"""Pending edits, and committing them. Everything here blocks.
+
+Git only lists their names. A file is opened as the file tools would open it, and git is handed the descriptor.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from callgate_backends.files import tree
+from callgate_backends.files.paths import TEMPORARY_NAME
+from callgate_backends.git import history
+from callgate_backends.git.arguments import parts_of
+from callgate_backends.git.history import ABSENT, EMPTY_TREE, EXECUTABLE, PLAIN, Files, Version
+from callgate_backends.git.program import Git
+from callgate_backends.toolkit import ToolError
+
+Reasons = dict[str, str]  # why each of these paths is left out
+
+_OPEN_AT_ONCE = 100
+
+
+def pending(git: Git, *, with_ignored: bool = False) -> dict[str, str]:
+    """Each path that differs from HEAD, staged or not: `added`, `modified`, `deleted`, or perhaps `ignored`."""
+    options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"]
+    changes: dict[str, str] = {}
+    for line in history.records(git.run_on_site("status", *options, *["--ignored=matching"] * with_ignored)):
+        code, path = line[:2], line[3:]
+        if code == "AD" or TEMPORARY_NAME.fullmatch(path.rpartition("/")[2]):
+            continue
+        if code == "!!":
+            changes.setdefault(path, "ignored")
+        elif code == "??" or "A" in code:
+            changes[path] = "modified" if path in changes else "added"  # it comes twice if only the index lacks it
+        else:
+            changes[path] = "deleted" if "D" in code else "modified"
+    return dict(sorted(changes.items()))
+
+
+def look_at(git: Git, paths: Iterable[str]) -> tuple[dict[str, os.stat_result], Reasons]:
+    """The files that can be read, and what is in the way of the others. A path that is free is in neither."""
+    found, left_out = {}, {}
+    for path in paths:
+        git.require_going()
+        try:
+            with tree.find(git.root, parts_of(path)) as entry:
+                found[path] = tree.require_readable(entry)
+        except ToolError as error:
+            if error.code != "NOT_FOUND":
+                left_out[path] = "It is a repository of its own." if path.endswith("/") else error.message
+    return found, left_out
+
+
+def versions_of(git: Git, paths: Iterable[str], *, store: bool = True) -> dict[str, Version]:
+    versions, waiting = {}, list(paths)
+    for start in range(0, len(waiting), _OPEN_AT_ONCE):
+        with ExitStack() as stack:
+            files = {}
+            for path in waiting[start : start + _OPEN_AT_ONCE]:
+                with tree.find(git.root, parts_of(path)) as entry:
+                    files[path] = stack.enter_context(tree.opened(entry))
+            descriptors = [descriptor for descriptor, _ in files.values()]
+            names = [f"/dev/fd/{descriptor}" for descriptor in descriptors]
+            blobs = git.run("hash-object", "--no-filters", *["-w"] * store, *names, descriptors=descriptors)
+        for (path, (_, status)), blob in zip(files.items(), blobs.decode().split(), strict=True):
+            versions[path] = Version(EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, blob)
+    return versions
+
+
+class Edits:
+    """What a commit of these changes would hold."""
+
+    def __init__(self, git: Git, changes: dict[str, str], closed: Reasons) -> None:
+        self._git = git
+        changes = {path: change for path, change in changes.items() if path not in closed}
+        self.deleted = [path for path, change in changes.items() if change == "deleted"]
+        self.present, unreadable = look_at(git, (path for path, change in changes.items() if change != "deleted"))
+        self.left_out = closed | unreadable
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted([*self.deleted, *self.present])
+
+    @property
+    def size(self) -> int:
+        return sum(status.st_size for status in self.present.values())
+
+    def stored(self) -> Files:
+        return dict.fromkeys(self.deleted, ABSENT) | versions_of(self._git, self.present)
+
+
+def commit(git: Git, parent: str, files: Files, account: str, message: str) -> str | None:
+    """The new commit, unless it would change nothing."""
+    if not files:
+        return None
+    new_tree = history.tree_with(git, parent, files)
+    git.run_on_site("update-index", "-z", "--index-info", given=history.index_info(files))
+    git.run_on_site("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+    if new_tree == git.run("rev-parse", f"{parent}^{{tree}}").decode().strip():
+        return None
+    email = account if "@" in account else f"{account}@callgate.invalid"
+    who = {"GIT_AUTHOR_NAME": account, "GIT_COMMITTER_NAME": account}
+    who |= {"GIT_AUTHOR_EMAIL": email, "GIT_COMMITTER_EMAIL": email}
+    parents = [] if parent == EMPTY_TREE else ["-p", parent]
+    text = f"{message.strip()}\n".encode()
+    made = git.run("commit-tree", *parents, new_tree, given=text, env=who).decode().strip()
+    expected = parent if parents else ABSENT.blob  # a person may have committed meanwhile
+    git.run("update-ref", "-m", "commit through Callgate", "HEAD", made, expected, env=who)
+    return made
+
+
+def stamp(status: os.stat_result | None) -> tuple[int, ...]:
+    """Differs after any change to the file."""
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()

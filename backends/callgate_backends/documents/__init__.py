@@ -7,6 +7,7 @@ changes   applying a proposed change to a work; no I/O
 passages  what differs between two works, for a person to read
 drafts    a write, worked out but not yet saved
 writing   the facts, the preview and the saving of a draft
+records   what the state says of a work and its versions
 shelf     reading the state
 saving    writing it
 backup    a site's works in a whole-site backup

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from sqlalchemy import insert, select
 
-from callgate_backends.documents import saving
 from callgate_backends.documents.drafts import of_going_back
-from callgate_backends.documents.shelf import Document, Shelf
+from callgate_backends.documents.records import Document
+from callgate_backends.documents.saving import WritableShelf
 from callgate_backends.documents.writing import reading, writing
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.tables import document_parts, document_versions, documents
@@ -32,13 +32,11 @@ def snapshot(site: SiteResources, folder: Path) -> None:
 
 def restore(site: SiteResources, folder: Path) -> None:
     """A work that still exists gets a new version, so that no revision comes to mean two things."""
-    if not folder.is_dir():  # the backend was off then
-        return
-    files = {path.stem: path for path in folder.glob("*.jsonl")}
+    files = {path.stem: path for path in folder.iterdir() if path.suffix == ".jsonl"}
     with writing(site) as shelf:
         for document in shelf.listed():
             if document.id not in files:
-                saving.remove(shelf, document)
+                shelf.remove(document)
         for document_id, path in files.items():
             if found := shelf.find(id=document_id, lock=True):
                 _go_back(shelf, found, path, site.host.clock())
@@ -48,12 +46,12 @@ def restore(site: SiteResources, folder: Path) -> None:
                     shelf.connection.execute(insert(_TABLES.get(name, documents)), row)
 
 
-def _go_back(shelf: Shelf, document: Document, path: Path, now: float) -> None:
+def _go_back(shelf: WritableShelf, document: Document, path: Path, now: float) -> None:
     with path.open("rb") as file:
         rows = (row for name, row in map(_parsed, file) if name == "parts")
         parts = {row["key"]: row["body"] for row in rows if row["until"] is None}
     if (draft := of_going_back(shelf, document, parts, "backup")).delta:
-        saving.save(shelf, draft, _RESTORER, now)
+        shelf.save(draft, _RESTORER, now)
 
 
 def _parsed(line: bytes) -> tuple[str, dict[str, Any]]:

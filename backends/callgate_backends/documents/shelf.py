@@ -1,19 +1,17 @@
 """Reads a site's works from the state. A version never changes, so reads that name one need no lock."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from callgate_backends.documents.pieces import pages_of
+from callgate_backends.documents.records import MEMO_WRITES, Document, ItemPage, TextPage, Version
 from callgate_backends.documents.work import (
     Card,
     Node,
     Parts,
-    Visibility,
-    card_of,
+    item_of,
     node_ids,
-    node_of,
     order_of,
     outline_of,
     piece_of,
@@ -21,52 +19,8 @@ from callgate_backends.documents.work import (
 from callgate_backends.tables import document_parts, document_versions, documents
 from callgate_backends.toolkit import ToolError
 
-Action = Literal["create", "change", "plot_memo", "memo_node", "undo", "restore", "backup"]
-MEMO_WRITES: tuple[Action, ...] = ("plot_memo", "memo_node")
-
 _ITEMS_A_PAGE = 100
 _ITEM_CHARS_A_PAGE = 40_000
-
-
-class Document(NamedTuple):
-    id: str
-    site: str
-    title: str
-    revision: int
-    chars: int
-    size: int
-    stored_bytes: int
-    visibility: Visibility
-    share_token: str | None
-    created_at: float
-    updated_at: float
-
-    @property
-    def share_path(self) -> str:
-        return f"/share/{self.site}/{self.share_token}" if self.share_token else ""
-
-
-class Version(NamedTuple):
-    document: str
-    revision: int
-    made_at: float
-    account: str
-    action: Action
-    target: str = ""  # a memo's card or node, or the revision that was undone or restored
-    summary: str = ""
-    chars_before: int = 0  # of a memo
-    chars_after: int = 0
-
-
-class TextPage(NamedTuple):
-    text: str
-    pages: int
-
-
-class ItemPage(NamedTuple):
-    items: dict[str, Card | Node]
-    total: int
-    next_offset: int | None
 
 
 DOCUMENTS = select(*documents.c[Document._fields])
@@ -141,10 +95,6 @@ class Shelf:
         query = query.where(column.action.in_(MEMO_WRITES)).order_by(column.made_at.desc(), column.revision.desc())
         rows = self.connection.execute(query.offset(offset).limit(limit))
         return [(version := Version(*row[:-1]), version.revision == row[-1]) for row in rows]
-
-
-def item_of(key: str, body: str) -> Card | Node:
-    return card_of(body) if key.startswith("card-") else node_of(body)
 
 
 def _in_version(document: Document, revision: int = 0) -> list[ColumnElement[bool]]:

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from callgate_backends.documents import backup, drafts, saving
+from callgate_backends.documents import drafts
 from callgate_backends.documents.changes import CardChange, Edit, Id, NodeChange, changed
 from callgate_backends.documents.passages import Passage
-from callgate_backends.documents.shelf import Document, ItemPage, Shelf, Version
+from callgate_backends.documents.records import Document, ItemPage, Version, blank_document
 from callgate_backends.documents.work import (
     AUDIENCES,
     MAX_ITEMS,
@@ -60,9 +60,13 @@ class Documents(Backend):
         return await self.site.host.state.run(count)
 
     async def snapshot(self, folder: Path) -> None:
+        from callgate_backends.documents import backup
+
         await asyncio.to_thread(backup.snapshot, self.site, folder / "works")
 
     async def restore(self, folder: Path) -> None:
+        from callgate_backends.documents import backup
+
         await asyncio.to_thread(backup.restore, self.site, folder / "works")
 
     def _new(self, title: str, text: str, cards: Sequence[Card], nodes: Sequence[Node]) -> drafts.Draft:
@@ -71,7 +75,7 @@ class Documents(Backend):
             [NodeChange(**asdict(one)) for one in nodes],
         )
         work = changed(Work(), 1, title=title, text=text, cards=new_cards, nodes=new_nodes)
-        return drafts.of_new(saving.blank_document(self.site.id, self.site.host.clock()), work)
+        return drafts.of_new(blank_document(self.site.id, self.site.host.clock()), work)
 
     def _new_facts(self, **arguments: Any) -> Facts:
         return {"added_bytes": self._new(**arguments).added_bytes}
@@ -133,7 +137,7 @@ class Documents(Backend):
         """Create a private work. Afterwards you can write its memos, and only propose other changes."""
         draft = self._new(title, text, cards, nodes)
         with writing(self.site) as shelf:
-            return _saved(saving.save(shelf, draft, caller.account, draft.document.created_at))
+            return _saved(shelf.save(draft, caller.account, draft.document.created_at))
 
     @tool("destroys", **_CHANGE.look_ups, replaces=_CHANGE.replaced)
     def propose_changes(
@@ -212,14 +216,14 @@ class Documents(Backend):
         """Say who can read a work's title and text without signing in: nobody (`private`), anyone with the link
         (`unlisted`), or everyone (`public`). Opening it needs a person's approval. `private` ends the link for good."""
         with writing(self.site) as shelf:
-            document = saving.share(shelf, _as_consented(shelf, documentId, caller), visibility)
+            document = shelf.share(_as_consented(shelf.document(documentId, lock=True), caller), visibility)
         return content_result(self._describe(document))
 
     @tool("destroys", preview=_preview_deleting)
     def delete_document(self, caller: Caller, documentId: Id) -> Result:
         """Delete a work and all its versions, for good. It needs a person's approval."""
         with writing(self.site) as shelf:
-            saving.remove(shelf, _as_consented(shelf, documentId, caller))
+            shelf.remove(_as_consented(shelf.document(documentId, lock=True), caller))
         return data_result({"documentId": documentId, "deleted": True})
 
     def _describe(self, document: Document) -> dict[str, Any]:
@@ -238,8 +242,7 @@ def _state_of(document: Document) -> str:
     return f"{document.revision} {document.visibility}"
 
 
-def _as_consented(shelf: Shelf, document_id: str, caller: Caller) -> Document:
-    document = shelf.document(document_id, lock=True)
+def _as_consented(document: Document, caller: Caller) -> Document:
     if caller.revision not in (None, _state_of(document)):
         raise ToolError("revision_conflict", "The work has changed since a person approved this. Call again.")
     return document

@@ -108,6 +108,10 @@ def node_of(body: str) -> Node:
     return msgspec.json.decode(body, type=Node)
 
 
+def item_of(key: str, body: str) -> Card | Node:
+    return card_of(body) if key.startswith("card-") else node_of(body)
+
+
 def new_id(kind: Literal["card", "node"], revision: int, number: int) -> str:
     """The same in a preview as in the write, and never used twice."""
     return f"{kind}-{revision}-{number}"

@@ -2,27 +2,35 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from callgate_backends.documents import saving
 from callgate_backends.documents.drafts import ConflictError, Draft
-from callgate_backends.documents.shelf import Document, Shelf, Version
+from callgate_backends.documents.records import Document, Version
 from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Backend, Facts, Preview, Replaced, ToolError
+
+# Checking a policy loads the tools' definitions, and should not wait for SQLAlchemy.
+if TYPE_CHECKING:
+    from callgate_backends.documents.saving import WritableShelf
+    from callgate_backends.documents.shelf import Shelf
 
 _NOTHING = {"added_bytes": 0, "overwritten_chars": 0}
 
 
 @contextmanager
-def reading(site: SiteResources) -> Iterator[Shelf]:
+def reading(site: SiteResources) -> Iterator["Shelf"]:
+    from callgate_backends.documents.shelf import Shelf
+
     with site.host.state.read() as connection:
         yield Shelf(connection, site.id)
 
 
 @contextmanager
-def writing(site: SiteResources) -> Iterator[Shelf]:
+def writing(site: SiteResources) -> Iterator["WritableShelf"]:
+    from callgate_backends.documents.saving import WritableShelf
+
     with site.host.state.write() as connection:
-        yield Shelf(connection, site.id)
+        yield WritableShelf(connection, site.id)
 
 
 class Write:
@@ -36,7 +44,7 @@ class Write:
     def save(self, backend: Backend, caller: Caller, **arguments: Any) -> Version:
         draft = self._drafted(backend, caller, arguments)
         with writing(backend.site) as shelf:
-            return saving.save(shelf, draft, caller.account, backend.site.host.clock())
+            return shelf.save(draft, caller.account, backend.site.host.clock())
 
     def replaced(self, backend: Backend, caller: Caller, **arguments: Any) -> Replaced:
         try:

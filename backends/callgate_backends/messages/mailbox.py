@@ -1,42 +1,14 @@
 """One account's messages and memos. Every query here is confined to them."""
 
 import secrets
-from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, false, func, insert, select, update
 
+from callgate_backends.messages.message import Box, Message, size_of
 from callgate_backends.surroundings import Actor
 from callgate_backends.tables import messages
 
-Box = Literal["received", "sent", "memos"]
-
-_ROW_BYTES = 200  # what the quota counts beside the text
-
-
-class Message(NamedTuple):
-    id: str
-    author: str
-    author_kind: str
-    via: str
-    recipient: str  # empty for a memo
-    subject: str
-    text: str
-    written_at: float
-    read_at: float | None = None
-
-    @property
-    def signature(self) -> str:
-        """The server's word on who wrote it. Every message comes through a tool, so every one names an agent."""
-        if self.author_kind == "agent":
-            return f"The agent account {self.author}"
-        return f"An agent acting for {self.author}" + (f", with a key of {self.via}" if self.via != self.author else "")
-
-
 _MESSAGES = select(*messages.c[Message._fields])
-
-
-def size_of(subject: str, text: str) -> int:
-    return len(subject.encode()) + len(text.encode()) + _ROW_BYTES
 
 
 class Mailbox:

@@ -3,15 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta
-from sqlalchemy import func, insert, select
 
-from callgate_backends.messages.mailbox import Box, Mailbox, Message, size_of
-from callgate_backends.surroundings import Caller, People
-from callgate_backends.tables import messages
+from callgate_backends.messages.message import Box, Message, size_of
+from callgate_backends.surroundings import Caller, People, SiteResources
 from callgate_backends.toolkit import (
     Backend,
     Facts,
@@ -26,6 +23,9 @@ from callgate_backends.toolkit import (
     tool,
 )
 
+if TYPE_CHECKING:
+    from callgate_backends.messages.mailbox import Mailbox
+
 MAX_MEMOS = 1000
 _PAGE_SIZE = 10
 _BACKUP = "messages.jsonl"
@@ -37,35 +37,20 @@ _Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f
 
 
 class Messages(Backend):
-    async def stored_bytes(self) -> int:
-        def count() -> int:
-            with self.site.host.state.read() as connection:
-                return int(connection.scalar(select(func.sum(messages.c.size)).filter_by(site=self.site.id)) or 0)
+    def __init__(self, site: SiteResources) -> None:
+        from callgate_backends.messages.post import Post  # checking a policy should not wait for SQLAlchemy
 
-        return await self.site.host.state.run(count)
+        super().__init__(site)
+        self._post = Post(site)
+
+    async def stored_bytes(self) -> int:
+        return await self.site.host.state.run(self._post.stored_bytes)
 
     async def snapshot(self, folder: Path) -> None:
-        def copy() -> None:
-            folder.mkdir(parents=True, exist_ok=True)
-            with self.site.host.state.read() as connection, (folder / _BACKUP).open("wb") as file:
-                for row in connection.execute(select(messages).filter_by(site=self.site.id)):
-                    file.write(msgspec.json.encode(row._asdict()) + b"\n")
-
-        await asyncio.to_thread(copy)
+        await asyncio.to_thread(self._post.snapshot, folder / _BACKUP)
 
     async def restore(self, folder: Path) -> None:
-        """It brings back what was deleted, and takes no later message away from its reader."""
-
-        def put_back() -> None:
-            if not (folder / _BACKUP).exists():  # the backend was off then
-                return
-            with self.site.host.state.write() as connection, (folder / _BACKUP).open("rb") as file:
-                present = set(connection.scalars(select(messages.c.id).filter_by(site=self.site.id)))
-                for row in map(msgspec.json.decode, file):
-                    if row["id"] not in present:
-                        connection.execute(insert(messages), row)
-
-        await asyncio.to_thread(put_back)
+        await asyncio.to_thread(self._post.restore, folder / _BACKUP)
 
     def _facts(self, text: str, subject: str, **_: str) -> Facts:
         return {"added_bytes": size_of(subject, text)}
@@ -112,7 +97,7 @@ class Messages(Backend):
         """Keep a private note for the account that you act as. A memo cannot be changed: create another. For a
         memo within a work, use write_plot_memo or write_memo_node."""
 
-        def write(mailbox: Mailbox) -> Message:
+        def write(mailbox: "Mailbox") -> Message:
             if mailbox.count("memos") >= MAX_MEMOS:
                 raise ToolError("TOO_MANY_MEMOS", f"An account may have {MAX_MEMOS:,} memos. Delete some first.")
             return mailbox.write(caller.account, "", subject, text, self.site.host.clock())
@@ -135,14 +120,9 @@ class Messages(Backend):
         found = await self._with_mailbox(caller, lambda mailbox: mailbox.listed(box, offset, _PAGE_SIZE + 1))
         return content_result(paged(name, [_describe(message) for message in found], offset, _PAGE_SIZE))
 
-    async def _with_mailbox(self, caller: Caller, work: Callable[[Mailbox], T], writes: bool = False) -> T:
-        state, actor = self.site.host.state, await _people(caller).acting_as()
-
-        def run() -> T:
-            with state.write() if writes else state.read() as connection:
-                return work(Mailbox(connection, self.site.id, actor))
-
-        return await state.run(run)
+    async def _with_mailbox(self, caller: Caller, work: Callable[["Mailbox"], T], writes: bool = False) -> T:
+        actor = await _people(caller).acting_as()
+        return await self.site.host.state.run(self._post.with_mailbox, actor, work, writes)
 
 
 def _people(caller: Caller) -> People:

@@ -4,6 +4,8 @@ import pytest
 
 from callgate.state.store import Store
 from callgate_backends import Caller, open_backend
+from tests.support.documents import BACKENDS, Book, data
+from tests.support.gated import Agent
 from tests.support.sites import resources
 
 pytestmark = pytest.mark.anyio
@@ -37,3 +39,14 @@ async def test_restoring_brings_works_back_but_no_dead_link_and_no_old_revision(
         await call("restore_version", documentId=lost, expectedRevision=2, revision=1)
         assert (await call("read_document", documentId=lost))["text"] == "Old"
         assert len((await call("list_documents", elsewhere))["documents"]) == 1
+
+
+def test_the_command_restores_works_and_memos_while_the_site_serves(start_proxy):
+    proxy = start_proxy(backends=BACKENDS)
+    book = Book(Agent(proxy, "agent", proxy.key, "", "demo"))
+    data(book.agent("create_memo", text="Kept"))
+    made = proxy.command("backups", "create", "--site", "demo", "--execute")
+    data(book.memo("Later", 1))
+    proxy.command("backups", "restore", made["id"], "--site", "demo", "--execute")
+    assert (book.cards()[0]["memo"], book.read()["revision"]) == ("Needs rain.", 3)
+    assert len(data(book.agent("list_memos"))["memos"]) == 1

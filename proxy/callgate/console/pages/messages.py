@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from callgate.console.changes import ask_first, change_state, is_confirmed, read, typed
+from callgate.console.changes import ask_first, change_state, is_confirmed, typed
 from callgate.console.page import Page, PageError, Response, get, post
 from callgate.identity.change import Change
-from callgate_backends.messages.mailbox import Box, Mailbox
+from callgate_backends.messages.mailbox import Mailbox
+from callgate_backends.messages.message import Box
+from callgate_backends.messages.post import Post
 from callgate_backends.surroundings import Actor
 
 T = TypeVar("T")
@@ -17,12 +19,12 @@ _BOXES: dict[str, Box] = {"": "received", "sent": "sent", "memos": "memos"}
 
 
 async def count_unread(page: Page) -> int:
-    return await _look(page, lambda mailbox: mailbox.count("received", unread=True))
+    return await _in_mailbox(page, lambda mailbox: mailbox.count("received", unread=True))
 
 
 async def show(page: Page) -> Response:
     box, offset = _box(page), page.number("offset", 0)
-    found = await _look(page, lambda mailbox: mailbox.listed(box, offset, _PAGE_SIZE + 1))
+    found = await _in_mailbox(page, lambda mailbox: mailbox.listed(box, offset, _PAGE_SIZE + 1))
     # An agent may have pasted a key.
     shown = await page.deployment.pipeline.shaper.shape({"": [one._asdict() for one in found[:_PAGE_SIZE]]}, ())
     signed = list(zip(shown[""], (message.signature for message in found), strict=False))
@@ -31,20 +33,14 @@ async def show(page: Page) -> Response:
 
 
 async def mark_read(page: Page) -> Response:
-    page.backend_site("messages")
     ids = [one for one in page.form.getlist("id") if one.isprintable()]
-
-    def work() -> None:
-        with page.store.write() as connection:
-            Mailbox(connection, page.site, _owner(page)).mark_read(ids, page.now)
-
-    await page.store.run(work)
+    await _in_mailbox(page, lambda mailbox: mailbox.mark_read(ids, page.now), writes=True)
     return page.redirect(PATH, offset=page.number("offset", 0) or None)
 
 
 async def delete(page: Page) -> Response:
     box, message_id = _box(page), typed(page, "id")
-    if box == "sent" or await _look(page, lambda mailbox: mailbox.find(box, message_id)) is None:
+    if box == "sent" or await _in_mailbox(page, lambda mailbox: mailbox.find(box, message_id)) is None:
         raise PageError(404)
     noun = "memo" if box == "memos" else "message"
     if not is_confirmed(page):
@@ -68,9 +64,8 @@ def _owner(page: Page) -> Actor:
     return Actor(page.person.name, "person")
 
 
-async def _look(page: Page, work: Callable[[Mailbox], T]) -> T:
-    page.backend_site("messages")
-    return await read(page, lambda connection: work(Mailbox(connection, page.site, _owner(page))))
+async def _in_mailbox(page: Page, work: Callable[[Mailbox], T], *, writes: bool = False) -> T:
+    return await page.store.run(Post(page.backend_site("messages")).with_mailbox, _owner(page), work, writes)
 
 
 routes = [get(PATH, show), post(f"{PATH}/read", mark_read), post(f"{PATH}/delete", delete)]

@@ -12,7 +12,7 @@ from callgate.console.pages.documents.access import SiteWorks
 from callgate.console.prose import marked
 from callgate.state import held as stored
 from callgate.state.held import Held
-from callgate_backends.documents.shelf import Document
+from callgate_backends.documents.records import Document
 from callgate_backends.documents.work import AUDIENCES
 
 PATH = "/documents"

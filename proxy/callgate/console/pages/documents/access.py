@@ -11,7 +11,8 @@ from callgate.console.page import Page, PageError
 from callgate.upstreams.passages import shape_passages
 from callgate.wire.jsonrpc import Json, object_at
 from callgate_backends.documents.passages import passages_between
-from callgate_backends.documents.shelf import Document, Shelf, Version
+from callgate_backends.documents.records import Document, Version
+from callgate_backends.documents.shelf import Shelf
 from callgate_backends.documents.work import Work, work_of
 from callgate_backends.documents.writing import reading
 

@@ -1,0 +1,55 @@
+"""What the state says of a work and its versions."""
+
+import secrets
+from typing import Literal, NamedTuple
+
+from callgate_backends.documents.work import Card, Node, Visibility
+
+Action = Literal["create", "change", "plot_memo", "memo_node", "undo", "restore", "backup"]
+MEMO_WRITES: tuple[Action, ...] = ("plot_memo", "memo_node")
+
+
+class Document(NamedTuple):
+    id: str
+    site: str
+    title: str
+    revision: int
+    chars: int
+    size: int
+    stored_bytes: int
+    visibility: Visibility
+    share_token: str | None
+    created_at: float
+    updated_at: float
+
+    @property
+    def share_path(self) -> str:
+        return f"/share/{self.site}/{self.share_token}" if self.share_token else ""
+
+
+class Version(NamedTuple):
+    document: str
+    revision: int
+    made_at: float
+    account: str
+    action: Action
+    target: str = ""  # a memo's card or node, or the revision that was undone or restored
+    summary: str = ""
+    chars_before: int = 0  # of a memo
+    chars_after: int = 0
+
+
+class TextPage(NamedTuple):
+    text: str
+    pages: int
+
+
+class ItemPage(NamedTuple):
+    items: dict[str, Card | Node]
+    total: int
+    next_offset: int | None
+
+
+def blank_document(site: str, now: float) -> Document:
+    """Not yet stored: saving its first draft does that."""
+    return Document(f"doc_{secrets.token_hex(8)}", site, "", 0, 0, 0, 0, "private", None, now, now)

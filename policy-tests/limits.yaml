@@ -23,3 +23,21 @@ tests:
     upstream: newcomer
     expect: deny
     rule: default
+
+scenarios:
+  - name: read 20,001 of an hour is refused
+    steps:
+      - {call: list_files, repeat: 20000, expect: allow}
+      - {again: true, expect: rate_limited, rule: limits.reads, retry_after: 1h}
+      - {name: writes are counted apart, call: make_directory, arguments: {path: drafts}, expect: allow}
+      - wait: 1h
+      - {call: list_files, expect: allow, runs: 20002}
+
+  - name: write 5,001 of an hour is refused
+    steps:
+      - {call: make_directory, arguments: {path: drafts}, repeat: 5000, expect: allow}
+      - wait: 59m
+      - {again: true, expect: rate_limited, rule: limits.writes, retry_after: 1m}
+      - {name: so are features, call: create_memo, arguments: {text: Later}, expect: allow}
+      - wait: 1m
+      - {call: make_directory, arguments: {path: drafts}, expect: allow}

@@ -1,6 +1,8 @@
 import json
 import subprocess
+import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
@@ -68,6 +70,10 @@ def test_a_failure_exits_with_1_and_names_the_test_and_the_rule():
     report = run("policy test --json", 1)
     assert (report["ok"], report["passed"], report["failed"]) == (False, 1, 1)
     assert [(test["name"], test["passed"]) for test in report["tests"]] == [("pings", True), ("closed", False)]
+    assert [report["tests"][1][key] for key in ("expected", "actual", "rule", "rule_location")] == [
+        *("deny", "allow", "use"),
+        {"file": "policies/a.yaml", "line": 1, "column": 14},
+    ]
     assert run("policy test policy-tests/a.yaml --json", 0)["passed"] == 1
 
 
@@ -76,6 +82,68 @@ def test_a_run_with_no_tests_fails(file):
     write(file, "tests:")
     assert "No tests were found in policy-tests" in run("policy test", 1)
     assert run("policy test --json", 1)["ok"] is False
+
+
+@pytest.mark.parametrize(
+    ("filters", "names", "error"),
+    [
+        ("-k PING", ["pings"], ""),
+        ("--rule baseline.*", ["pings"], ""),
+        ("--rule use", ["closed", "a story"], ""),
+        ("--rule use -k story", ["a story"], ""),
+        ("-k story -k holds", ["a story", "c_test.test_holds"], ""),
+        ("-k pings -k pongs", ["pings"], "No test was picked by `--name pongs`."),
+        ("--rule baseline.url", [], "No test was picked by `--rule baseline.url`."),
+        ("--rule ues", [], "There is no rule `ues`. Did you mean `use`?"),
+    ],
+)
+def test_filters_pick_tests_and_one_that_picks_none_fails(filters, names, error):
+    write("policy-tests/a.yaml", PASSING)
+    story = "{name: a story, steps: [{call: get, upstream: billing, expect: allow}]}"
+    write("policy-tests/b.yaml", f"{FAILING}\nscenarios: [{story}]")
+    if "holds" in filters:
+        write("policy-tests/c_test.rego", "package c_test\ntest_holds if true")
+    report = run(f"policy test {filters} --json", int(bool(error) or "closed" in names))
+    assert ([test["name"] for test in report["tests"]], "".join(report["errors"])) == (names, error)
+
+
+@pytest.mark.parametrize(
+    ("text", "exit_code", "totals"),
+    [(PASSING, 0, "1 0 0"), (FAILING, 1, "1 1 0"), ("tests:", 1, "1 0 1"), ("typo: 1\ntipo: 2", 3, "2 0 2")],
+)
+def test_junit_is_written_however_the_run_ends(text, exit_code, totals):
+    write("policy-tests/a.yaml", text)
+    run("policy test --junit out/report.xml", exit_code)
+    root = ElementTree.parse("out/report.xml").getroot()
+    assert [root.get(name) for name in ("tests", "failures", "errors")] == totals.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "exit_code"), [(FAILING.replace("closed", '"\\e]0;x\\a"'), 1), ('"\\e]0;x\\a": 1', 3)]
+)
+def test_a_name_cannot_drive_the_terminal(text, exit_code):
+    write("policy-tests/a.yaml", text)
+    assert "\\x1b]0;x\\x07" in run("policy test", exit_code)
+
+
+def test_watching_follows_the_tests_the_policy_and_the_config_through_broken_edits():
+    write("policy-tests/a.yaml", FAILING)
+    edits = [
+        ("policies/a.yaml", "rules: [", "problems"),
+        ("policies/a.yaml", "rules: [{id: shut, when: {upstream: billing}, effect: deny}]", "passed"),
+        ("config.yaml", "policy_tests: [", "problems"),
+        ("config.yaml", "policy_tests: other", "errors"),
+        ("other/new.yaml", PASSING, "passed"),
+    ]
+    command = ["timeout", "60", sys.executable, "-m", "callgate", "policy", "test", "--watch", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            assert json.loads(process.stdout.readline())["failed"] == 1
+            for file, text, field in edits:
+                write(file, text)
+                assert json.loads(process.stdout.readline()).get(field), (file, text)
+        finally:
+            process.terminate()
 
 
 @pytest.mark.parametrize("command", ["policy test missing.yaml", "policy check --fix", "schema rules"])

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 
 from callgate.editable.problems import LoadError
-from callgate.workbench.cases import filled, read_cases
+from callgate.workbench.cases import filled
 from tests.support.malformed import damaged
 from tests.support.policy import ALLOW_ALL, policy_of
-from tests.support.suites import run_tests
+from tests.support.suites import only_problem, run_tests, suite_of
 
 EVERY_FIELD = """
 now: "2027-03-01T09:00:00+09:00"
@@ -15,6 +15,7 @@ tests:
   - {name: a, as: a, call: write_file, arguments: {path: a, content: {$text: 5}}, facts: {file_bytes: 1}, expect: deny}
   - {name: b, read: "file:///a", upstream: up, http: {origin: x, headers: {A: b}}, expect: allow, rule: use}
   - {name: c, call: t, upstream: up, expect: allow, obligations: {max_rows: 1, label: false}, strips: [a], keeps: b}
+  - {name: d, call: u, upstream: up, listed: true, expect: approve, may_approve: [a], may_not_approve: tester}
 """
 POLICY = policy_of(ALLOW_ALL, "{id: strip, strip_headers: [a]}")
 
@@ -39,16 +40,37 @@ POLICY = policy_of(ALLOW_ALL, "{id: strip, strip_headers: [a]}")
     ],
 )
 def test_a_faulty_test_does_not_load(fields, expected):
-    cases, (problem,) = read_cases(
-        "t", f"principals: {{agent: {{}}}}\ntests: [{{name: t, expect: deny, {fields}}}]".encode()
-    )
-    assert (cases, problem.location.line) == ([], 2)
+    problem = only_problem(f"principals: {{agent: {{}}}}\ntests: [{{name: t, expect: deny, {fields}}}]")
+    assert problem.location.line == 2
     assert expected in str(problem)
 
 
 def test_every_field_loads():
-    cases, problems = read_cases("t", EVERY_FIELD.encode())
-    assert (len(cases), problems) == (3, [])
+    assert len(suite_of(EVERY_FIELD).cases) == 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("call: ping", "`expect` is missing"),
+        ("call: ping, listed: true, rule: use", "`expect` is missing"),
+        ("method: ping, listed: true", "Only a tool, a resource or a prompt"),
+        ("call: ping, listed: false, expect: approve", "What is hidden is always denied"),
+        ("call: ping, expect: allow, rule: default", "`default` only denies"),
+        ("call: ping, expect: allow, may_approve: lead", "Nobody is asked"),
+        ("call: ping, expect: approve, may_approve: lead, may_not_approve: [lead]", "under `may_approve` too"),
+        ("call: ping, expect: approve, may_not_approve: laed", "Did you mean `lead`?"),
+    ],
+)
+def test_a_test_that_contradicts_itself_does_not_load(fields, expected):
+    assert expected in str(only_problem(f"principals: {{lead: {{}}}}\ntests: [{{name: t, {fields}}}]"))
+
+
+def test_two_tests_may_not_expect_different_things_of_one_call():
+    tests = "tests:\n- {name: a, call: t, upstream: up, arguments: {x: 1, y: 2}, expect: allow}\n"
+    tests += "- {name: b, call: t, upstream: up, arguments: {y: 2, x: %s}, expect: deny}"
+    assert str(only_problem(tests % 1)).startswith("t.yaml:3:3: This expects deny, but the test at t.yaml:2:3 expects")
+    assert len(suite_of(tests % "true").cases) == 2
 
 
 def test_fillers_stand_for_values_of_a_size():

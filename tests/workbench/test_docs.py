@@ -10,11 +10,13 @@ from callgate.policy.load import load_policy, read_files
 from callgate.policy.matchers import MATCHER_SCHEMA
 from callgate.policy.obligations import OBLIGATION_SCHEMAS
 from callgate.policy.rules import RULE_SCHEMA
-from callgate.workbench.cases import TESTS_SCHEMA
+from callgate.workbench.case_schema import CALL_DETAILS, TESTS_SCHEMA
+from callgate.workbench.cases import SUBJECTS
 from tests.support.programs import REPOSITORY
 from tests.support.suites import run_tests
 
-POLICY_PAGE, TESTS_PAGE = ((REPOSITORY / "docs" / name).read_text() for name in ("policy.md", "policy-tests.md"))
+POLICY_PAGE = (REPOSITORY / "docs/policy.md").read_text()
+TESTS_PAGE = "".join((REPOSITORY / "docs" / name).read_text() for name in ("policy-tests.md", "scenarios.md"))
 
 
 def rows(properties, prefix=""):
@@ -28,11 +30,13 @@ def rows(properties, prefix=""):
             yield from rows(schema["properties"], f"{prefix}{name}.")
 
 
+STEP = TESTS_SCHEMA["properties"]["scenarios"]["items"]["properties"]["steps"]["items"]["properties"]
 TABLES = {
     "rule": rows({name: one for name, one in RULE_SCHEMA["properties"].items() if name not in OBLIGATION_SCHEMAS}),
     "matchers": rows(MATCHER_SCHEMA["then"]["properties"]),
     "input": rows(INPUT_SCHEMA["properties"]),
     "test": rows(TESTS_SCHEMA["properties"]["tests"]["items"]["properties"]),
+    "step": rows({name: one for name, one in STEP.items() if name not in (*SUBJECTS, *CALL_DETAILS)}),
 }
 
 

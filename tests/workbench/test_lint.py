@@ -72,6 +72,8 @@ def test_a_prefix_in_metadata_is_a_warning():
         ("call: project_write, upstream: billing", None),
         ("call: a, upstream: biling", "Did you mean `billing`?"),
         ("call: a, upstream: newcomer", None),
+        ("call: a, backend: file", "Did you mean `files`?"),
+        ("call: raed_file", "Did you mean `read_file`?"),
     ],
 )
 def test_a_test_of_a_call_that_is_never_made_is_a_warning(call, expected):

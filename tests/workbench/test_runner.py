@@ -6,7 +6,7 @@ from tests.support.programs import REPOSITORY
 from tests.support.suites import run_tests
 
 POLICY = policy_of(
-    "{id: use, tools: [get, put, list_files], effect: allow}",
+    "{id: use, tools: [get, put, pay, list_files], effect: allow}",
     "{id: night, when: {now: {during: {hours: 00:00-06:00, zone: UTC}}}, effect: deny}",
     "{id: put.a, tools: put, effect: deny}",
     "{id: put.b, tools: put, effect: deny}",
@@ -14,6 +14,7 @@ POLICY = policy_of(
     "{id: flat, tools: list_files, when: {arguments.recursive: true}, effect: deny}",
     "{id: cap.a, max_rows: 10, strip_headers: 'x-*', limit: {calls: 1, per: 1h}}",
     "{id: cap.b, max_rows: 5}",
+    "{id: pay, tools: pay, effect: approve, approvers: {when: {claims.groups: {any: leads}}, not_requester: true}}",
 )
 
 
@@ -36,12 +37,23 @@ def run(text):
         ("call: get, now: 2027-03-01T09:00+09:00, expect: deny, rule: night", ""),
         ("call: get, http: {origin: 'http://own'}, expect: allow", ""),
         ("call: get, expect: allow, obligations: {max_rows: 5, limit: {calls: 1, per: 1h}, label: false}", ""),
-        ("call: get, expect: allow, obligations: {max_rows: 10}", "Expected `max_rows`: 10, but got 5."),
-        ("call: get, expect: allow, obligations: {max_rows: 0}", "Expected `max_rows`: 0, but got 5."),
+        (
+            "call: get, expect: allow, obligations: {max_rows: 10}",
+            "Expected `max_rows`: 10, but got 5 by `cap.b` (a.yaml:1:",
+        ),
+        ("call: get, expect: allow, obligations: {max_rows: 0}", "Expected `max_rows`: 0, but got 5 by"),
         ("call: get, expect: allow, obligations: {limit: false}", "Expected `limit`: false, but got {"),
         ("call: get, expect: allow, obligations: {idempotency: required}", "but got none."),
         ("call: get, expect: allow, strips: X_A, keeps: [Accept]", ""),
         ("call: get, expect: allow, strips: [X-A, Host]", "`Host` to be stripped, but it is kept."),
+        ("call: get, listed: true", ""),
+        ("call: put, listed: false", ""),
+        ("call: get, listed: false", "Expected it to be hidden, but it is listed by `use` (a.yaml:1:14)."),
+        ("call: put, listed: true, expect: deny", "Expected it to be listed, but it is hidden by `put.a`"),
+        ("call: ptu, listed: true", "but it is hidden by `default`."),
+        ("call: ptu, listed: false", "as a typo would be"),
+        ("call: ptu, listed: false, expect: deny, rule: default", ""),
+        ("call: list_files, arguments: {recursive: true}, listed: true, expect: deny", ""),
         ("call: get, expect: allow, keeps: X-A", "`X-A` to be kept, but it is stripped."),
     ],
 )
@@ -56,6 +68,25 @@ def test_a_test_runs_for_each_principal_at_the_time_of_its_file():
         "tests: [{name: t, as: [a, b], call: get, upstream: up, expect: allow}]"
     )
     assert [(one.name, "baseline.key" in one.failure) for one in outcomes] == [("t (as a)", False), ("t (as b)", True)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "failure"),
+    [
+        ("may_approve: lead, may_not_approve: [clerk, member, tester]", ""),
+        ("as: lead, may_not_approve: lead", ""),
+        ("as: lead, may_approve: lead", "`pay` asks for someone other than the requester."),
+        ("may_approve: clerk", "Expected that `clerk` may decide. The rule `pay` names who may decide"),
+        ("may_approve: member", "is a member, who cannot sign in"),
+        ("may_not_approve: lead", "Expected that `lead` may not decide, but they may. It is held by `pay` (a.yaml:"),
+    ],
+)
+def test_who_may_approve(fields, failure):
+    (outcome,) = run(
+        "principals: {lead: &a {role: approver, claims: {groups: [leads]}}, clerk: {role: admin}, "
+        f"member: {{<<: *a, role: member}}}}\ntests: [{{name: t, call: pay, upstream: up, expect: approve, {fields}}}]"
+    )
+    assert failure in outcome.failure if failure else not outcome.failure
 
 
 def test_the_defaults_of_a_built_in_tool_count_as_given():

@@ -4,10 +4,12 @@ import jsonschema
 import pytest
 import yaml
 
+from callgate.config import load_config
 from callgate.policy.load import load_policy, read_files
-from callgate.workbench.cases import read_cases
 from callgate.workbench.runner import input_of
+from callgate.workbench.suite import load_suite
 from tests.support.programs import REPOSITORY
+from tests.support.suites import suite_of
 
 
 def validator(name):
@@ -29,7 +31,7 @@ def test_another_validator_accepts_the_starter_files_and_refuses_a_typo(name, pa
 
 def test_real_inputs_fit_the_published_schema():
     policy, check = load_policy(read_files(REPOSITORY / "policies")), validator("input")
-    cases = [case for path in REPOSITORY.glob("policy-tests/*.yaml") for case in read_cases("", path.read_bytes())[0]]
-    cases += read_cases("", b"tests: [{name: t, read: 'https://example.com/a', upstream: up, expect: deny}]")[0]
+    cases = load_suite(load_config(REPOSITORY / "config.yaml")).calls()
+    cases += suite_of("tests: [{name: t, read: 'https://example.com/a', upstream: up, expect: deny}]").cases
     for case in cases:
         check.validate(input_of(policy, case, []))

@@ -1,6 +1,7 @@
 """The baseline's host, origin and key rules, run before a body is read, so that a stranger costs next to nothing."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from callgate.calls.call import Call, Caller, Visit
 from callgate.calls.contexts import Contexts
@@ -10,16 +11,21 @@ from callgate.identity.directory import Identities
 from callgate.identity.oauth_scopes import names_to_ask_for
 from callgate.identity.oauth_tokens import ProviderDownError, TokenError, Tokens
 from callgate.identity.principal import Principal, rfc3339
+from callgate.policy.compiled import Policy
 from callgate.policy.decide import admit
 from callgate.policy.decision import Decision
 from callgate.policy.inputs import caller_input, is_origin_allowed
-from callgate.policy.live import LivePolicy
 from callgate.state.activity import ActivityLog, Entry
 from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX
 from callgate.state.store import StateError
 from callgate.wire.errors import REFUSED, RpcError
 
 _FORBIDDEN = {"baseline.host": "HOST_NOT_ALLOWED", "baseline.origin": "ORIGIN_NOT_ALLOWED"}
+
+
+class PolicySource(Protocol):
+    @property
+    def current(self) -> Policy: ...
 
 
 class ScopeError(RpcError):
@@ -34,7 +40,7 @@ class Admission:
     def __init__(
         self,
         config: Config,
-        policy: LivePolicy,
+        policy: PolicySource,
         identities: Identities,
         contexts: Contexts,
         log: ActivityLog,

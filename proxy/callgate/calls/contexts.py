@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sqlalchemy import select
@@ -25,15 +26,15 @@ class _Known(NamedTuple):
 
 
 class Contexts:
-    def __init__(self, store: Store) -> None:
-        self._store, self._lease = store, Lease(self._catch_up, time.monotonic)
+    def __init__(self, store: Store, lease_clock: Callable[[], float] = time.monotonic) -> None:
+        self._store, self._lease = store, Lease(self._catch_up, lease_clock)
         self._known: dict[tuple[str, str], _Known] = {}
         self._revision: int | None = None
 
     async def give_to(self, caller: Caller) -> None:
         """Once the message has been read, or a slow body could outwait a label. Raises RefusalError."""
         known = self._known.get(account := (caller.visit.site, caller.principal.account))
-        if known is None or time.monotonic() >= self._lease.ends:
+        if known is None or self._lease.clock() >= self._lease.ends:
             try:
                 known = await self._learn(account)
             except StateError:

@@ -30,15 +30,19 @@ COMMANDS = {
 }
 
 
+def print_load_error(error: LoadError) -> None:
+    if wants_json():
+        click.echo(json.dumps({"ok": False, "problems": [problem.as_json() for problem in error.problems]}))
+    else:
+        click.echo(error, err=True)
+
+
 class _Main(LazyGroup):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except LoadError as error:
-            if wants_json():
-                click.echo(json.dumps({"ok": False, "problems": [problem.as_json() for problem in error.problems]}))
-            else:
-                click.echo(error, err=True)
+            print_load_error(error)
             sys.exit(EXIT_DOES_NOT_LOAD)
         except StateError as error:
             click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())

@@ -23,6 +23,7 @@ from callgate.console import origins
 from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
 from callgate.identity.accounts import ADMINISTRATOR_ROLES
+from callgate.identity.roles import SIGN_IN_ROLES
 from callgate.identity.sign_ins import Person
 from callgate_backends import SiteResources
 
@@ -30,7 +31,7 @@ __all__ = ["ADMINS", "EVERYONE", "MANAGERS", "Event", "Page", "PageError", "Pers
 
 ADMINS = ("admin",)
 MANAGERS = ADMINISTRATOR_ROLES
-EVERYONE = (*MANAGERS, "approver")
+EVERYONE = SIGN_IN_ROLES
 
 _NOTICE_COOKIE = "notice"
 _NOTICE_CHARS = 450  # a cookie holds 4 KB

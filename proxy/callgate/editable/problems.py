@@ -24,7 +24,7 @@ class Problem:
     suggestion: str = ""
 
     def __str__(self) -> str:
-        return f"{self.location}: {self.message} {self.suggestion}".rstrip()
+        return printable(f"{self.location}: {self.message} {self.suggestion}".rstrip())
 
     def as_json(self) -> dict[str, str | int]:
         return {**vars(self.location), "message": self.message, "suggestion": self.suggestion}
@@ -36,6 +36,11 @@ class LoadError(Exception):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(set(problems))
         super().__init__("\n".join(map(str, self.problems)))
+
+
+def printable(text: str) -> str:
+    """One line, in which what is invisible or would drive a terminal stands as its escape."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -10,12 +10,11 @@ from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from callgate.editable.problems import suggest
 from callgate.identity.change import Change, RequestError
+from callgate.identity.roles import ADMINISTRATOR_ROLES as ADMINISTRATOR_ROLES
+from callgate.identity.roles import ROLES as ROLES
 from callgate.state.masking import mask_keys
 from callgate.state.store import Store
 from callgate.state.tables import accounts, keys
-
-ROLES = ("admin", "owner", "approver", "member")
-ADMINISTRATOR_ROLES = ("admin", "owner")
 
 _NAME = re.compile(r"\w[\w.@+-]{0,127}")
 _NEIGHBOURS = 500

@@ -9,7 +9,7 @@ from pathlib import Path
 from callgate.config.settings import OpaServer
 from callgate.editable.problems import LoadError, Location, Problem
 from callgate.policy.compiled import Policy
-from callgate.policy.load import PolicyLoader, find_files, read_files
+from callgate.policy.load import PolicyLoader, fingerprint, read_files
 
 log = logging.getLogger("callgate")
 
@@ -31,7 +31,7 @@ class LivePolicy:
         """Raises LoadError."""
         self._find_doubts, self._clock = find_doubts, clock
         self._folder, self._opa, self._loader = folder, opa, PolicyLoader(opa)
-        self._seen = self._loaded = self._fingerprint()
+        self._seen = self._loaded = fingerprint(folder)
         self._tried_at = 0.0
         self.current = self._loader.load(files := read_files(folder))
         self._filled, self.file_count, self.live_since = _filled(files), len(files), clock()
@@ -51,7 +51,7 @@ class LivePolicy:
     async def poll(self, now: float) -> bool:
         """Look at the folder once. True if another version is now live."""
         serving = self.current
-        before, self._seen = self._seen, await asyncio.to_thread(self._fingerprint)
+        before, self._seen = self._seen, await asyncio.to_thread(fingerprint, self._folder)
         retry = self._opa and self.problems and now > self._tried_at + _RETRY_SECONDS
         # An editor empties a file before it fills it, so only a folder that has come to rest is read.
         if self._seen == before and (self._seen != self._loaded or retry):
@@ -59,10 +59,10 @@ class LivePolicy:
             await self._reload(self._seen)
         return self.current.version != serving.version
 
-    async def _reload(self, fingerprint: object) -> None:
+    async def _reload(self, seen: object) -> None:
         try:
             files = await asyncio.to_thread(read_files, self._folder)
-            if fingerprint != await asyncio.to_thread(self._fingerprint):
+            if seen != await asyncio.to_thread(fingerprint, self._folder):
                 self._loaded = None
                 return
             self._refuse_emptied(files)
@@ -96,13 +96,6 @@ class LivePolicy:
             self.doubts = doubts
         for doubt in doubts:
             log.warning("%s", doubt)
-
-    def _fingerprint(self) -> object:
-        try:
-            found = [(path, path.stat()) for path in find_files(self._folder)]
-        except OSError as error:
-            return str(error)
-        return [(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in found]
 
 
 def _filled(files: Mapping[str, bytes]) -> set[str]:

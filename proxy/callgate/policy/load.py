@@ -86,6 +86,15 @@ def read_files(*places: Path) -> dict[str, bytes]:
     return contents
 
 
+def fingerprint(place: Path) -> object:
+    """It changes whenever this file does, or one in this folder."""
+    try:
+        found = [(path, path.stat()) for path in ([place] if place.is_file() else find_files(place))]
+    except OSError as error:
+        return str(error)
+    return [(path, one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns) for path, one in found]
+
+
 def rego_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {path: content for path, content in files.items() if path.lower().endswith(".rego")}
 

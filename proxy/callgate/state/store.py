@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
@@ -32,7 +33,8 @@ Arguments = TypeVarTuple("Arguments")
 class Store:
     """Creates or migrates the state as needed. Any number of threads and processes may share it."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, *, durable: bool = True) -> None:
+        """A state that will be thrown away need not be `durable`, and then never waits for the disk."""
         self._folder = state_dir
         self._threads = ThreadPoolExecutor(4, "callgate-state")
         self._engine = create_engine(
@@ -40,7 +42,7 @@ class Store:
             connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
             hide_parameters=True,
         )
-        event.listen(self._engine, "connect", _configure)
+        event.listen(self._engine, "connect", partial(_configure, "FULL" if durable else "OFF"))
         try:
             with _locked_private_folder(state_dir):
                 self._master_secret = _master_secret(state_dir / SECRET_FILE)
@@ -103,8 +105,8 @@ class Store:
             command.upgrade(settings, "head")
 
 
-def _configure(connection: sqlite3.Connection, _record: object) -> None:
-    for setting in ["journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"]:
+def _configure(synchronous: str, connection: sqlite3.Connection, _record: object) -> None:
+    for setting in ["journal_mode = WAL", f"synchronous = {synchronous}", "foreign_keys = ON"]:
         connection.execute(f"PRAGMA {setting}")
 
 

@@ -1,77 +1,32 @@
-"""Policy tests in YAML: their schema, and the cases that a file describes."""
+"""The tests of one call each that a file describes."""
 
 import base64
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from callgate.editable.document import Node
 from callgate.editable.problems import Location, Problem, suggest
-from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker, described, fields, one_or_more
-from callgate.editable.yaml_reader import read_yaml
 from callgate.policy.builtin_tools import BACKENDS, builtin_arguments
-from callgate.policy.decision import EFFECTS
-from callgate.policy.input_schema import INPUT_SCHEMA, LIVE_FACTS
+from callgate.policy.decision import DEFAULT_RULE
 from callgate.policy.inputs import Subject
-from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS, OBLIGATION_SCHEMAS
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
 MAX_FILLER = 2**25
+_DEFAULT_PRINCIPAL = "tester"
+_UNIQUE = "$unique"
+_OF_A_DECISION = ("rule", "obligations", "strips", "keeps", "may_approve", "may_not_approve")
 
-_SUBJECTS = {"call": "tools/call", "read": "resources/read", "prompt": "prompts/get", "method": None}
+SUBJECTS = {"call": "tools/call", "read": "resources/read", "prompt": "prompts/get", "method": None}
 _FILLERS: dict[str, Callable[[int], Any]] = {
     "$text": lambda size: "a" * size,
     "$base64": lambda size: base64.b64encode(bytes(size)).decode(),
     "$rows": lambda size: [{}] * size,
 }
-_INPUT = INPUT_SCHEMA["properties"]
-_NOW = described("A time with its zone, such as 2027-03-01T09:00:00+09:00.", TEXT)
-_TEST = fields(
-    ["name", "expect"],
-    name=described("What the test shows.", TEXT),
-    **{"as": described("A name under `principals`. With a list, the test runs for each.", one_or_more(TEXT))},
-    call=described("A tool's own name.", TEXT),
-    read=described("A resource's URI.", TEXT),
-    prompt=described("A prompt's own name.", TEXT),
-    method=described("Any other JSON-RPC method.", TEXT),
-    direction=_INPUT["direction"],
-    upstream=described("The upstream that the call goes to.", TEXT),
-    backend=described("The backend that the call goes to. A built-in tool's name implies it.", TEXT),
-    arguments=described(
-        "`{$text: N}`, `{$base64: N}` and `{$rows: N}` stand for values of that size.", {"type": "object"}
-    ),
-    facts=described("What would be looked up. The default is an empty site.", fields(**LIVE_FACTS)),
-    context=described("The key's `labels` and the account's `work`. The default is none.", _INPUT["context"]),
-    http=described(
-        "The request's `origin`, `client_ip`, `headers` and `host_allowed`.",
-        fields(**{key: value for key, value in _INPUT["http"]["properties"].items() if key != "origin_allowed"}),
-    ),
-    site=_INPUT["site"],
-    now=_NOW,
-    expect=described("One of `allow`, `deny`, `approve` and `propose`.", {"enum": list(EFFECTS)}),
-    rule=described("A rule that must have that effect. An expected deny is not met by `default` without it.", TEXT),
-    obligations=described(
-        "Obligations that must apply, written as in a rule. `false` says that none of that kind does.",
-        fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in OBLIGATION_SCHEMAS.items()}),
-    ),
-    strips=described("Header names that the call's `strip_headers` must remove.", one_or_more(TEXT)),
-    keeps=described("Header names that it must leave.", one_or_more(TEXT)),
-)
-TESTS_SCHEMA: Schema = {
-    "$schema": DIALECT,
-    "title": "Callgate policy tests",
-    **fields(
-        now=_NOW,
-        site=_INPUT["site"],
-        principals=described(
-            "Who calls. The default is a member with every scope and an active key.",
-            {"type": "object", "additionalProperties": _INPUT["principal"]},
-        ),
-        tests={"type": ["array", "null"], "items": _TEST},
-    ),
-}
-_CHECKER = SchemaChecker(TESTS_SCHEMA)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,54 +41,71 @@ class Case:
     arguments: dict[str, Any]  # see `filled`
     live_facts: dict[str, Any]
     context: dict[str, Any]
-    expect: str
-    rule: str | None
-    obligations: dict[str, Any]
-    stripped: dict[str, bool]  # by header name
+    expect: str = ""  # empty if the test is only about the list
+    rule: str | None = None
+    obligations: dict[str, Any] = field(default_factory=dict)
+    stripped: dict[str, bool] = field(default_factory=dict)  # by header name
+    listed: bool | None = None
+    approvers: tuple[tuple[str, dict[str, Any], bool], ...] = ()  # a name, its principal, and whether it may decide
 
 
-def read_cases(path: str, content: bytes) -> tuple[list[Case], list[Problem]]:
-    document = read_yaml(path, content)
-    _CHECKER.check(document)
-    cases = [case for test in document.root["tests"].members() if test.sound for case in _cases(test, document.root)]
-    return cases, document.problems
+def cases_in(root: Node) -> Iterator[Case]:
+    """Those that are sound. The others' problems are reported."""
+    for test in root["tests"].members():
+        if not test.sound:
+            continue
+        now, site = start_of(test, root), site_of(test, root)
+        expected = _expectations(test, root, now)
+        for name, who in casts(test, root):
+            case = call_in(test, name, site, now, _principal(who, root["principals"][who], now), **expected)
+            if test.sound and root["principals"][who].sound:
+                yield case
 
 
-def _cases(test: Node, root: Node) -> Iterator[Case]:
-    now = _time(test["now"] if "now" in test else root["now"])
-    subject = _subject(test)
-    if _filler_size(test["arguments"]) > MAX_FILLER:
-        test["arguments"].report(f"The sizes here add up to over {MAX_FILLER:,}.", "Make them smaller.", key=True)
-    stripped = {name.value: True for name in test["strips"].members()}
-    for name in test["keeps"].members():
-        if stripped.setdefault(name.value, False):
-            name.report(f"`{name.value}` is under `strips` too.", "Remove one of the two.")
-    principals, names = root["principals"], list(test["as"].members())
-    for name in names:
-        if name.value not in principals:
-            advice = suggest(name.value, dict(principals.entries())) or "Add it under `principals`."
-            name.report(f"There is no principal `{name.value}`.", advice)
-    for who in [name.value for name in names] or ["tester"]:
-        if test.sound and principals[who].sound:
-            yield Case(
-                test["name"].value + (f" (as {who})" if len(names) > 1 else ""),
-                test.location,
-                test["site"].value or root["site"].value or "demo",
-                now,
-                _principal(who, principals[who], now),
-                test["http"].value or {},
-                subject,
-                test["arguments"].value or {},
-                test["facts"].value or {},
-                test["context"].value or {},
-                test["expect"].value,
-                test["rule"].value,
-                test["obligations"].value or {},
-                stripped,
-            )
+def call_in(node: Node, name: str, site: str, now: float, principal: dict[str, Any], **expected: Any) -> Case:
+    """Of a test, or of a scenario's step."""
+    if _filler_size(node["arguments"]) > MAX_FILLER:
+        node["arguments"].report(f"The sizes here add up to over {MAX_FILLER:,}.", "Make them smaller.", key=True)
+    http, arguments, facts, context = (node.value.get(key) or {} for key in ("http", "arguments", "facts", "context"))
+    return Case(name, node.location, site, now, principal, http, _subject(node), arguments, facts, context, **expected)
 
 
-def _time(node: Node) -> float:
+def contradictions(cases: Iterable[Case]) -> Iterator[Problem]:
+    """Two tests of the very same call, of which no policy could pass both."""
+    first: dict[bytes, Case] = {}
+    for case in filter(lambda case: case.expect, cases):
+        call = (case.site, case.now, case.principal, case.http, case.arguments, case.live_facts, case.context)
+        other = first.setdefault(msgspec.json.encode((call, repr(case.subject)), order="sorted"), case)
+        if other.expect != case.expect:
+            message = f"This expects {case.expect}, but the test at {other.location} expects {other.expect}"
+            yield Problem(case.location, f"{message} of the same call.", "Change one of the two.")
+
+
+def casts(test: Node, root: Node) -> list[tuple[str, str]]:
+    """For each principal under `as`: the test's name, and the principal's."""
+    title, names = test.value["name"], [name.value for name in test["as"].members() if _is_principal(name, root)]
+    if len(names) > 1:
+        return [(f"{title} (as {who})", who) for who in names]
+    return [(title, names[0] if names else _DEFAULT_PRINCIPAL)]
+
+
+def principal_named(name: Node, root: Node, now: float, default: str = "") -> dict[str, Any]:
+    who = name.value or default
+    if name.value:
+        _is_principal(name, root)
+    return _principal(who, root["principals"][who], now)
+
+
+def site_of(test: Node, root: Node) -> str:
+    site: str = test.value.get("site") or root.value.get("site") or "demo"
+    return site
+
+
+def start_of(test: Node, root: Node) -> float:
+    return time_in(test["now"] if "now" in test else root["now"])
+
+
+def time_in(node: Node) -> float:
     if not node.sound:
         return 0
     try:
@@ -146,16 +118,62 @@ def _time(node: Node) -> float:
     return 0
 
 
+def _expectations(test: Node, root: Node, now: float) -> dict[str, Any]:
+    given = test.value
+    expect, listed = given.get("expect", ""), given.get("listed")
+    if not expect and (listed is None or not given.keys().isdisjoint(_OF_A_DECISION)):
+        test.report("The field `expect` is missing.", "Add it. One of `allow`, `deny`, `approve` and `propose`.")
+    if listed is not None and "method" in given:
+        test["listed"].report("Only a tool, a resource or a prompt is listed.", "Remove it.", key=True)
+    if listed is False and expect not in ("", "deny"):
+        test["listed"].report(f"What is hidden is always denied, but this expects {expect}.", "Change one of the two.")
+    if given.get("rule") == DEFAULT_RULE and expect not in ("", "deny"):
+        test["rule"].report(f"The rule `default` only denies, but this expects {expect}.", "Change one of the two.")
+    people = _sides(test, "may_approve", "may_not_approve")
+    if people and expect in ("allow", "deny"):
+        test["expect"].report(f"Nobody is asked about a call that ends in {expect}.", "Expect `approve` or `propose`.")
+    return {
+        "expect": expect,
+        "rule": given.get("rule"),
+        "obligations": given.get("obligations") or {},
+        "stripped": {name.value: is_stripped for name, is_stripped in _sides(test, "strips", "keeps")},
+        "listed": listed,
+        "approvers": tuple((name.value, principal_named(name, root, now), may) for name, may in people),
+    }
+
+
+def _sides(test: Node, yes: str, no: str) -> list[tuple[Node, bool]]:
+    """The names in two lists that exclude each other, and whether each is in the first."""
+    if yes not in test and no not in test:
+        return []
+    chosen = {name.value for name in test[yes].members()}
+    for name in test[no].members():
+        if name.value in chosen:
+            name.report(f"`{name.value}` is under `{yes}` too.", "Remove one of the two.")
+    return [(name, key == yes) for key in (yes, no) for name in test[key].members()]
+
+
+def _is_principal(name: Node, root: Node) -> bool:
+    principals = root["principals"]
+    if name.value in principals or name.value == _DEFAULT_PRINCIPAL:
+        return True
+    advice = suggest(name.value, dict(principals.entries())) or "Add it under `principals`."
+    name.report(f"There is no principal `{name.value}`.", advice)
+    return False
+
+
 def _principal(name: str, node: Node, now: float) -> dict[str, Any]:
-    expires_at = node["key"]["expires_at"]
-    status = "expired" if expires_at.value and _time(expires_at) <= now else "active"
-    key = {"id": "test", "kind": "connection", "status": status, "expires_at": "2200-01-01T00:00:00Z"}
-    defaults = {"account": name, "role": "member", "scopes": ["*"], "claims": {}}
-    return {**defaults, **(node.value or {}), "key": {**key, **(node["key"].value or {})}}
+    written = node.value if node.value and node.sound else {}
+    key = {"id": "test", "kind": "connection", "status": "active", "expires_at": "2200-01-01T00:00:00Z"}
+    if "key" in written:
+        if written["key"].get("expires_at") and time_in(node["key"]["expires_at"]) <= now:
+            key["status"] = "expired"
+        key |= written["key"]
+    return {"account": name, "role": "member", "scopes": ["*"], "claims": {}, **written, "key": key}
 
 
 def _subject(test: Node) -> Subject:
-    given = [key for key in _SUBJECTS if key in test]
+    given = [key for key in SUBJECTS if key in test]
     if len(given) != 1:
         test.report("A test needs exactly one of `call`, `read`, `prompt` and `method`.", "Say what it asks for.")
         return Subject("")
@@ -165,7 +183,7 @@ def _subject(test: Node) -> Subject:
     if given == ["call"] and not upstream:
         backend = backend or next((one for one in BACKENDS if name in builtin_arguments(one)), "")
         _check_builtin_call(test, builtin_arguments(backend))
-    method = _SUBJECTS[given[0]]
+    method = SUBJECTS[given[0]]
     return Subject(method or name, name if method else "", upstream, backend, test["direction"].value or "client")
 
 
@@ -194,12 +212,14 @@ def _filler_size(node: Node) -> int:
     return size
 
 
-def filled(value: Any) -> Any:
+def filled(value: Any, serial: int = 1) -> Any:
     """Arguments with their fillers written out. This is done for one test at a time, as they can be large."""
     if isinstance(value, list):
-        return [filled(member) for member in value]
+        return [filled(member, serial) for member in value]
     if not isinstance(value, dict):
         return value
     if len(value) == 1 and (filler := next(iter(value))) in _FILLERS and type(value[filler]) is int:
         return _FILLERS[filler](value[filler])
-    return {key: filled(child) for key, child in value.items()}
+    if len(value) == 1 and _UNIQUE in value:
+        return f"{value[_UNIQUE]}-{serial}"
+    return {key: filled(child, serial) for key, child in value.items()}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from callgate.config import Config
 from callgate.editable.document import Node
 from callgate.editable.problems import Location, Problem, suggest
-from callgate.policy.builtin_tools import BACKENDS
+from callgate.policy.builtin_tools import BACKENDS, builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.workbench.cases import Case
 from callgate.workbench.lint_conditions import condition_doubts
@@ -51,6 +51,12 @@ def warnings_for_tests(cases: Iterable[Case], config: Config) -> list[Problem]:
             message = f"The config has no upstream `{upstream}`, so no real call is like this test's."
             advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{_STAND_IN}`."
             found.append(Problem(case.location, message, advice.lstrip()))
+        elif (backend := case.subject.backend) and backend not in BACKENDS:
+            found.append(Problem(case.location, f"There is no backend `{backend}`.", suggest(backend, BACKENDS)))
+        elif case.subject.method == "tools/call" and not (upstream or backend):
+            advice = suggest(name, (tool for one in BACKENDS for tool in builtin_schemas(one)))
+            message = f"No built-in tool is named `{name}`, and the test names no `upstream`."
+            found.append(Problem(case.location, message, advice))
     return sorted(set(found))
 
 

@@ -26,6 +26,7 @@ class Outcome:
     rule: str = ""  # that decided
     rules: frozenset[str] = frozenset()  # all that matched, and those that the test names
     judged: tuple[Judgement, ...] = ()  # a Rego test has none, and of a step's repeats there are the first and last
+    seconds: float = 0.0  # if whoever ran it has timed it
 
 
 def rule_location(policy: Policy, rule_id: str) -> Location | None:

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from callgate.editable.problems import suggest
+from callgate.identity.roles import SIGN_IN_ROLES
+from callgate.policy.approvers import Person, holding_rules, why_not
 from callgate.policy.builtin_tools import builtin_schemas
 from callgate.policy.compiled import Policy
-from callgate.policy.decide import decide
+from callgate.policy.decide import decide, is_listed
 from callgate.policy.decision import DEFAULT_RULE, Decision, PolicyInput
 from callgate.policy.header_arguments import canonical_header, stripped_by
 from callgate.policy.inputs import build_input, caller_input, context_input, is_origin_allowed
@@ -14,14 +17,24 @@ from callgate.policy.rego.findings import ERROR_RULE
 from callgate.workbench.cases import Case, filled
 from callgate.workbench.outcomes import Judgement, Outcome, by_rule
 
-_ACCIDENTS = (DEFAULT_RULE, ERROR_RULE)  # a typo earns these denials too
+ACCIDENTS = (DEFAULT_RULE, ERROR_RULE)  # a typo earns these denials too
+_LISTED = {True: "listed", False: "hidden"}
 
 
 def run_case(policy: Policy, case: Case, own_origins: Collection[str]) -> Outcome:
     policy_input = input_of(policy, case, own_origins)
+    faults = [] if case.listed is None else list(_unmet_listing(policy, case, policy_input))
+    if not case.expect:
+        is_shown = is_listed(policy, build_input(policy, policy_input, case.subject, {}))
+        expected, actual = _LISTED[bool(case.listed)], _LISTED[is_shown]
+        return Outcome(case.name, case.location, "\n".join(faults), "case", expected, actual)
     decision = decide(policy, policy_input)
+    if _meets(decision, case):
+        faults += [*_unmet_obligations(policy, decision, case), *_unmet_approvers(policy, decision, case)]
+    else:
+        faults[:0] = _wrong_decision(policy, decision, case)
     rules = frozenset([decision.rule, case.rule or decision.rule, *(one.rule for one in decision.findings)])
-    failure, judged = _failure(policy, case, decision), (Judgement(policy_input, decision),)
+    failure, judged = "\n".join(faults).strip(), (Judgement(policy_input, decision),)
     return Outcome(
         case.name, case.location, failure, "case", case.expect, decision.effect, decision.rule, rules, judged
     )
@@ -41,44 +54,90 @@ def input_of(policy: Policy, case: Case, own_origins: Collection[str]) -> Policy
     context = caller["context"] = context_input(case.context.get("labels", ()), None, stopped=False)
     context["work"] |= case.context.get("work", {})
     policy_input = build_input(policy, caller, case.subject, {**defaults, **filled(case.arguments)})
-    facts = policy_input["facts"]
-    if case.subject.backend:
-        written = facts.get("bytes", 0)
-        facts |= {"file_bytes": 0, "overwritten_chars": 0, "added_bytes": written, "storage_bytes": written}
-        facts |= {"changes": {"tables": [], "keys": []}, "deletes": []}
-    facts |= case.live_facts
+    policy_input["facts"] |= stated_facts(case, policy_input["facts"])
     return policy_input
 
 
-def _failure(policy: Policy, case: Case, decision: Decision) -> str:
-    if _meets(decision, case):
-        return "\n".join(_unmet_obligations(decision, case))
-    expected = f"{case.expect} by `{case.rule}`" if case.rule else case.expect
-    lines = [f"Expected {expected}, but got {decision.effect} {by_rule(policy, decision.rule)}."]
-    if case.rule and case.rule not in (known := policy.rule_ids()):
-        lines.append(f"There is no rule `{case.rule}`. {suggest(case.rule, known)}")
-    elif not case.rule and decision.effect == case.expect:
-        lines.append(f"A typo would be denied so too. If this is what you mean, add `rule: {decision.rule}`.")
-    return "\n".join([*lines, decision.message]).strip()
+def stated_facts(case: Case, computed: dict[str, Any]) -> dict[str, Any]:
+    """In place of those that would be looked up."""
+    if not case.subject.backend:
+        return case.live_facts
+    written = computed.get("bytes", 0)
+    sizes = {"file_bytes": 0, "overwritten_chars": 0, "added_bytes": written, "storage_bytes": written}
+    return {**sizes, "changes": {"tables": [], "keys": []}, "deletes": [], **case.live_facts}
+
+
+def agreeing_rules(decision: Decision) -> set[str]:
+    return {one.rule for one in decision.findings if one.effect == decision.effect and not one.shadow} | {decision.rule}
+
+
+def unknown_rule(policy: Policy, rule: str | None) -> Iterator[str]:
+    if rule and rule not in (known := policy.rule_ids()):
+        yield f"There is no rule `{rule}`. {suggest(rule, known)}"
+
+
+def why_not_in_console(person: Person) -> str:
+    if person["role"] in SIGN_IN_ROLES:
+        return ""
+    return f"`{person['account']}` is a {person['role']}, who cannot sign in to decide. An `approver` can."
 
 
 def _meets(decision: Decision, case: Case) -> bool:
     if decision.effect != case.expect:
         return False
-    agreeing = {one.rule for one in decision.findings if one.effect == case.expect and not one.shadow} | {decision.rule}
-    return case.rule in agreeing if case.rule else not agreeing.issubset(_ACCIDENTS)
+    return case.rule in agreeing_rules(decision) if case.rule else not agreeing_rules(decision).issubset(ACCIDENTS)
 
 
-def _unmet_obligations(decision: Decision, case: Case) -> Iterator[str]:
+def _wrong_decision(policy: Policy, decision: Decision, case: Case) -> Iterator[str]:
+    expected = f"{case.expect} by `{case.rule}`" if case.rule else case.expect
+    yield f"Expected {expected}, but got {decision.effect} {by_rule(policy, decision.rule)}."
+    yield from unknown_rule(policy, case.rule)
+    if not case.rule and decision.effect == case.expect:
+        yield f"A typo would be denied so too. If this is what you mean, add `rule: {decision.rule}`."
+    if decision.message:
+        yield decision.message
+
+
+def _unmet_listing(policy: Policy, case: Case, policy_input: PolicyInput) -> Iterator[str]:
+    listing = build_input(policy, policy_input, case.subject, {})
+    plan = policy.plan_for(listing)
+    hiding = [rule.id for rule in plan.must_deny if rule.applies(listing)]
+    if is_listed(policy, listing) == case.listed:
+        if not (case.listed or case.expect or hiding):
+            yield "It is hidden only because no rule allows it, as a typo would be."
+            yield "If this is what you mean, add `expect: deny` and `rule: default`."
+        return
+    showing = [rule.id for rule in plan.might_allow if rule.applies(listing) is True]
+    causes = (hiding or [DEFAULT_RULE]) if case.listed else showing
+    cause = by_rule(policy, causes[0]) if causes else "by an `allow` in Rego"
+    yield f"Expected it to be {_LISTED[bool(case.listed)]}, but it is {_LISTED[not case.listed]} {cause}."
+
+
+def _unmet_approvers(policy: Policy, decision: Decision, case: Case) -> Iterator[str]:
+    for name, person, may in case.approvers:
+        approver = {**{key: person[key] for key in ("account", "role", "claims")}, "scopes": []}
+        fault = why_not_in_console(person)
+        fault = fault or why_not(policy.approvers, holding_rules(decision), approver, case.principal, ())
+        if may and fault:
+            yield f"Expected that `{name}` may decide. {fault}"
+        elif not (may or fault):
+            yield f"Expected that `{name}` may not decide, but they may. It is held {by_rule(policy, decision.rule)}."
+
+
+def _unmet_obligations(policy: Policy, decision: Decision, case: Case) -> Iterator[str]:
     for kind, expected in case.obligations.items():
-        settings = [one.setting for one in decision.obligations if one.kind == kind]
+        found = [one for one in decision.obligations if one.kind == kind]
         if kind == "max_rows":
-            settings = sorted(settings)[:1]
-        if bool(settings) if expected is False else expected not in settings:
-            got = " and ".join(json.dumps(setting, default=str) for setting in settings) or "none"
-            yield f"Expected `{kind}`: {json.dumps(expected)}, but got {got}."
+            found = sorted(found, key=lambda one: one.setting)[:1]
+        if bool(found) if expected is False else expected not in [one.setting for one in found]:
+            got = " and ".join(f"{_shown(one.setting)} {by_rule(policy, one.rule)}" for one in found) or "none"
+            yield f"Expected `{kind}`: {_shown(expected)}, but got {got}."
     for name, expected in case.stripped.items():
         tests = (stripped_by(one.setting) for one in decision.obligations if one.kind == "strip_headers")
         if any(test(canonical_header(name)) for test in tests) != expected:
             wanted, got = ("stripped", "kept") if expected else ("kept", "stripped")
             yield f"Expected the header `{name}` to be {wanted}, but it is {got}."
+
+
+def _shown(setting: object) -> str:
+    return json.dumps(setting, default=str, ensure_ascii=False)

@@ -6,7 +6,7 @@ from callgate.config import config_schema
 from callgate.editable.schema import Schema
 from callgate.policy.input_schema import INPUT_SCHEMA
 from callgate.policy.load import POLICY_SCHEMA
-from callgate.workbench.cases import TESTS_SCHEMA
+from callgate.workbench.case_schema import TESTS_SCHEMA
 
 
 def _with_empty_sections(schema: Schema) -> Schema:

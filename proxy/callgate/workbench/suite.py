@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 
 from callgate.config import Config
 from callgate.editable.problems import LoadError, Problem
+from callgate.editable.yaml_reader import read_yaml
 from callgate.policy.compiled import Policy
 from callgate.policy.load import read_files, rego_files
 from callgate.policy.rego import run_rego_tests
-from callgate.workbench.cases import Case, read_cases
+from callgate.workbench.case_schema import TESTS_CHECKER
+from callgate.workbench.cases import Case, cases_in, contradictions
 from callgate.workbench.outcomes import Outcome
 from callgate.workbench.runner import run_case
+from callgate.workbench.scenarios.steps import Scenario, scenarios_in
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,13 @@ class Suite:
 
     config: Config
     cases: tuple[Case, ...] = ()
+    scenarios: tuple[Scenario, ...] = ()
     rego: Mapping[str, bytes] = field(default_factory=dict)  # the Rego files among the tests
     with_policy_folder: bool = True  # the Rego tests that stand beside the policy count too
+
+    def calls(self) -> list[Case]:
+        """The cases, and the calls in the scenarios' steps."""
+        return [*self.cases, *(step.call for scenario in self.scenarios for step in scenario.steps if step.call)]
 
     def run(self, policy: Policy, policy_files: Mapping[str, bytes]) -> Iterator[Outcome]:
         """The quickest come first, and none runs before it is asked for. Raises LoadError for a Rego test."""
@@ -40,21 +48,28 @@ class Suite:
                 yield Outcome(result.name, result.location, failure, "rego")
 
     def run_scenarios(self, policy: Policy) -> Iterator[Outcome]:
-        yield from ()
+        if self.scenarios:
+            from callgate.workbench.scenarios.player import play  # the gates are slow to import
+
+            yield from (play(scenario, policy, self.config) for scenario in self.scenarios)
 
 
 def read_suite(test_files: Mapping[str, bytes], config: Config, *, with_policy_folder: bool = True) -> Suite:
     """Raises LoadError."""
     in_rego = rego_files(test_files)
     cases: list[Case] = []
+    scenarios: list[Scenario] = []
     problems: list[Problem] = []
     for path in sorted(test_files.keys() - in_rego.keys()):
-        found, faults = read_cases(path, test_files[path])
-        cases += found
-        problems += faults
+        document = read_yaml(path, test_files[path])
+        TESTS_CHECKER.check(document)
+        cases += cases_in(document.root)
+        scenarios += scenarios_in(document.root)
+        problems += document.problems
+    problems += contradictions(cases)
     if problems:
         raise LoadError(problems)
-    return Suite(config, tuple(cases), in_rego, with_policy_folder)
+    return Suite(config, tuple(cases), tuple(scenarios), in_rego, with_policy_folder)
 
 
 def load_suite(config: Config) -> Suite:

@@ -1,61 +1,170 @@
 import json
 import sys
-from dataclasses import replace
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from callgate.cli.options import current_config, shared_options, wants_json
-from callgate.cli.policy.printing import print_warnings
+from callgate.cli import EXIT_DOES_NOT_LOAD, print_load_error
+from callgate.cli.options import config_path, current_config, shared_options, wants_json
+from callgate.cli.policy.printing import indented, print_warnings, with_progress
+from callgate.editable.problems import LoadError, Location, Problem, printable
 
 if TYPE_CHECKING:
+    from callgate.policy.compiled import Policy
     from callgate.workbench.outcomes import Outcome
+    from callgate.workbench.suite import Suite
+
+
+@dataclass(frozen=True)
+class _Asked:
+    paths: tuple[Path, ...]
+    names: tuple[str, ...]
+    rules: tuple[str, ...]
+    junit: Path | None
+
+
+@dataclass(frozen=True)
+class _Run:
+    policy: "Policy"
+    policy_files: dict[str, bytes]
+    suite: "Suite"
+    outcomes: "list[Outcome]"
+    doubts: list[Problem]
+    misses: list[str]  # why the run fails though no test does
+
+    @property
+    def failed(self) -> int:
+        return sum(bool(outcome.failure) for outcome in self.outcomes)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.failed or self.misses)
 
 
 @click.command()
 @shared_options
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True, path_type=Path))
-def test(paths: tuple[Path, ...]) -> None:
-    """Run the YAML tests and Rego `test_` rules in policy-tests/, or in these files and folders."""
+@click.option("--name", "-k", "names", multiple=True, metavar="TEXT", help="Only tests with this in their name.")
+@click.option("--rule", "rules", multiple=True, metavar="GLOB", help="Only tests that name or match such a rule.")
+@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file too.")
+@click.option("--watch", is_flag=True, help="Run again whenever the config, the policy or a test is saved.")
+def test(watch: bool, **options: Any) -> None:
+    """Run the YAML tests, scenarios and Rego `test_` rules in policy-tests/, or in these files and folders."""
+    asked = _Asked(**options)
+    sys.exit(_watch(asked) if watch else _run_and_report(asked))
+
+
+def _watch(asked: _Asked) -> int:
+    from callgate.cli.policy.watching import changes
+
+    exit_code = 1
+    with suppress(KeyboardInterrupt):
+        for _ in changes(config_path(), asked.paths):
+            exit_code = _run_and_report(asked)
+            click.echo(f"\n{time.strftime('%X')} Waiting for an edit. Ctrl-C ends this.\n", err=True)
+    return exit_code
+
+
+def _run_and_report(asked: _Asked) -> int:
+    try:
+        run = _run(asked)
+    except LoadError as error:
+        print_load_error(error)
+        _write_junit(asked.junit, [], error.problems)
+        return EXIT_DOES_NOT_LOAD
+    if wants_json():
+        click.echo(json.dumps(_as_json(run)))
+    else:
+        _print(run)
+    _write_junit(asked.junit, run.outcomes, [Problem(Location(str(config_path())), miss) for miss in run.misses])
+    return 0 if run.ok else 1
+
+
+def _run(asked: _Asked) -> _Run:
     from callgate.policy.load import load_policy, read_files
     from callgate.workbench.lint import warnings, warnings_for_tests
-    from callgate.workbench.suite import read_suite
+    from callgate.workbench.selection import Selection
+    from callgate.workbench.suite import load_suite, read_suite
 
-    config = current_config()
+    config, selection = current_config(), Selection(asked.names, asked.rules)
     files = read_files(config.policies)
-    loaded = load_policy(files, config.opa, offline=True)
-    places = paths or [folder for folder in [config.policy_tests] if folder.exists()]
-    suite = read_suite(read_files(*places), config, with_policy_folder=not paths)
-    outcomes = sorted((replace(one, judged=()) for one in suite.run(loaded, files)), key=lambda one: one.location)
-    doubts = warnings(loaded, config) + warnings_for_tests(suite.cases, config)
-    if not wants_json():
-        print_warnings(doubts)
-    failed = sum(bool(outcome.failure) for outcome in outcomes)
-    ok = bool(outcomes) and not failed
-    if wants_json():
-        tests = [
-            {"name": one.name, **vars(one.location), "passed": not one.failure, "message": one.failure}
-            for one in outcomes
-        ]
-        totals = {"passed": len(outcomes) - failed, "failed": failed}
-        report = {"ok": ok, "version": loaded.version, **totals, "tests": tests}
-        click.echo(json.dumps({**report, "warnings": [doubt.as_json() for doubt in doubts]}))
-    elif outcomes:
-        _print_outcomes(outcomes)
-        click.echo(f"{len(outcomes) - failed} passed, {failed} failed")
-    else:
-        click.echo(f"No tests were found in {', '.join(map(str, paths or [config.policy_tests]))}.", err=True)
-    sys.exit(0 if ok else 1)
+    policy = load_policy(files, config.opa, offline=True)
+    whole = (
+        read_suite(read_files(*asked.paths), config, with_policy_folder=False) if asked.paths else load_suite(config)
+    )
+    suite = selection.narrow(whole)
+    running = with_progress(suite.run(policy, files), len(suite.cases) + len(suite.scenarios), "Testing")
+    outcomes = sorted(filter(selection.picks, _timed(running)), key=lambda outcome: outcome.location)
+    misses = list(selection.misses(outcomes, policy.rule_ids()))
+    if not (outcomes or misses):
+        misses = [f"No tests were found in {', '.join(map(str, asked.paths or [config.policy_tests]))}."]
+    doubts = warnings(policy, config) + warnings_for_tests(suite.calls(), config)
+    return _Run(policy, files, suite, outcomes, doubts, misses)
 
 
-def _print_outcomes(outcomes: "list[Outcome]") -> None:
-    for file, group in groupby(outcomes, key=lambda outcome: outcome.location.file):
+def _timed(outcomes: "Iterable[Outcome]") -> "Iterator[Outcome]":
+    """Without their inputs, which can be large."""
+    began = time.perf_counter()
+    for outcome in outcomes:
+        yield replace(outcome, judged=(), seconds=time.perf_counter() - began)
+        began = time.perf_counter()
+
+
+def _as_json(run: _Run) -> dict[str, Any]:
+    from callgate.workbench.outcomes import rule_location
+
+    places = {rule: rule_location(run.policy, rule) for rule in {outcome.rule for outcome in run.outcomes}}
+    tests = [
+        {
+            "name": one.name,
+            **vars(one.location),
+            "passed": not one.failure,
+            "message": one.failure,
+            "kind": one.kind,
+            "expected": one.expected,
+            "actual": one.actual,
+            "rule": one.rule,
+            "rule_location": vars(place) if (place := places[one.rule]) else None,
+        }
+        for one in run.outcomes
+    ]
+    totals = {"passed": len(run.outcomes) - run.failed, "failed": run.failed}
+    notes = {"warnings": [doubt.as_json() for doubt in run.doubts], "errors": run.misses}
+    return {"ok": run.ok, "version": run.policy.version, **totals, "tests": tests, **notes}
+
+
+def _print(run: _Run) -> None:
+    print_warnings(run.doubts)
+    for file, group in groupby(run.outcomes, key=lambda outcome: outcome.location.file):
         of_file = list(group)
         failures = [outcome for outcome in of_file if outcome.failure]
         mark = click.style("FAIL", fg="red") if failures else click.style("ok  ", fg="green")
-        click.echo(f"{mark} {file} ({len(of_file) - len(failures)} of {len(of_file)})")
+        click.echo(f"{mark} {printable(file)} ({len(of_file) - len(failures)} of {len(of_file)})")
         for outcome in failures:
-            click.echo(f"     {outcome.location}: {click.style(outcome.name, bold=True)}")
-            click.echo("\n".join(f"       {line}" for line in outcome.failure.splitlines()))
+            click.secho(indented(printable(f"{outcome.location}: {outcome.name}"), 5), bold=True)
+            click.echo(indented(outcome.failure, 7))
+    if run.outcomes:
+        click.echo(f"{len(run.outcomes) - run.failed} passed, {run.failed} failed")
+    for miss in run.misses:
+        click.echo(indented(miss, 0), err=True)
+
+
+def _write_junit(path: Path | None, outcomes: "Sequence[Outcome]", problems: Sequence[Problem]) -> None:
+    """Also when nothing ran, or CI would show the last run's file."""
+    if path is None:
+        return
+    from callgate.workbench.junit import junit_xml
+    from callgate.workbench.outcomes import Outcome
+
+    errors = [Outcome("the tests run", one.location, f"{one.message} {one.suggestion}".rstrip()) for one in problems]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(junit_xml(outcomes, errors))
+    except OSError as error:
+        raise click.BadParameter(f"{path} cannot be written: {error.strerror}.", param_hint="--junit") from None

@@ -1,0 +1,5 @@
+"""What an account may be."""
+
+ADMINISTRATOR_ROLES = ("admin", "owner")
+SIGN_IN_ROLES = (*ADMINISTRATOR_ROLES, "approver")
+ROLES = (*SIGN_IN_ROLES, "member")

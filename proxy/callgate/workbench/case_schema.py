@@ -1,0 +1,117 @@
+"""The schema of a file of policy tests."""
+
+from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker, described, fields, one_or_more
+from callgate.policy.decision import EFFECTS
+from callgate.policy.input_schema import INPUT_SCHEMA, LIVE_FACTS
+from callgate.policy.obligations import OBLIGATION_SCHEMAS
+
+CALL_ENDINGS = (*EFFECTS, "rate_limited", "replayed", "fail")
+ACT_ENDINGS = ("accepted", "refused")
+MAX_REPEATS = 100_000
+
+_INPUT = INPUT_SCHEMA["properties"]
+_NOW = described("A time with its zone, such as 2027-03-01T09:00:00+09:00.", TEXT)
+_COUNT: Schema = {"type": "integer", "minimum": 0, "maximum": 10**15}
+_DURATION: Schema = {"type": "string", "pattern": "^([0-9]{1,8}[dhms] ?){1,4}$"}
+_AS = {"as": described("A name under `principals`. With a list, the test runs for each.", one_or_more(TEXT))}
+_SUBJECTS = {
+    "call": described("A tool's own name.", TEXT),
+    "read": described("A resource's URI.", TEXT),
+    "prompt": described("A prompt's own name.", TEXT),
+    "method": described("Any other JSON-RPC method.", TEXT),
+}
+CALL_DETAILS = {
+    "upstream": described("The upstream that the call goes to.", TEXT),
+    "backend": described("The backend that the call goes to. A built-in tool's name implies it.", TEXT),
+    "arguments": described(
+        "`{$text: N}`, `{$base64: N}` and `{$rows: N}` stand for values of that size.", {"type": "object"}
+    ),
+    "facts": described("What would be looked up. The default is an empty site.", fields(**LIVE_FACTS)),
+    "http": described(
+        "The request's `origin`, `client_ip`, `headers` and `host_allowed`.",
+        fields(**{key: value for key, value in _INPUT["http"]["properties"].items() if key != "origin_allowed"}),
+    ),
+}
+_TEST = fields(
+    ["name"],
+    name=described("What the test shows.", TEXT),
+    **_AS,
+    **_SUBJECTS,
+    direction=_INPUT["direction"],
+    **CALL_DETAILS,
+    context=described("The key's `labels` and the account's `work`. The default is none.", _INPUT["context"]),
+    site=_INPUT["site"],
+    now=_NOW,
+    expect=described("One of `allow`, `deny`, `approve` and `propose`.", {"enum": list(EFFECTS)}),
+    rule=described("A rule that must have that effect. An expected deny is not met by `default` without it.", TEXT),
+    obligations=described(
+        "Obligations that must apply, written as in a rule. `false` says that none of that kind does.",
+        fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in OBLIGATION_SCHEMAS.items()}),
+    ),
+    strips=described("Header names that the call's `strip_headers` must remove.", one_or_more(TEXT)),
+    keeps=described("Header names that it must leave.", one_or_more(TEXT)),
+    listed=described("Whether this principal's list shows the tool, resource or prompt.", {"type": "boolean"}),
+    may_approve=described("Principals who may decide on the held call.", one_or_more(TEXT)),
+    may_not_approve=described("Principals who may not.", one_or_more(TEXT)),
+)
+
+# A step does one of these.
+ACTS = {
+    "again": described("Sends the latest call again, with any fields that this step replaces.", {"const": True}),
+    "wait": described("Moves the clock on by a duration such as 30s, 10m, 1h 30m or 7d.", _DURATION),
+    "wait_until": described("Moves it on to a time with its zone, such as 2027-03-02T00:00:00+09:00.", TEXT),
+    "approved_by": described("This principal approves the latest held call.", TEXT),
+    "applied_by": described("This principal applies the latest proposal.", TEXT),
+    "rejected_by": described("This principal rejects the one, or discards the other.", TEXT),
+    "stop": described("A person presses Stop on this principal's account.", TEXT),
+    "resume": described("A person lets that account go on.", TEXT),
+    "revoke": described("A person revokes this principal's key, or reissues its address.", TEXT),
+    "new_key": described("This principal is issued another key, or fetches the day's address.", TEXT),
+    "grant": described("Gives this many credits to the account of the step's principal.", _COUNT),
+}
+_STEP = fields(
+    **_SUBJECTS,
+    **CALL_DETAILS,
+    **ACTS,
+    **{"as": described("Who calls, or is granted credits. The default is the scenario's.", TEXT)},
+    name=described("Names a call, for `request` and for a failure.", TEXT),
+    repeat=described(
+        "Makes the call this many times. Each must end as expected.", {**_COUNT, "minimum": 1, "maximum": MAX_REPEATS}
+    ),
+    tool_fails=described("The tool answers this call with an error.", {"type": "boolean"}),
+    request=described("The `name` of the held call to decide on, in place of the latest.", TEXT),
+    spend_limit=described("The most credits that the `new_key` may spend.", _COUNT),
+    expect=described(
+        "For a call: `allow`, `deny`, `approve`, `propose`, `rate_limited`, `replayed` or `fail`. "
+        "For a person's decision: `accepted`, which is the default, or `refused`.",
+        {"enum": [*CALL_ENDINGS, *ACT_ENDINGS]},
+    ),
+    rule=described("A rule that must be a cause of that.", TEXT),
+    code=described("The `code` in a refusal's receipt.", TEXT),
+    retry_after=described("The wait that a `rate_limited` call is told of, such as 30s or 1h.", _DURATION),
+    runs=described("How many calls have reached a tool by the end of this step, in all.", _COUNT),
+    balance=described("The credits that the calling account has left after this step.", _COUNT),
+)
+_SCENARIO = fields(
+    ["name", "steps"],
+    name=described("What the scenario shows.", TEXT),
+    **_AS,
+    site=_INPUT["site"],
+    now=_NOW,
+    steps=described("What happens, in order.", {"type": "array", "minItems": 1, "items": _STEP}),
+)
+TESTS_SCHEMA: Schema = {
+    "$schema": DIALECT,
+    "title": "Callgate policy tests",
+    **fields(
+        now=_NOW,
+        site=_INPUT["site"],
+        principals=described(
+            "Who calls. The default is a member with every scope and an active key.",
+            {"type": "object", "additionalProperties": _INPUT["principal"]},
+        ),
+        tests={"type": ["array", "null"], "items": _TEST},
+        scenarios={"type": ["array", "null"], "items": _SCENARIO},
+    ),
+}
+TESTS_CHECKER = SchemaChecker(TESTS_SCHEMA)

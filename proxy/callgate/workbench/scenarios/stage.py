@@ -1,0 +1,196 @@
+"""A proxy for one scenario: the real admission, pipeline and gates, over an empty state and a clock that is set."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from callgate.calls.admission import Admission
+from callgate.calls.attendance import Attendance
+from callgate.calls.call import Call, Client, Visit, discard
+from callgate.calls.contexts import Contexts
+from callgate.calls.recording import Recorder
+from callgate.calls.session import Sessions
+from callgate.calls.shaping import Shaper
+from callgate.config import Config, Site
+from callgate.doors.proposals import apply_proposal
+from callgate.gates import stopping
+from callgate.gates.keeper import Gates
+from callgate.gates.upkeep import Upkeep
+from callgate.gates.verdicts import Decider, Verdicts
+from callgate.housekeeping.subscriptions import Subscriptions
+from callgate.identity.accounts import set_role
+from callgate.identity.addresses import reissue_address, todays_address
+from callgate.identity.change import LEASE_SECONDS, Change, RequestError, changing
+from callgate.identity.keys import issue_key, revoke_key
+from callgate.identity.principal import Principal
+from callgate.pipeline import Pipeline
+from callgate.policy.compiled import Policy
+from callgate.state import credits as ledger
+from callgate.state.processes import Process
+from callgate.state.store import DATABASE_FILE, Store
+from callgate.upstreams.builtin import BackendTarget, Storage
+from callgate.upstreams.services import Services
+from callgate.upstreams.sites import open_sites
+from callgate.upstreams.task_book import TaskBook
+from callgate.wire import eras
+from callgate.wire.jsonrpc import Json
+from callgate.wire.methods import NAME_PARAMS
+from callgate.workbench.cases import Case, filled
+from callgate.workbench.runner import why_not_in_console
+from callgate.workbench.scenarios.instant import InstantLoop
+from callgate.workbench.scenarios.stand_ins import CountingTarget, NoHousekeeping, NoLog, OneWay, Vouching
+from callgate.workbench.scenarios.steps import Scenario
+
+_CLIENT = Client(eras.MODERN, {}, {"name": "scenario"})
+_CLIENT_IP = "127.0.0.1"
+_TOKEN_SECONDS = 3600
+_A_MOMENT = 0.001
+
+
+@dataclass(frozen=True)
+class _Unchanging:
+    current: Policy
+
+
+class Stage:
+    """A person's acts raise RequestError if the proxy refuses them."""
+
+    def __init__(self, scenario: Scenario, policy: Policy, config: Config, store: Store, loop: InstantLoop) -> None:
+        self.now, self.policy = scenario.now, policy
+        self._site, self._principals = scenario.site, scenario.principals
+        self._config, self._store, self._loop = config, store, loop
+        self._host = urlsplit(config.base_url).netloc
+        self._credentials: dict[str, str] = {}
+        self._key_ids: dict[str, str] = {}
+        self._serial = 0
+
+        def clock() -> float:
+            return self.now
+
+        identities = self._identities = Vouching(store, config, loop.time)
+        log, shaper, tasks, attendance = NoLog(store), Shaper(()), TaskBook(store, clock), Attendance()
+        admission = Admission(config, _Unchanging(policy), identities, Contexts(store, loop.time), log, clock)
+        recorder, gates = Recorder(log, clock), Gates(store, config, Process(config.state_dir), clock)
+        services = Services(
+            admission, recorder, shaper, gates, store, tasks, lambda _: None, config.limits.reply_bytes, attendance
+        )
+        sites = open_sites(config, store, clock)
+        self.target = CountingTarget(BackendTarget("work", sites[self._site], Storage(identities, sites), services))
+        routers = {self._site: OneWay(self.target, tasks)}
+        housekeeping = NoHousekeeping({}, Subscriptions(Sessions()))
+        self.pipeline = Pipeline(admission, attendance, gates, recorder, shaper, dict(routers), housekeeping)
+        self._upkeep, self._verdicts = Upkeep(store, config, gates, attendance, clock), Verdicts(store, config)
+
+    def hand_out_keys(self) -> None:
+        """At the start, so that a key's 30 days and an address's day count from there."""
+        for who, principal in self._principals.items():
+            if principal["key"]["kind"] == "oauth":
+                self._credentials[who] = who
+                continue
+            with self._changing() as change:
+                set_role(change, self._site, principal["account"], principal["role"])
+            if principal["scopes"] and principal["key"]["kind"] != "console":
+                self.new_key(who)
+
+    def new_key(self, who: str, spend_limit: int | None = None) -> None:
+        principal = self._principals[who]
+        if principal["key"]["kind"] == "address":
+            address = todays_address(self._store, self._config, self._site, principal["account"], self.now)
+            credential = address.url.rpartition("/")[2]
+        else:
+            with self._changing() as change:
+                key = issue_key(change, self._site, principal["account"], principal["scopes"], spend_limit=spend_limit)
+            credential, self._key_ids[who] = key.secret, key.kept.id
+        self._credentials[who], self._identities.claims[credential] = credential, principal["claims"]
+
+    async def admit(self, who: str, case: Case) -> Call:
+        """Raises RpcError."""
+        principal, http = self._principals[who], case.http
+        headers = {"host": self._host if http.get("host_allowed", True) else "elsewhere.invalid"}
+        headers |= {name.lower(): value for name, value in http.get("headers", {}).items()}
+        if "origin" in http:
+            headers["origin"] = http["origin"]
+        if (kind := principal["key"]["kind"]) == "oauth":
+            self._identities.tokens[who] = self._token_of(principal)
+        credential, client_ip = self._credentials.get(who, ""), http.get("client_ip", _CLIENT_IP)
+        visit = Visit(self._site, "address" if kind == "address" else "connection", credential, client_ip, headers)
+        caller, method = await self.pipeline.admission.admit(visit), case.subject.method
+        self._serial += 1
+        params = {NAME_PARAMS.get(method, "name"): case.subject.name, "arguments": filled(case.arguments, self._serial)}
+        return Call(caller, _CLIENT, self._serial, method, params, discard)
+
+    async def wait_until(self, moment: float) -> None:
+        await self._upkeep.tick()  # it notes who was heard from, and when
+        self.now = moment
+        await self._upkeep.tick()
+        self._loop.skip(LEASE_SECONDS)
+
+    async def decide(self, verb: str, who: str, held_id: str) -> None:
+        """As the approval page does. Applying may also raise RefusalError."""
+        person = self._principals[who]
+        if fault := why_not_in_console(person):
+            raise RequestError(fault)
+        decider, verdicts = Decider(person["account"], person["role"], person["claims"], _CLIENT_IP), self._verdicts
+        if verb == "approved_by":
+            verdicts.approve(held_id, self.policy, decider, self.now)
+        elif verb == "rejected_by":
+            verdicts.reject(held_id, self.policy, decider, "", self.now)
+        elif (case := verdicts.case(held_id, self.now)) and case.content:
+            await apply_proposal(self.pipeline, self._store, verdicts, case.held, case.content, self.policy, decider)
+        else:
+            raise RequestError("This proposal is no longer waiting.")
+
+    def change(self, verb: str, who: str) -> None:
+        """`stop`, `resume` or `revoke`."""
+        principal = self._principals[who]
+        with self._changing() as change:
+            if verb == "revoke" and principal["key"]["kind"] == "connection":
+                revoke_key(change, self._key_ids.get(who, ""))
+            else:
+                act = {"stop": stopping.stop, "resume": stopping.resume, "revoke": reissue_address}[verb]
+                act(change, self._site, principal["account"])
+
+    def grant(self, who: str, amount: int) -> None:
+        with self._store.write() as connection:
+            ledger.grant(connection, self._site, self._principals[who]["account"], amount, "scenario", self.now)
+
+    def balance(self, who: str) -> int:
+        account = self._principals[who]["account"]
+        return sum(one.available for one in ledger.balances(self._store) if one.account == account)
+
+    def _changing(self) -> AbstractContextManager[Change]:
+        # The clock stands still between steps, and a call after a Stop must be later than it.
+        return changing(self._store, self.now - _A_MOMENT * bool(self._serial), sleep=self._loop.skip)
+
+    def _token_of(self, principal: Json) -> Principal:
+        """A client keeps its token fresh."""
+        account, scopes, ends = principal["account"], tuple(principal["scopes"]), self.now + _TOKEN_SECONDS
+        key_id = f"oauth_{account}"
+        return Principal(self._site, account, "member", scopes, key_id, "oauth", "active", ends, principal["claims"])
+
+
+@contextmanager
+def staged(scenario: Scenario, policy: Policy, config: Config, loop: InstantLoop) -> Iterator[Stage]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="callgate-scenario-")))
+        (folder / DATABASE_FILE).write_bytes(_empty_database())
+        store = stack.enter_context(closing(Store(folder, durable=False)))
+        site = Site(backends=["work"])
+        own = replace(config, state_dir=folder, sites={scenario.site: site}, postgres=None, redis=None)
+        stage = Stage(scenario, policy, own, store, loop)
+        stack.callback(stage.pipeline.gates.process.close)
+        yield stage
+
+
+@cache
+def _empty_database() -> bytes:
+    """Migrating takes longer than most scenarios do."""
+    with TemporaryDirectory(prefix="callgate-scenario-") as folder:
+        Store(Path(folder), durable=False).close()
+        return Path(folder, DATABASE_FILE).read_bytes()

@@ -241,6 +241,18 @@ def test_stop_voids_approvals_for_good(shop, agent):
     assert agent("refund", n=1).page != approved.page
 
 
+def test_a_call_that_is_under_way_at_a_stop_neither_gets_its_approval_back_nor_asks_for_one(shop, agent):
+    shop.upstream.tool("wizard", lambda request, emit: shop.run(request, emit) and Raw([], status=403))
+    asked = shop.approved(agent, "wizard", do="wait")
+    running = shop.begin(agent, "wizard")
+    with shop.stopping(agent):
+        shop.release()
+        late = shop.threads.submit(agent, "refund")
+    running.result()
+    assert (late.result().outcome, shop.held(asked).state) == ("WORK_STOPPED", "voided")
+    assert shop.sql("SELECT name FROM held_calls WHERE account = ?", agent.account) == [("wizard",)]
+
+
 def test_nothing_is_stored_in_the_clear_or_for_longer_than_needed(shop, agent):
     def kept(reply):
         return shop.sql("SELECT content NOT NULL, verdict NOT NULL FROM held_calls WHERE id = ?", shop.held(reply).id)
@@ -370,10 +382,13 @@ def test_an_account_can_keep_only_so_many_waiting(shop, agent):
 
 
 def test_calls_that_do_not_run_cannot_flood_the_upstream_with_look_ups(shop, agent):
+    shop.restart()  # so that no minute ends on the way
+    shop.upstream.tool("quote", lambda *_: text_result(0))
+    assert agent("paid").outcome == "ok"
     shop.upstream.tool("quote", lambda *_: text_result(5))
     found = outcomes(agent(tool) for tool in ["refund", "paid"] * 101)
     assert found == {ASKED: 100, "INSUFFICIENT_CREDITS": 100, "RATE_LIMITED": 2}
-    assert len(shop.runs("quote")) == 100 <= len(shop.upstream.requests("tools/list")) < 210
+    assert len(shop.runs("quote")) == 101 <= len(shop.upstream.requests("tools/list")) < 210
     assert 0 < agent("refund").receipt["retry_after"] <= 60
     assert (agent("plain").outcome, shop.agent()("refund").outcome) == ("ok", ASKED)
 

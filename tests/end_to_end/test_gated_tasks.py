@@ -58,6 +58,17 @@ def test_a_failed_task_is_refunded_once(shop, agent, tasks, end, spent):
     assert spent or "refunded" in shop.admin.get("/settings/credits?site=demo").text
 
 
+def test_a_notification_of_the_failure_is_enough(shop, agent, tasks):
+    def tell(_request, emit):
+        emit({"jsonrpc": "2.0", "method": "notifications/tasks", "params": {"taskId": "t", "status": "failed"}})
+        return text_result("told")
+
+    shop.grant(agent, 5)
+    start(agent, "t")
+    shop.upstream.tool("echo", tell)
+    assert (agent("echo").text, shop.balance(agent)) == ("told", (5, 0, 0))
+
+
 def test_one_that_fails_after_the_agent_cancelled_it_stays_charged(shop, agent, tasks):
     shop.grant(agent, 10)
     session = shop.proxy.session(key=agent.key)
@@ -83,3 +94,11 @@ def test_stop_cancels_the_accounts_unfinished_tasks_in_both_eras(shop, agent, ta
     start(agent, "later")
     eventually(lambda: shop.balance(agent) == (10, 0, 10))
     assert {one.message["params"]["taskId"] for one in shop.upstream.requests("tasks/cancel")} == {"legacy", "modern"}
+
+
+def test_a_stopped_account_can_look_at_its_task_and_cannot_give_it_input(shop, agent, tasks):
+    shop.grant(agent, 5)
+    start(agent, "t")
+    shop.stop(agent)
+    assert "result" in agent.send("tasks/get", taskId="t")
+    assert agent.send("tasks/update", taskId="t")["error"]["data"]["code"] == "WORK_STOPPED"

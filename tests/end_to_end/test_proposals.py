@@ -141,6 +141,13 @@ def test_stripped_headers_are_no_conflict(shop, agent):
     assert shop.runs("fetch") == [{"headers": {"Accept": "*/*"}}]
 
 
+def test_arguments_that_the_policy_now_rewrites_otherwise_are_a_conflict(shop, agent):
+    proposed = agent("fetch", headers={"X-Dry-Run": "yes"})
+    with shop.policy("rules: [{id: strip, tools: [fetch], strip_headers: [x-dry-run]}]"):
+        assert "conflict" in shop.decide(proposed, "apply", status=409).text
+    assert shop.runs("fetch") == []
+
+
 def test_a_tool_that_has_changed_is_a_conflict_and_one_worded_for_another_version_is_not(shop, agent):
     session, tool = shop.proxy.session(key=agent.key, version="2025-03-26"), shop.upstream.definitions["publish"]
     first, second = (Reply.of(session.call("publish", {"n": n})) for n in (1, 2))

@@ -89,6 +89,12 @@ def test_changes_are_refused_until_a_person_approves_the_next_task(shop, agent):
     assert agent("change").outcome == "ok"
 
 
+def test_a_task_that_was_judged_just_before_a_stop_does_not_lift_it(shop, agent):
+    with shop.stopping(agent):
+        late = shop.threads.submit(agent, "begin_work", request="Go on")
+    assert (late.result().outcome, agent("change").outcome) == (STOPPED, STOPPED)
+
+
 def test_stop_needs_no_task_voids_an_approved_one_and_lasts_until_resume(shop, agent):
     shop.stop(agent)
     shop.approved(agent, "begin_work", request="Again")

@@ -202,6 +202,14 @@ class Shop:
     def stop(self, agent):
         self.change(stopping.stop, agent.site, agent.account)
 
+    @contextmanager
+    def stopping(self, agent):
+        """A Stop that is written when the block ends. A call within it is judged first, and then waits for that."""
+        with changing(self.store, time.time(), by="admin") as change:
+            stopping.stop(change, agent.site, agent.account)
+            yield
+            time.sleep(0.3)
+
     def grant(self, agent, amount):
         with self.store.write() as connection:
             ledger.grant(connection, agent.site, agent.account, amount, "admin", time.time())

@@ -26,3 +26,7 @@ sites:
     root: sites/demo
     backends: [files, work]
     upstreams: []
+    # With `service` and `commands` among the backends:
+    # service: {port: 8000}
+    # commands:
+    #   preview: {run: [python3, -m, http.server, 8000], port: 8000}

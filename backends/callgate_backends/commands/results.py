@@ -39,7 +39,7 @@ class Outputs:
                 raise ToolError("SECRET_IN_OUTPUT", f"`{show(parts)}` holds one of the site's secrets.")
 
     def store(self, usage: Usage) -> dict[str, Any]:
-        with sole_writer(self._run.root), Change(self._run.root, usage) as change:
+        with sole_writer(self._run.root), Change(self._run.root, usage, durable=False) as change:
             return self._store(change)
 
     def _store(self, change: Change) -> dict[str, Any]:

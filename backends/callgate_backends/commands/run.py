@@ -17,7 +17,7 @@ from callgate_backends.commands.sandbox import Sandbox, open_sandbox
 from callgate_backends.files import paths
 from callgate_backends.files.paths import Parts, show
 from callgate_backends.settings.masks import Masks
-from callgate_backends.settings.tools import Stored, secrets_in
+from callgate_backends.settings.tools import Stored
 from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import ToolError
 
@@ -49,10 +49,10 @@ def settings_for(command: Command, settings: Stored) -> Stored:
 
 
 class Run:
-    def __init__(self, site: SiteResources, name: str, caller: Caller, settings: Stored) -> None:
+    def __init__(self, site: SiteResources, name: str, caller: Caller, settings: Stored, masks: Masks) -> None:
         assert site.root
         self.site, self.name, self.command, self.root = site, name, site.commands[name], site.root
-        self.settings, self.masks = settings_for(self.command, settings), Masks(secrets_in(settings))
+        self.settings, self.masks = settings_for(self.command, settings), masks
         self.kept_folder, self.given, self._kept_given = folder_of(site) / "kept", Listing(), Listing()
         self._kept = [paths.parse(name) for command in site.commands.values() for name in command.keep]
         self.withheld = 0  # how many paths of the site it is not given

@@ -16,7 +16,7 @@ from callgate_backends.commands.run import Run, folder_of
 from callgate_backends.commands.sandbox import find_bubblewrap
 from callgate_backends.files import paths
 from callgate_backends.files.tools import Files
-from callgate_backends.settings.tools import settings_of
+from callgate_backends.settings.tools import masks_for, settings_of
 from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, content_result, data_result, tool
 
@@ -100,7 +100,8 @@ class Commands(Backend):
     async def _prepare(self, caller: Caller, name: str, kind: Kind) -> Run:
         self._command(name, kind)
         find_bubblewrap()  # before a person is asked for anything
-        return Run(self.site, name, caller, await settings_of(self.site))
+        settings = await settings_of(self.site)
+        return Run(self.site, name, caller, settings, await masks_for(settings))
 
     async def _for_approver(self, caller: Caller, name: str, kind: Kind) -> Preview:
         run = await self._prepare(caller, name, kind)

@@ -15,7 +15,7 @@ from callgate_backends.commands.config import preview_host
 from callgate_backends.files.content import from_base64, from_text
 from callgate_backends.service.requests import headers_to_send, redirect_target, target_of
 from callgate_backends.settings.masks import Masks
-from callgate_backends.settings.tools import secrets_in, settings_of
+from callgate_backends.settings.tools import masks_for, settings_of
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import Backend, Result, ToolError, content_result, tool
 
@@ -97,7 +97,7 @@ class Service(Backend):
         return builder.user_agent("callgate").build()
 
     async def _ask(self, request: Request, follow: bool, max_bytes: int) -> Result:
-        masks = await asyncio.to_thread(Masks, secrets_in(await settings_of(self.site)))
+        masks = await masks_for(await settings_of(self.site))
         deadline, note = asyncio.get_running_loop().time() + self._seconds, ""
         most = max_bytes + 4 * masks.margin + 1  # a character takes up to 4 bytes
         for redirects in range(MAX_REDIRECTS + 1):

@@ -1,13 +1,16 @@
 """The settings tools. Their docstrings are what a model reads."""
 
+import asyncio
 import hmac
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
+from callgate_backends.settings.masks import Masks
 from callgate_backends.settings.names import NAME_PATTERN, is_evidently_secret, is_reserved
 from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Backend, Preview, Result, ToolError, content_result, data_result, tool
@@ -22,6 +25,7 @@ MAX_TOTAL_BYTES = 256 * 2**10  # they must fit in a program's environment
 _SNAPSHOT = "settings.sealed"
 _HIDDEN = "(a secret, not shown)"
 _NEVER_QUOTED = Meta(extra_json_schema={"writeOnly": True})
+_masks = lru_cache(maxsize=16)(Masks)
 
 Given = dict[str, str | int | bool]
 
@@ -39,8 +43,8 @@ async def settings_of(site: SiteResources) -> Stored:
     return await site.host.state.run(Settings(site).read)
 
 
-def secrets_in(settings: Stored) -> list[str]:
-    return [setting.value for setting in settings.values() if setting.is_secret]
+async def masks_for(settings: Stored) -> Masks:
+    return await asyncio.to_thread(_masks, tuple(setting.value for setting in settings.values() if setting.is_secret))
 
 
 class Settings(Backend):

@@ -44,7 +44,11 @@ writes if {
 	not only_reads
 }
 
-only_reads if input.facts.sql.read_only
+# A SELECT from a view may turn out to write.
+only_reads if {
+	input.facts.sql.read_only
+	count(changed) == 0
+}
 
 has_task if input.context.work.active
 

@@ -40,3 +40,8 @@ test_any_one_of_the_facts_is_enough if {
 }
 
 test_an_upstream_is_left_to_its_own_rules if count(refusals("", {"sql": {"cascades": true}}, {"active": false})) == 0
+
+test_a_select_that_turns_out_to_write_is_a_write if {
+	facts := {"sql": {"read_only": true}, "changes": {"tables": ["a"]}}
+	object.keys(refusals("postgres", facts, {"active": false})) == {"scope.task"}
+}

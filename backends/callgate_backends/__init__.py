@@ -21,6 +21,7 @@ BACKENDS = {
     "settings": "callgate_backends.settings.tools:Settings",
     "service": "callgate_backends.service.tools:Service",
     "commands": "callgate_backends.commands.tools:Commands",
+    "postgres": "callgate_backends.postgres.tools:Postgres",
     "work": "callgate_backends.work:Work",
 }
 
@@ -28,6 +29,12 @@ BACKENDS = {
 def tool_definitions(backend: str) -> list[dict[str, Any]]:
     """The backend's tools, as `tools/list` gives them."""
     return [tool.definition() for tool in _backend_class(backend).tools.values()]
+
+
+def caps_rows(backend: str, tool: str) -> bool:
+    """Whether the tool itself keeps to a cap on rows."""
+    found = _backend_class(backend).tools.get(tool)
+    return found is not None and found.caps_rows
 
 
 def open_backend(backend: str, site: SiteResources) -> Backend:

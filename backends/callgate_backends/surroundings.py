@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
+# Puts a running call to the policy again, with the facts of what it really did. Gives the objection, if there is one.
+Rejudge = Callable[[dict[str, Any]], Awaitable[str]]
 
 
 class State(Protocol):
@@ -121,3 +123,5 @@ class Caller:
     key_id: str = ""
     closed_files: ClosedFiles = _all_closed
     upload: "Incoming | None" = None  # the content, if the call came by the upload route
+    max_rows: int | None = None  # the policy's smallest cap, for a tool that `caps_rows`
+    rejudge: Rejudge | None = None

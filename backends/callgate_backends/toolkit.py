@@ -53,6 +53,7 @@ class Tool:
     facts: Callable[..., Any] | None
     preview: Callable[..., Any] | None
     replaces: Callable[..., Any] | None
+    caps_rows: bool = False
 
     def definition(self) -> dict[str, Any]:
         (schema,), components = msgspec.json.schema_components([self._arguments], ref_template="{name}")
@@ -87,13 +88,16 @@ def tool(
     facts: Callable[..., Any] | None = None,
     preview: Callable[..., Any] | None = None,
     replaces: Callable[..., Any] | None = None,
+    *,
+    caps_rows: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]:
     """Make a method a tool. `facts`, `preview` and `replaces` are methods that take the same arguments.
 
     The first looks up what policy must know, and the second what a person must see before approving. The third gives
     the text that would be overwritten, so that no mask is stored over what it hid.
+    A tool that `caps_rows` returns no more rows than `caller.max_rows`.
     """
-    return lambda function: Tool(function, effect, facts, preview, replaces)
+    return lambda function: Tool(function, effect, facts, preview, replaces, caps_rows)
 
 
 class Backend:
@@ -148,8 +152,9 @@ class Backend:
         """What the backend itself saved before single writes. Its `tidy` deletes them, by `host.retention`."""
         return []
 
-    async def restore_write(self, backup_id: str) -> None:
-        """Undo the write of one of `write_backups`, or raise ToolError and change nothing."""
+    async def restore_write(self, backup_id: str, *, overwrite: bool = False) -> str:
+        """Undo the write of one of `write_backups` and give a report, or raise ToolError and change nothing."""
+        return ""
 
     async def _run(
         self, method: Callable[..., Any], arguments: dict[str, Any], caller: Caller | None

@@ -8,7 +8,7 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -38,7 +38,9 @@ async def list_backups(site: SiteResources) -> list[Backup]:
     return sorted(found, key=lambda backup: backup.time, reverse=True)
 
 
-async def restore_backup(site: SiteResources, backup: Backup, by: str) -> Backup:
+async def restore_backup(
+    site: SiteResources, backup: Backup, by: str, overwrite: bool = False, report: Callable[[str], object] = str
+) -> Backup:
     """Gives the backup of what was there before. If a part fails, what was already restored is put back."""
     async with _locked(site) as shelf:
         source = await asyncio.to_thread(shelf.verified, backup) if backup.kind == "site" else None
@@ -46,7 +48,7 @@ async def restore_backup(site: SiteResources, backup: Backup, by: str) -> Backup
         if source is None:
             for backend in site.backends.values():
                 if backup.id in {one.id for one in await backend.write_backups()}:
-                    await backend.restore_write(backup.id)
+                    report(await backend.restore_write(backup.id, overwrite=overwrite))
                     return before
             raise ToolError("NOT_FOUND", f"The backup {backup.id} has just expired.")
         begun: list[str] = []

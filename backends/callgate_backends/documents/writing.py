@@ -39,7 +39,7 @@ class Write:
 
     def __init__(self, draft: Callable[..., Draft], *, needs_account: bool = False) -> None:
         self._draft, self._needs_account = draft, needs_account
-        self.look_ups = {"facts": self._facts, "preview": self._preview}
+        self.look_ups: dict[str, Any] = {"facts": self._facts, "preview": self._preview}
 
     def save(self, backend: Backend, caller: Caller, **arguments: Any) -> Version:
         draft = self._drafted(backend, caller, arguments)

@@ -39,6 +39,7 @@ class Analysis(msgspec.Struct):
     cascades: bool = False
     missing_where: bool = False
     opaque: bool = False  # it hides code, even if every function in it is harmless
+    parts: list[str] = []  # the text of each statement at the top
 
     def __add__(self, other: "Analysis") -> "Analysis":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)

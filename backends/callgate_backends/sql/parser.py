@@ -31,12 +31,23 @@ def read(texts: Sequence[str]) -> Analysis:
         for text, statements in zip(texts, trees, strict=True):
             if "\\'" in text:
                 _refuse_two_readings(text, statements)
-        analysis = Walk().through([statement for statements in trees for statement in statements])
+        analysis = Walk().through([raw["stmt"] for statements in trees for raw in statements])
     except RecursionError:
         raise SqlError(TOO_DEEP) from None
     if not analysis.count:
         raise SqlError("holds no statement")
+    analysis.parts = [part for text, statements in zip(texts, trees, strict=True) for part in _parts(text, statements)]
     return analysis
+
+
+def _parts(text: str, statements: list[Node]) -> list[str]:
+    """The parser counts bytes."""
+    content, parts = text.encode(), list[str]()
+    for raw in statements:
+        start = raw.get("stmt_location", 0)
+        end = start + raw["stmt_len"] if "stmt_len" in raw else None
+        parts.append(content[start:end].decode())
+    return parts
 
 
 def _refuse_two_readings(text: str, statements: list[Node]) -> None:
@@ -45,7 +56,7 @@ def _refuse_two_readings(text: str, statements: list[Node]) -> None:
         other = _statements(text, _BACKSLASH_ESCAPES)
     except SqlError:
         return  # such a server would run none of it
-    if Walk().through(other) != Walk().through(statements):
+    if Walk().through([raw["stmt"] for raw in other]) != Walk().through([raw["stmt"] for raw in statements]):
         raise SqlError(
             "has a string that ends in a backslash, which servers read in two ways (standard_conforming_strings). "
             "Write that string as E'...\\\\'"
@@ -58,7 +69,7 @@ def _statements(text: str, options: int) -> list[Node]:
         if result.error:
             error = result.error.contents
             raise SqlError(_describe(text, error.message.decode(errors="replace"), error.cursorpos))
-        return [raw["stmt"] for raw in msgspec.json.decode(result.parse_tree).get("stmts", ())]
+        return list(msgspec.json.decode(result.parse_tree).get("stmts", ()))
     finally:
         lib.pg_query_free_parse_result(result)
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -79,16 +80,18 @@ def create(site: str, note: str, execute: bool) -> None:
 @backups.command()
 @site_option
 @id_argument
+@click.option("--overwrite", is_flag=True, help="Undo a write even where that replaces later changes.")
 @execute_option
 @shared_options
-def restore(site: str, backup_id: str, execute: bool) -> None:
+def restore(site: str, backup_id: str, overwrite: bool, execute: bool) -> None:
     """Put a site back as a backup has it, or undo one database write. The present state is saved first."""
     config = load_config(config_path(), secrets=True)
     with opened(config, site) as store:
-        backup, saved_as = _find(config, store, site, backup_id), None
+        backup, saved_as, report = _find(config, store, site, backup_id), None, list[str]()
+        restoring = partial(keeping.restore_backup, by=_actor(), overwrite=overwrite, report=report.append)
         if execute:
             with _logged(store, site, "backups restore", backup.id):
-                saved_as = _run(config, store, site, lambda found: keeping.restore_backup(found, backup, _actor())).id
+                saved_as = _run(config, store, site, lambda found: restoring(found, backup)).id
     settings = config.sites[site]
     present = {*settings.backends, *(["files"] if settings.root else [])}
     skipped = [name for name in backup.backends if name not in present]
@@ -100,9 +103,9 @@ def restore(site: str, backup_id: str, execute: bool) -> None:
         what += f" The site no longer has {', '.join(skipped)}, which the backup also holds."
     show_change(
         execute,
-        {**_described(config, site, backup), "skipped": skipped, "saved_as": saved_as},
+        {**_described(config, site, backup), "skipped": skipped, "saved_as": saved_as, "report": "".join(report)},
         would=f"save the present state, and then restore {what}",
-        did=f"Restored {what}\nWhat was there before is in the backup {saved_as}.",
+        did="\n".join([f"Restored {what}", *report, f"What was there before is in the backup {saved_as}."]),
     )
 
 

@@ -18,7 +18,9 @@ from callgate_backends.commands.config import Command
 from callgate_backends.servers.settings import PostgresServer, RedisServer
 from callgate_backends.service.config import SiteService
 
-BackendName = Literal["files", "git", "settings", "service", "commands", "documents", "messages", "redis", "work"]
+BackendName = Literal[
+    "files", "git", "settings", "service", "commands", "documents", "messages", "postgres", "redis", "work"
+]
 
 
 def _folder(default: str) -> Path:

@@ -10,12 +10,14 @@ from typing import Any
 from callgate.calls.call import Call
 from callgate.calls.file_rules import closed_files
 from callgate.calls.refusal import RefusalError, state_unavailable
+from callgate.gates.row_cap import smallest_cap
 from callgate.gates.working import WorkOfCall
 from callgate.identity.acting import PeopleOfCaller
 from callgate.identity.directory import Identities
 from callgate.state.store import StateError
 from callgate.state.work import WorkBook
 from callgate.upstreams.catalog import Listing
+from callgate.upstreams.deciding import objection_to
 from callgate.upstreams.mask_guard import refuse_to_store_masks
 from callgate.upstreams.passages import shape_passages
 from callgate.upstreams.services import Services
@@ -118,6 +120,8 @@ class BackendTarget(Target):
             key_id=principal.key_id,
             closed_files=partial(closed_files, call),
             upload=call.upload,
+            max_rows=smallest_cap(call),
+            rejudge=partial(objection_to, call),
         )
 
     async def _guard_masks(self, call: Call) -> None:

@@ -35,6 +35,18 @@ async def decide_call(call: Call, route: Route) -> Decision:
     return _for_a_person(call, decision) if call.caller.principal.kind == "console" else decision
 
 
+async def objection_to(call: Call, facts: Json) -> str:
+    """For a running call whose live facts have turned out otherwise. Empty if its decision covers these too."""
+    decision = await judge(call.caller.policy, {**call.policy_input, "facts": call.policy_input["facts"] | facts})
+    if decision.effect == "deny":
+        return f"The rule `{decision.rule}` refuses that. {decision.message}".strip()
+    if call.caller.principal.kind == "console" and _for_a_person(call, decision).effect == "allow":
+        return ""
+    consented = holding_rules(call.decision) if call.decision and call.decision.effect != "allow" else []
+    unasked = [rule for rule in holding_rules(decision) if rule not in consented]
+    return f"For that, the rule `{unasked[0]}` asks for a person." if unasked else ""
+
+
 def _for_a_person(call: Call, decision: Decision) -> Decision:
     """Their own act is the consent that a rule asks for, unless it says who must give it."""
     is_held = decision.effect in ("approve", "propose")

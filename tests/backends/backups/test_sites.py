@@ -35,7 +35,7 @@ class Note(Backend):
     async def write_backups(self):
         return [Backup(id="w1", kind="write", time=0, by="agent")] if self.text == "written" else []
 
-    async def restore_write(self, backup_id):
+    async def restore_write(self, backup_id, overwrite=False):
         self.text = f"undid {backup_id}"
 
 

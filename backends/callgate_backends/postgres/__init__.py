@@ -1,0 +1,16 @@
+"""The postgres backend.
+
+tools       what an agent can call; it loads no driver, so policy can be checked without one
+database    what those tools do
+provision   a site's database and roles
+keeper.sql  the schema `callgate` in that database, which the site's role can neither read nor alter
+sessions    pooled transactions with a deadline
+statements  running one statement of the site's, with a capped result
+values      between JSON and PostgreSQL's text; no I/O
+catalog     the site's tables
+rows        the statements of the row tools; no I/O
+writes      back up, run, see what really changed, and only then commit
+changes     what really changed; no I/O
+dumps       the whole database, to a file and back
+restoring   undoing a write
+"""

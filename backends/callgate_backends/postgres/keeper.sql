@@ -1,0 +1,239 @@
+-- The schema `callgate` in a site's database. It belongs to the keeper, a role that the site cannot become and that
+-- has no right on the site's tables. This script runs again whenever its text changes.
+--
+-- These functions run in sessions that the site's SQL has had its way with. So each fixes its search path, and those
+-- that reach the backups ask for a key that only the proxy has.
+
+CREATE TABLE IF NOT EXISTS callgate.key (digest bytea NOT NULL);
+
+CREATE TABLE IF NOT EXISTS callgate.writes (
+    number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id text NOT NULL UNIQUE,
+    open_in xid8 UNIQUE,  -- the transaction whose rows are being saved
+    made_at double precision,
+    is_dump boolean,
+    record json
+);
+CREATE INDEX IF NOT EXISTS writes_made_at ON callgate.writes (made_at);
+
+CREATE TABLE IF NOT EXISTS callgate.images (
+    write bigint NOT NULL,
+    relation oid NOT NULL,
+    name text NOT NULL,
+    before text,
+    after text
+);
+CREATE INDEX IF NOT EXISTS images_write ON callgate.images (write);
+
+-- A row is kept as its text: that loses nothing, and runs no cast that the site wrote. A row trigger sees what a
+-- statement trigger misses: writes to a partition, and the extra columns of an inheriting table.
+CREATE OR REPLACE FUNCTION callgate.keep() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC
+SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary FROM CURRENT AS $$
+BEGIN
+    INSERT INTO callgate.images
+    SELECT w.number, TG_RELID, format('%I.%I', TG_TABLE_SCHEMA, TG_TABLE_NAME),
+        CASE WHEN TG_OP <> 'INSERT' THEN format('%s', OLD) END, CASE WHEN TG_OP <> 'DELETE' THEN format('%s', NEW) END
+    FROM callgate.writes w WHERE w.open_in = pg_current_xact_id();
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION callgate.demand(key bytea) RETURNS void LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM callgate.key WHERE digest = sha256(demand.key)) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'the backups are closed to the site';
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION callgate.open_write(key bytea, id text, saves_rows boolean) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    INSERT INTO callgate.writes (id, open_in) VALUES ($2, CASE WHEN $3 THEN pg_current_xact_id() END);
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.seal_write(key bytea, id text, made_at float8, is_dump boolean, record json)
+RETURNS void LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    UPDATE callgate.writes w SET open_in = NULL, made_at = $3, is_dump = $4, record = $5 WHERE w.id = $2;
+$$;
+
+-- The newest first. With an id: that one, and those after it.
+CREATE OR REPLACE FUNCTION callgate.records(key bytea, since text) RETURNS SETOF text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    SELECT record::text FROM callgate.writes
+    WHERE record IS NOT NULL AND ($2 IS NULL OR number >= (SELECT number FROM callgate.writes WHERE id = $2))
+    ORDER BY number DESC;
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.forget(key bytea, older_than float8) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    WITH gone AS (DELETE FROM callgate.writes WHERE made_at <= $2 RETURNING number)
+    DELETE FROM callgate.images WHERE write IN (SELECT number FROM gone);
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.dumps(key bytea) RETURNS SETOF text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    SELECT id FROM callgate.writes WHERE is_dump;
+$$;
+
+-- What these writes did together: how many more of each row there are. It needs no order among the images.
+CREATE OR REPLACE FUNCTION callgate.net(key bytea, ids text[]) RETURNS TABLE (name text, image text, more bigint)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    SELECT i.name, side.image, sum(side.more)
+    FROM callgate.images i, LATERAL (VALUES (i.before, -1), (i.after, 1)) side (image, more)
+    WHERE i.write = ANY (ARRAY(SELECT number FROM callgate.writes WHERE id = ANY ($2))) AND side.image IS NOT NULL
+    GROUP BY 1, 2 HAVING sum(side.more) <> 0;
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.saved(key bytea, id text)
+RETURNS TABLE (relation oid, bytes bigint, inserted bigint, updated bigint, deleted bigint)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT callgate.demand($1);
+    SELECT relation, coalesce(sum(octet_length(before)), 0) + coalesce(sum(octet_length(after)), 0),
+        count(*) - count(before), count(before) + count(after) - count(*), count(*) - count(after)
+    FROM callgate.images WHERE write = (SELECT number FROM callgate.writes WHERE id = $2) GROUP BY 1;
+$$;
+
+-- The site's tables and views, with the names by which policy knows them.
+CREATE OR REPLACE VIEW callgate.relations AS
+SELECT c.oid, c.relkind::text AS kind, n.nspname::text AS schema, c.relname,
+    CASE WHEN n.nspname = 'public' THEN '' ELSE n.nspname || '.' END || c.relname AS name,
+    format('%I.%I', n.nspname, c.relname) AS quoted
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
+    AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'callgate');
+GRANT SELECT ON callgate.relations TO PUBLIC;
+
+-- The server's own count of the rows that this session has written, which no SQL can stop. It includes the catalogs.
+-- The area `server` is what would outlive the database; the two left out change with the site's own objects.
+CREATE OR REPLACE FUNCTION callgate.counts()
+RETURNS TABLE (relation oid, area text, inserted bigint, updated bigint, deleted bigint)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM (
+        SELECT oid, CASE WHEN relisshared AND relname NOT IN ('pg_shdepend', 'pg_database') THEN 'server'
+            WHEN relnamespace = 'pg_catalog'::regnamespace THEN 'catalog' ELSE 'tables' END,
+            pg_stat_get_xact_tuples_inserted(oid), pg_stat_get_xact_tuples_updated(oid),
+            pg_stat_get_xact_tuples_deleted(oid)
+        FROM pg_class WHERE relkind IN ('r', 'm')
+    ) c (relation, area, inserted, updated, deleted) WHERE inserted + updated + deleted > 0;
+$$;
+
+-- Enough of each relation to tell later whether it was altered, emptied or cut down. A catalog row's xmin changes
+-- even if the row is changed and then changed back.
+CREATE OR REPLACE FUNCTION callgate.shapes(only_these oid[])
+RETURNS TABLE (relation oid, kind text, lineage text[], quoted text, file oid, columns text[], layout text, rest text)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r.oid, r.kind,
+        CASE WHEN c.relispartition THEN ARRAY(
+            SELECT (SELECT name FROM callgate.relations WHERE oid = p.relid) FROM pg_partition_ancestors(r.oid) p
+        ) ELSE ARRAY[r.name] END,
+        r.quoted, c.relfilenode, a.columns, md5(concat(c.relpersistence, a.versions)),
+        md5(concat_ws('/', c.relrowsecurity, c.relacl, c.reloptions, c.relowner,
+            ARRAY(SELECT concat(oid, ':', xmin) FROM pg_constraint WHERE conrelid = r.oid ORDER BY 1),
+            ARRAY(SELECT concat(oid, ':', xmin) FROM pg_trigger WHERE tgrelid = r.oid AND NOT tgisinternal ORDER BY 1),
+            ARRAY(SELECT concat(oid, ':', xmin) FROM pg_rewrite WHERE ev_class = r.oid ORDER BY 1),
+            ARRAY(SELECT concat(oid, ':', xmin) FROM pg_policy WHERE polrelid = r.oid ORDER BY 1),
+            ARRAY(SELECT oid FROM pg_attrdef WHERE adrelid = r.oid ORDER BY 1),
+            ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = r.oid ORDER BY 1)))
+    FROM callgate.relations r JOIN pg_class c USING (oid), LATERAL (
+        SELECT coalesce(array_agg(concat(attnum, ' ', attname, ' ', format_type(atttypid, atttypmod)) ORDER BY attnum),
+            '{}') AS columns, array_agg(xmin ORDER BY attnum) AS versions
+        FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped
+    ) a
+    WHERE $1 IS NULL OR r.oid = ANY ($1);
+$$;
+
+-- Gives each of the caller's tables the one true trigger, whatever the site has done to it, and names the tables
+-- that are someone else's.
+CREATE OR REPLACE FUNCTION callgate.arm() RETURNS SETOF oid LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    one record;
+BEGIN
+    FOR one IN
+        SELECT t.tgname, t.tgrelid::regclass AS name FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
+        WHERE (t.tgfoid = 'callgate.keep'::regproc OR t.tgname = 'callgate_backup') AND t.tgparentid = 0
+            AND c.relpersistence <> 't' AND pg_has_role(c.relowner, 'USAGE')
+            AND NOT (t.tgfoid = 'callgate.keep'::regproc AND t.tgname = 'callgate_backup' AND c.relkind = 'r'
+                AND t.tgtype = 29  -- after each row that is inserted, deleted or updated
+                AND t.tgenabled = 'O' AND t.tgqual IS NULL AND t.tgattr = '' AND t.tgconstraint = 0)
+    LOOP
+        EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', one.tgname, one.name);
+    END LOOP;
+    FOR one IN
+        SELECT c.oid, pg_has_role(c.relowner, 'USAGE') AS is_ours FROM callgate.relations r JOIN pg_class c USING (oid)
+        WHERE r.kind = 'r' AND (NOT pg_has_role(c.relowner, 'USAGE')
+            OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'callgate_backup'))
+        ORDER BY 1
+    LOOP
+        IF one.is_ours THEN
+            EXECUTE format('CREATE OR REPLACE TRIGGER callgate_backup AFTER INSERT OR UPDATE OR DELETE ON %s '
+                'FOR EACH ROW EXECUTE FUNCTION callgate.keep()', one.oid::regclass);
+        ELSE
+            RETURN NEXT one.oid;
+        END IF;
+    END LOOP;
+END $$;
+
+-- What a dump by the caller could not read whole.
+CREATE OR REPLACE FUNCTION callgate.unreadable() RETURNS SETOF text LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('%s.%s', n.nspname, c.relname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'S') AND c.relpersistence <> 't'
+        AND n.nspname NOT IN ('pg_catalog', 'information_schema', 'callgate')
+        AND (NOT pg_has_role(c.relowner, 'USAGE') OR NOT has_schema_privilege(n.oid, 'USAGE')
+            OR NOT has_table_privilege(c.oid, 'SELECT') OR row_security_active(c.oid));
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.invocation(prepared text, parameters text[]) RETURNS text LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('EXECUTE %I%s', $1, '(' || string_agg(quote_nullable(value), ',' ORDER BY place) || ')')
+    FROM unnest($2) WITH ORDINALITY given (value, place);
+$$;
+
+-- Runs one statement of the site's, with the caller's rights. Inside a function it cannot end the transaction, and
+-- what it gives, an error too, is cut before it is sent. It must leave the search path alone, so it names the schema
+-- of each operator.
+CREATE OR REPLACE FUNCTION callgate.run(
+    statement text, gives_rows boolean, to_the_end boolean, max_rows integer, max_bytes integer, row_bytes integer,
+    OUT kept text[], OUT next_bytes integer, OUT further bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    source refcursor;
+    one record;
+    line text;
+    detail text;
+    hint text;
+BEGIN
+    kept := '{}';
+    IF NOT gives_rows THEN
+        EXECUTE statement;
+        RETURN;
+    END IF;
+    OPEN source NO SCROLL FOR EXECUTE statement;
+    LOOP
+        FETCH source INTO one;
+        EXIT WHEN NOT FOUND;
+        line := pg_catalog.format('%s', one);
+        next_bytes := pg_catalog.octet_length(line) OPERATOR(pg_catalog.+) row_bytes;
+        EXIT WHEN next_bytes OPERATOR(pg_catalog.>) max_bytes
+            OR pg_catalog.cardinality(kept) OPERATOR(pg_catalog.>=) max_rows;
+        kept := pg_catalog.array_append(kept, line);
+        max_bytes := max_bytes OPERATOR(pg_catalog.-) next_bytes;
+        next_bytes := NULL;
+    END LOOP;
+    IF to_the_end THEN
+        MOVE FORWARD ALL FROM source;
+        GET DIAGNOSTICS further = ROW_COUNT;
+    END IF;
+    CLOSE source;
+EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = pg_catalog.left(SQLERRM, 2000),
+        DETAIL = pg_catalog.left(detail, 2000), HINT = pg_catalog.left(hint, 2000);
+END $$;

@@ -1,0 +1,146 @@
+"""Undoing a write. That is itself a write with a backup, so whatever it replaces can be brought back."""
+
+from pathlib import Path
+from typing import Any
+
+from callgate_backends.postgres.catalog import Table, find_table
+from callgate_backends.postgres.dumps import Dumps
+from callgate_backends.postgres.rows import quote
+from callgate_backends.postgres.sessions import Session, Sessions
+from callgate_backends.postgres.writes import Record, Write, Writes
+from callgate_backends.toolkit import ToolError
+
+OPERATOR = "operator"
+_SHOWN = 5
+_OVERWRITE = "Restore the later backups first, or pass --overwrite. What that replaces gets a backup too."
+# They ran for the write, and what they did is in its backup.
+_SITE_TRIGGERS = """
+SELECT format('ALTER TABLE %%s DISABLE TRIGGER %%I', tgrelid::regclass, tgname),
+    format('ALTER TABLE %%s ENABLE %%s TRIGGER %%I',
+        tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
+FROM pg_trigger WHERE tgrelid = ANY (%s::oid[]) AND NOT tgisinternal AND tgname <> 'callgate_backup'
+    AND tgenabled IN ('O', 'A')
+"""
+
+
+class Restoring:
+    def __init__(self, sessions: Sessions, writes: Writes, dumps: Dumps) -> None:
+        self._sessions, self._writes, self._dumps = sessions, writes, dumps
+
+    async def restore_write(self, backup_id: str, *, overwrite: bool) -> str:
+        """Gives a report. Raises ToolError."""
+        record, *_ = await self._sessions.run(lambda s: self._since(s, backup_id), writes=False, seconds=None)
+
+        async def work(session: Session, own_id: str) -> dict[str, Any]:
+            if record.is_dump:
+                lost = await self._load_dump(session, backup_id)
+            else:
+                lost = await _undo_rows(session, record, own_id)
+            if lost and not overwrite:
+                raise ToolError("CHANGED_SINCE", f"{lost} Nothing was changed. {_OVERWRITE}")
+            return {"lost": lost}
+
+        write = Write(f"restore of {backup_id}", OPERATOR, needs_dump=record.is_dump, origin="restore")
+        done = await self._writes.run(write, work)
+        if "backup" not in done:
+            return "The rows were already as they had been before that write."
+        whole = "The whole database is as it was before that write." if record.is_dump else ""
+        return " ".join(filter(None, [whole, done["lost"], f"To undo only this, restore {done['backup']}."]))
+
+    async def restore_all(self, dump: Path) -> None:
+        async def work(session: Session, _: str) -> dict[str, Any]:
+            await self._dumps.load(session, dump)
+            return {}
+
+        await self._writes.run(Write("restore of the site", OPERATOR, needs_dump=True, origin="restore"), work)
+
+    async def _since(self, session: Session, backup_id: str) -> list[Record]:
+        if not (records := await self._writes.records(session, backup_id)):
+            raise ToolError("NO_SUCH_BACKUP", f"There is no backup `{backup_id}`.")
+        return records[::-1]
+
+    async def _load_dump(self, session: Session, backup_id: str) -> str:
+        _, *later = await self._since(session, backup_id)
+        await self._dumps.load(session, self._writes.dump_of(backup_id))
+        listed = "; ".join(f"{one.backup.id} ({_printable(one.backup.note)})" for one in later[:_SHOWN])
+        return f"This backup is of the whole database, and takes back {len(later)} later writes: {listed}." * bool(
+            later
+        )
+
+
+async def _undo_rows(session: Session, record: Record, own_id: str) -> str:
+    """Says what was lost, if the write and its undoing do not add up to nothing."""
+    key, tables = session.tenant.key, [await _as_it_was(session, *table) for table in record.tables.values()]
+    await session.do("CREATE TEMPORARY TABLE net (name text, image text, more bigint) ON COMMIT DROP")
+    await session.connection.execute("INSERT INTO net SELECT * FROM callgate.net(%s, %s)", [key, [record.backup.id]])
+    await session.do("ANALYZE net")
+    triggers = await session.rows(_SITE_TRIGGERS, [table.oid for table in tables])
+    await session.do(";".join(off for off, _ in triggers))
+    await session.do("SET CONSTRAINTS ALL DEFERRED")
+    await session.do(_undoing(tables))
+    await session.do(";".join(["SET CONSTRAINTS ALL IMMEDIATE", *(on for _, on in triggers)]))
+    lost = "SELECT count(*) OVER (), name, left(image, 200) FROM callgate.net(%s, %s) ORDER BY more, 2, 3 LIMIT %s"
+    differences = await session.rows(lost, key, [record.backup.id, own_id], _SHOWN)
+    listed = "; ".join(_printable(f"{name} {image}") for _, name, image in differences)
+    listed += f"; and {differences[0][0] - _SHOWN:,} more" if differences and differences[0][0] > _SHOWN else ""
+    return f"Rows have changed since that write, or new rows depend on it: {listed}." if differences else ""
+
+
+def _printable(text: str) -> str:
+    """It goes to a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+async def _as_it_was(session: Session, name: str, columns: list[str]) -> Table:
+    table = await find_table(session, name)
+    [now] = await session.column("SELECT columns FROM callgate.shapes(%s::oid[])", [table.oid])
+    # A column's number changes when a dump is restored.
+    if [column.partition(" ")[2] for column in now] != [column.partition(" ")[2] for column in columns]:
+        text = f"The columns of `{name}` have changed since that write. Nothing was changed."
+        raise ToolError("CHANGED_SINCE", f"{text} Restore the backup of that change first.")
+    return table
+
+
+def _undoing(tables: list[Table]) -> str:
+    """One statement, at whose end the foreign keys are checked: so the tables need no order."""
+    steps: dict[str, str] = {}
+    for index, table in enumerate(tables):
+        name = "'" + table.quoted.replace("'", "''") + "'"
+        saved = f"SELECT image::{table.quoted} AS r, abs(more) AS copies FROM pg_temp.net WHERE name = {name}"
+        steps[f"added{index}"] = f"MATERIALIZED ({saved} AND more > 0)"
+        steps[f"removed{index}"] = f"MATERIALIZED ({saved} AND more < 0)"
+        for step, text in _steps(table, f"added{index}", f"removed{index}").items():
+            steps[f"{step}{index}"] = f"({text} RETURNING 1)"
+    # Deletions first, to free the unique values that the others bring back.
+    order = [name for step in ("delete", "update", "insert") for name in steps if name.startswith(step)]
+    counts = " UNION ALL ".join(f"SELECT count(*) FROM {name}" for name in order)
+    return f"WITH {', '.join(f'{name} AS {text}' for name, text in steps.items())} {counts}"
+
+
+def _steps(table: Table, added: str, removed: str) -> dict[str, str]:
+    stored = [name for name, column in table.columns.items() if not column.is_computed]
+    target = f"ONLY {table.quoted} t"
+
+    def values(row: str, columns: list[str] = stored) -> str:
+        return ", ".join(f"{row}.{quote(column)}" for column in columns)
+
+    def same_key(one: str, other: str) -> str:
+        return " AND ".join(f"{one}.{quote(column)} = {other}.{quote(column)}" for column in table.key)
+
+    into = f"INSERT INTO {table.quoted} ({', '.join(map(quote, stored))}) OVERRIDING SYSTEM VALUE"
+    insert = f"{into} SELECT {values('(o.r)')} FROM {removed} o"
+    if not table.key:  # rows that read the same are the same
+        alike = f"format('%s', ROW({values('t')})) = format('%s', ROW({values('(a.r)')}))"
+        place = f"row_number() OVER (PARTITION BY format('%s', a.r)) AS place, copies FROM {target} JOIN {added} a"
+        chosen = f"SELECT address FROM (SELECT t.ctid AS address, {place} ON {alike}) found WHERE place <= copies"
+        delete = f"DELETE FROM {target} WHERE t.ctid = ANY (ARRAY({chosen}))"
+        return {"delete": delete, "insert": f"{insert}, generate_series(1, copies)"}
+    is_replaced = f"EXISTS (SELECT FROM {removed} o WHERE {same_key('(o.r)', '(a.r)')})"
+    steps = {
+        "delete": f"DELETE FROM {target} USING {added} a WHERE {same_key('t', '(a.r)')} AND NOT {is_replaced}",
+        "insert": f"{insert} WHERE NOT EXISTS (SELECT FROM {target} WHERE {same_key('t', '(o.r)')})",
+    }
+    if settable := [name for name in stored if not table.columns[name].is_always_identity]:
+        setting = f"({', '.join(map(quote, settable))}) = ROW({values('(o.r)', settable)})"
+        steps["update"] = f"UPDATE {target} SET {setting} FROM {removed} o WHERE {same_key('t', '(o.r)')}"
+    return steps

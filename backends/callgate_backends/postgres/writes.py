@@ -1,0 +1,206 @@
+"""The way of every write: save what it will change, run it, see what it really changed, and only then commit.
+
+Rows are saved by triggers, in the write's own transaction. The site owns its tables, so it can remove those triggers,
+but not without writing to the catalogs. A write that does so gets a dump of the whole database instead.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from callgate_backends.backups.record import Backup, Origin
+from callgate_backends.postgres.changes import Changes, Count, Shape, changes_between
+from callgate_backends.postgres.dumps import Dumps
+from callgate_backends.postgres.sessions import Session, Sessions
+from callgate_backends.postgres.statements import Statement, execute
+from callgate_backends.surroundings import Host, Rejudge
+from callgate_backends.toolkit import ToolError
+
+MAX_SETTLING_ROUNDS = 10
+_LOCK = 0x63616C6C67617465  # "callgate"
+_ORPHAN_SECONDS = 86_400  # a dump without a record may be that of a write still running
+
+Counts = dict[tuple[int, str], Count]  # by oid and area
+Work = Callable[[Session, str], Awaitable[dict[str, Any]]]  # given the backup's id
+
+
+class Record(msgspec.Struct, frozen=True):
+    backup: Backup
+    is_dump: bool = False
+    tables: dict[str, tuple[str, list[str]]] = {}  # by quoted name: the name, and the columns at that time
+
+
+@dataclass(frozen=True)
+class Write:
+    tool: str
+    by: str
+    needs_dump: bool = False
+    judged: Changes = field(default_factory=Changes)  # what policy was told
+    rejudge: Rejudge | None = None
+    origin: Origin = "agent"  # the proxy's own statements alter the catalogs only to undo that again
+    seconds: float | None = None
+
+
+class _HiddenDefinitionError(Exception):
+    """What looked like a change of rows has written to the catalogs."""
+
+
+class Writes:
+    def __init__(self, sessions: Sessions, dumps: Dumps, host: Host, folder: Path) -> None:
+        self._sessions, self._dumps, self._host, self._folder = sessions, dumps, host, folder
+        self._key = sessions.tenant.key
+
+    def dump_of(self, backup_id: str) -> Path:
+        return self._folder / f"{backup_id}.dump"
+
+    async def run(self, write: Write, work: Work) -> dict[str, Any]:
+        """Gives what `work` gives, with the changes and the backup's id. Raises ToolError."""
+        if not write.needs_dump:
+            with suppress(_HiddenDefinitionError):
+                return await self._attempt(write, work, self._saving_rows)
+        return await self._attempt(write, work, self._saving_all)
+
+    async def records(self, session: Session, since: str | None = None) -> list[Record]:
+        """The newest first."""
+        texts = await session.column("SELECT callgate.records(%s, %s)", self._key, since)
+        return await asyncio.to_thread(msgspec.json.decode, f"[{','.join(texts)}]", type=list[Record])
+
+    async def forget_old(self, session: Session) -> None:
+        now = self._host.clock()
+        oldest = now - self._host.retention.days * 86_400
+        await session.rows("SELECT callgate.forget(%s, %s)", self._key, oldest)
+        kept = set(await session.column("SELECT callgate.dumps(%s)", self._key))
+        await session.commit()
+        await asyncio.to_thread(self._remove_dumps, kept, max(oldest, now - _ORPHAN_SECONDS))
+
+    def _remove_dumps(self, kept: set[str], older_than: float) -> None:
+        for path in self._folder.glob("*.dump"):
+            with suppress(FileNotFoundError):
+                if path.stem not in kept and path.stat().st_mtime <= older_than:
+                    path.unlink()
+
+    async def _attempt(
+        self, write: Write, work: Work, way: Callable[[Session, str, Write, Work], Awaitable[dict[str, Any]]]
+    ) -> dict[str, Any]:
+        backup_id = f"w-{datetime.fromtimestamp(self._host.clock(), UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+        return await self._sessions.run(
+            lambda session: way(session, backup_id, write, work), writes=True, seconds=write.seconds
+        )
+
+    async def _saving_rows(self, session: Session, backup_id: str, write: Write, work: Work) -> dict[str, Any]:
+        unarmed = await _arm(session)
+        await session.rows("SELECT callgate.open_write(%s, %s, true)", self._key, backup_id)
+        result, counts = await _run_to_the_end(session, work, backup_id)
+        if write.origin == "agent" and any(area == "catalog" for _, area in counts):
+            raise _HiddenDefinitionError
+        if any(oid in unarmed for oid, _ in counts):
+            text = "This writes to a table that the site's role does not own, whose rows cannot be backed up."
+            raise ToolError("CANNOT_BACK_UP", f"{text} Nothing was changed.")
+        found = await session.rows("SELECT * FROM callgate.saved(%s, %s)", self._key, backup_id)
+        saved = {oid: Count(*count) for oid, _, *count in found}
+        if not saved:
+            return {**result, "changed": {}}
+        shapes = await _shapes(session, list(saved))
+        changes = changes_between(shapes, shapes, saved, write.judged.tables)
+        await _require_judged(write, changes)
+        backup = self._backup(backup_id, write, changes, sum(row[1] for row in found))
+        tables = {shape.quoted: (shape.lineage[0], shape.columns) for shape in shapes.values()}
+        return result | await self._commit(session, Record(backup, tables=tables), changes)
+
+    async def _saving_all(self, session: Session, backup_id: str, write: Write, work: Work) -> dict[str, Any]:
+        await _take_turn(session, "")
+        dump = self.dump_of(backup_id)
+        try:
+            free = self._host.retention.free_bytes if write.origin == "agent" else 0
+            size = await self._dumps.save(session, dump, free)
+            await session.rows("SELECT callgate.open_write(%s, %s, false)", self._key, backup_id)
+            before = await _shapes(session, None)
+            result, counts = await _run_to_the_end(session, work, backup_id)
+            written = {oid: count for (oid, _), count in counts.items()}
+            changes = changes_between(before, await _shapes(session, None), written, write.judged.tables)
+            if unreadable := await session.column("SELECT callgate.unreadable() LIMIT 1"):
+                causes = "It must keep its tables and its right to read them, and not FORCE ROW LEVEL SECURITY."
+                text = f"After this, the site's role could not read all of `{unreadable[0]}` for a backup. {causes}"
+                raise ToolError("CANNOT_BACK_UP", f"{text} Nothing was changed.")
+            await _require_judged(write, changes)
+            await session.rows("SELECT callgate.arm()")
+            record = Record(self._backup(backup_id, write, changes, size), is_dump=True)
+            return result | await self._commit(session, record, changes)
+        finally:
+            if not session.may_have_committed:
+                await asyncio.to_thread(dump.unlink, missing_ok=True)
+
+    def _backup(self, backup_id: str, write: Write, changes: Changes, size: int) -> Backup:
+        note = f"{write.tool}: {', '.join(sorted(changes.tables))}".removesuffix(": ")[:500]
+        made = {"time": self._host.clock(), "by": write.by, "note": note, "origin": write.origin, "bytes": size}
+        return msgspec.convert({"id": backup_id, "kind": "write", "backends": ["postgres"], **made}, Backup)
+
+    async def _commit(self, session: Session, record: Record, changes: Changes) -> dict[str, Any]:
+        sealed = [self._key, record.backup.id, record.backup.time, record.is_dump, msgspec.json.encode(record).decode()]
+        await session.rows("SELECT callgate.seal_write(%s, %s, %s, %s, %s)", *sealed)
+        await session.commit()
+        changed = {name: changes.rows.get(name, Count())._asdict() for name in sorted(changes.tables)}
+        return {"changed": changed, "backup": record.backup.id}
+
+
+async def _take_turn(session: Session, mode: str) -> None:
+    """Changes of rows share the lock. A write with a dump has it alone, so that the dump lacks nothing before it."""
+    await session.do(f"SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock{mode}({_LOCK}); RESET lock_timeout")
+
+
+async def _arm(session: Session) -> list[int]:
+    """Takes a turn, once every table of the site's has its trigger. Gives the other tables."""
+    while True:
+        await _take_turn(session, "_shared")
+        unarmed = await session.column("SELECT callgate.arm()")
+        if await session.column("SELECT pg_current_xact_id_if_assigned() IS NULL") == [True]:
+            return unarmed
+        await session.commit_and_go_on()  # making a trigger locks out other writers
+
+
+async def _run_to_the_end(session: Session, work: Work, backup_id: str) -> tuple[dict[str, Any], Counts]:
+    """Leaves none of the site's code to run at the commit: a deferred trigger may defer another."""
+    start = await _counts(session)
+    result = await work(session, backup_id)
+    counts = await _counts(session)
+    for _ in range(MAX_SETTLING_ROUNDS):
+        await execute(session, Statement("SET CONSTRAINTS ALL IMMEDIATE"), 0)
+        earlier, counts = counts, await _counts(session)
+        if counts == earlier:
+            break
+    else:
+        raise ToolError("SQL_ERROR", "Deferred triggers keep deferring more work. Nothing was changed.")
+    await session.reset()
+    grown = {key: count.plus(start.get(key, Count()), -1) for key, count in counts.items() if count != start.get(key)}
+    if any(area == "server" for _, area in grown):
+        raise ToolError("SERVER_CLOSED", "A site cannot change roles, passwords or defaults. Nothing was changed.")
+    return result, grown
+
+
+async def _counts(session: Session) -> Counts:
+    return {(oid, area): Count(*count) for oid, area, *count in await session.rows("SELECT * FROM callgate.counts()")}
+
+
+async def _shapes(session: Session, oids: list[int] | None) -> dict[int, Shape]:
+    found = await session.rows("SELECT * FROM callgate.shapes(%s::pg_catalog.oid[])", oids)
+    return {oid: Shape(*shape) for oid, *shape in found}
+
+
+async def _require_judged(write: Write, real: Changes) -> None:
+    tables, deletes = real.tables - write.judged.tables, real.deletes - write.judged.deletes
+    if write.rejudge is None or not (tables or deletes):
+        return
+    all_tables, all_deletes = sorted(tables | write.judged.tables), sorted(deletes | write.judged.deletes)
+    if objection := await write.rejudge({"changes": {"tables": all_tables, "keys": []}, "deletes": all_deletes}):
+        also = [f"changes `{name}`" for name in sorted(tables - deletes)]
+        also += [f"deletes from `{name}`" for name in sorted(deletes)]
+        advice = " To have a person asked, use execute_db and name the tables in its `deletes`." if deletes else ""
+        text = f"Through a cascade, trigger, view or function, this also {', '.join(also[:20])}. It was rolled back."
+        raise ToolError("HIDDEN_WRITE_REFUSED", f"{text} {objection}{advice}")

@@ -1,0 +1,69 @@
+# yaml-language-server: $schema=../schemas/tests.json
+principals:
+  reader: {scopes: ["postgres:read"]}
+tests:
+  - {name: a reader lists tables, as: reader, call: list_tables, expect: allow, rule: postgres.use, obligations: {max_rows: false}}
+  - {name: and describes one, as: reader, call: describe_table, arguments: {table: posts}, expect: allow}
+
+  - name: and reads 100 rows at a time
+    as: reader
+    call: select_rows
+    arguments: {table: posts}
+    expect: allow
+    obligations: &cap {max_rows: 100}
+
+  - name: by SQL too
+    as: reader
+    call: query_db
+    arguments: {sql: SELECT * FROM posts}
+    expect: allow
+    obligations: *cap
+
+  - name: but does not write
+    as: reader
+    call: insert_rows
+    arguments: &rows {table: posts, rows: {$rows: 100}}
+    context: &task {work: {active: true, tables: [posts], deletes: [posts]}}
+    expect: deny
+    rule: baseline.scope
+
+  - {name: nor make a backup, as: reader, call: create_site_backup, expect: deny, rule: baseline.scope}
+  - {name: which needs no task and no person, call: create_site_backup, expect: allow}
+
+  - name: a task inserts up to 100 rows
+    call: insert_rows
+    arguments: *rows
+    context: *task
+    facts: &changing {changes: {tables: [posts], keys: []}}
+    expect: allow
+    obligations: *cap
+
+  - {name: and updates them, call: update_rows, arguments: *rows, context: *task, facts: *changing, expect: allow, obligations: *cap}
+
+  - name: the result of execute_db is capped
+    call: execute_db
+    arguments: &sql {sql: INSERT INTO posts DEFAULT VALUES RETURNING *}
+    context: *task
+    facts: *changing
+    expect: allow
+    obligations: *cap
+
+  - name: deleting rows waits for a person
+    call: delete_rows
+    arguments: {table: posts, keys: [{id: 1}]}
+    context: *task
+    facts: &deleting {changes: {tables: [posts], keys: []}, deletes: [posts]}
+    expect: approve
+    rule: postgres.delete
+    obligations: *cap
+
+  - {name: so does an insert whose trigger deletes, call: insert_rows, arguments: *rows, context: *task, facts: *deleting, expect: approve, rule: postgres.delete}
+  - {name: and such an update, call: update_rows, arguments: *rows, context: *task, facts: *deleting, expect: approve, rule: postgres.delete}
+  - {name: and such SQL, call: execute_db, arguments: *sql, context: *task, facts: *deleting, expect: approve, rule: postgres.delete}
+
+  - name: an upstream's tool of the same name gets nothing from these rules
+    call: delete_rows
+    upstream: newcomer
+    expect: deny
+    rule: default
+    obligations: {max_rows: false}

@@ -15,6 +15,7 @@ from callgate_backends.sql.walk import Walk
 _parse = lib.pg_query_parse_opts
 _parse.argtypes, _parse.restype = [ctypes.c_char_p, ctypes.c_int], PgQueryParseResult
 _STANDARD, _BACKSLASH_ESCAPES = 0, 32 | 64  # standard_conforming_strings off, and its warning too
+MAX_TREE_BYTES = 20 * 2**20  # some 350,000 values. As objects, a tree takes over ten times its size.
 
 # By what stands at the error.
 _HINTS = [
@@ -23,6 +24,10 @@ _HINTS = [
     (re.compile(r"`"), 'PostgreSQL quotes a name as "name"'),
     (re.compile(r"\w*[\ufeff\u00a0\u200b\u3000]"), "There is a byte-order mark or an unusual space there"),
 ]
+
+
+class _UnparsedError(SqlError):
+    """A server would refuse it too."""
 
 
 def read(texts: Sequence[str]) -> Analysis:
@@ -54,7 +59,7 @@ def _refuse_two_readings(text: str, statements: list[Node]) -> None:
     """With standard_conforming_strings off, a server reads on past \\' and so may find other statements."""
     try:
         other = _statements(text, _BACKSLASH_ESCAPES)
-    except SqlError:
+    except _UnparsedError:
         return  # such a server would run none of it
     if Walk().through([raw["stmt"] for raw in other]) != Walk().through([raw["stmt"] for raw in statements]):
         raise SqlError(
@@ -68,8 +73,10 @@ def _statements(text: str, options: int) -> list[Node]:
     try:
         if result.error:
             error = result.error.contents
-            raise SqlError(_describe(text, error.message.decode(errors="replace"), error.cursorpos))
-        return list(msgspec.json.decode(result.parse_tree).get("stmts", ()))
+            raise _UnparsedError(_describe(text, error.message.decode(errors="replace"), error.cursorpos))
+        if len(tree := result.parse_tree) > MAX_TREE_BYTES:
+            raise SqlError("holds too many values and expressions. Send it in parts")
+        return list(msgspec.json.decode(tree).get("stmts", ()))
     finally:
         lib.pg_query_free_parse_result(result)
 

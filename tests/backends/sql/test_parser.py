@@ -24,6 +24,7 @@ from tests.support.sql import EVERYDAY_READS, EVERYDAY_WRITES
         ("-- SELECT 1\n;", "no statement"),
         ("SELECT 'a\\', '; DROP TABLE a; --'", "two ways"),
         ("SELECT 'a\\', ', mine() --'", "two ways"),
+        ("SELECT a" + ",a" * 250_000, "too many values"),
         ("SELECT 1".ljust(MAX_CHARS + 1), "over the limit of 1,048,576"),
     ],
     ids=lambda value: ascii(value[:24]),

@@ -1,11 +1,14 @@
-"""The example policy of docs/sql.md, before a database server that has no guard of its own."""
+"""The example policy of docs/sql.md before a server with no guard of its own, and the starter rules before ours."""
 
 import asyncio
+import json
 import re
 import sys
 
 import pytest
 
+from callgate.policy.load import load_policy, read_files
+from callgate_backends import tool_definitions
 from tests.support import sql
 from tests.support.console import signed_in
 from tests.support.programs import REPOSITORY
@@ -23,9 +26,10 @@ def database(postgres_server):
 
 
 @pytest.fixture(scope="module")
-def proxy(database, tmp_path_factory):
+def proxy(database, postgres_server, tmp_path_factory):
     upstreams = {"warehouse": {"command": sys.executable, "args": [sql.__file__, database[0]]}}
-    with running_proxy(tmp_path_factory.mktemp("proxy"), upstreams=upstreams, policy=POLICY) as proxy:
+    options = {"upstreams": upstreams, "backends": ["postgres", "work"], "postgres": postgres_server}
+    with running_proxy(tmp_path_factory.mktemp("proxy"), policy=POLICY, **options) as proxy:
         yield proxy
 
 
@@ -86,3 +90,30 @@ async def test_the_proxy_serves_on_while_a_text_holds_up_or_crashes_the_parser(r
     for result in (await slow, await run("SELECT 1" + "+1" * 200_000)):
         assert receipt(result)["rule"] == "baseline.sql"
     assert text_of(await run("SELECT 2" + " " * 20_000)) == "[(2,)]"
+
+
+async def test_a_refusal_says_what_to_declare_and_then_everyday_sql_runs(proxy):
+    migration = {"sql": ";\n".join([sql.SHOP, *sql.EVERYDAY_WRITES])}
+    async with proxy.client() as client:
+        refusal = await client.call_tool("execute_db", migration)
+        assert receipt(refusal)["rule"] == "scope.task"
+        declaration = json.loads(re.search(r"\{.*\}", text_of(refusal))[0])
+        await client.call_tool("begin_work", {"request": "Set up the shop", **declaration})
+        for tool, arguments in [("execute_db", migration), *(("query_db", {"sql": one}) for one in sql.EVERYDAY_READS)]:
+            result = await client.call_tool(tool, arguments)
+            assert not result.is_error, (arguments, text_of(result))
+
+        refusal = await client.call_tool("execute_db", {"sql": "DELETE FROM orders WHERE id = 1"})
+        assert '{"deletes":["orders"]}' in text_of(refusal)
+        refusal = await client.call_tool("query_db", {"sql": "SELECT lower('A'), slugify('A')"})
+        assert "`sql_read_functions` in the policy: slugify." in text_of(refusal)
+        held = await client.call_tool("execute_db", {"sql": "UPDATE orders SET total = 0"})
+        assert (receipt(held)["status"], receipt(held)["rule"]) == ("approval_required", "sql.missing-where")
+
+
+@pytest.mark.parametrize(("backend", "free"), [("postgres", ["create_site_backup"]), ("redis", [])])
+def test_the_request_scope_selects_every_tool_that_writes(backend, free):
+    starter = load_policy(read_files(REPOSITORY / "policies"))
+    plans = {tool["name"]: starter.plan("tools/call", tool["name"], "", backend) for tool in tool_definitions(backend)}
+    scoped = {name for name, plan in plans.items() if any("scope.task" in one.rule_ids for one in plan.packages)}
+    assert [name for name, plan in plans.items() if plan.declaration.access == "write" and name not in scoped] == free

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from callgate.calls.admission import Admission
 from callgate.calls.attendance import Attendance
 from callgate.calls.call import Call
-from callgate.calls.recording import Recorder, report_shadow_rules
+from callgate.calls.recording import Recorder
 from callgate.calls.refusal import with_receipt
 from callgate.calls.shaping import Shaper
 from callgate.gates.claims import Passage
@@ -38,7 +38,7 @@ class Pipeline:
             route = self.housekeeping.route(call) or await self.routers[call.caller.visit.site].route(call)
             call.subject = route.subject
             call.decision = await decide_call(call, route)
-            report_shadow_rules(call)
+            self.recorder.after_decision(call, route.follows_item)
             passage = await self.gates.enter(call, call.decision, route)
             if passage.replay is None:
                 result = await self._execute(call, route, passage)

@@ -86,6 +86,7 @@ class Call:
     emit: Emit
     subject: Subject | None = None
     policy_input: PolicyInput = field(default_factory=dict)
+    live_facts: Json | None = None  # if they were looked up
     decision: Decision | None = None
     decision_id: str = ""
     redactions: frozenset[Redaction] = frozenset()

@@ -17,17 +17,20 @@ def input_for(caller: Caller, subject: Subject, arguments: Json) -> PolicyInput:
 
 
 async def judge(policy: Policy, policy_input: PolicyInput) -> Decision:
-    if policy.rego.remote and policy.plan_for(policy_input).packages:
+    if policy.rego.remote and ((plan := policy.plan_for(policy_input)).packages or plan.shadow_packages):
         return await asyncio.to_thread(decide, policy, policy_input)
     return decide(policy, policy_input)
 
 
 async def judge_item(policy: Policy, policy_input: PolicyInput, *, goes_on: bool = False) -> Decision:
+    return for_item(policy, policy_input, await judge(policy, policy_input), goes_on=goes_on)
+
+
+def for_item(policy: Policy, policy_input: PolicyInput, decision: Decision, *, goes_on: bool) -> Decision:
     """For what follows an item without using it, such as a completion: it is allowed if the item is listed.
 
     What `goes_on` with the item's work, as input to its task does, is refused after a Stop.
     """
-    decision = await judge(policy, policy_input)
     if is_listed(policy, policy_input) and not (goes_on and decision.rule == STOP_RULE):
         for_reply = tuple(
             one
@@ -46,7 +49,8 @@ async def is_allowed(caller: Caller, subject: Subject, arguments: Json) -> bool:
 
 def refuse_if_judged(plan: Plan, argument: str) -> None:
     """For an argument that the tool may unpack. That matters only if the policy reads it."""
-    read = [condition.steps[:2] for rule in plan.rules for clause in (*rule.when, *rule.unless) for condition in clause]
+    enforced = [rule for rule in plan.rules if not rule.finding.shadow]
+    read = [condition.steps[:2] for rule in enforced for clause in (*rule.when, *rule.unless) for condition in clause]
     read += [("arguments", one.steps[0]) for one in plan.declaration.arguments or ()]
     read += [("arguments", *cost.per[:1])] if (cost := plan.declaration.cost) else []
     if plan.packages or ("arguments", argument) in read:

@@ -1,27 +1,27 @@
 """What of a call goes into the activity log: changes, before they run, and failures. Never a body."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
 from callgate.policy.conditions import look_up
 from callgate.state.activity import ActivityLog, Entry
-from callgate.state.masking import defuse
 from callgate.state.store import StateError
 from callgate.wire.errors import MalformedError, RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.methods import NAME_PARAMS
 
-log = logging.getLogger("callgate")
-
 _TARGETS_SHOWN = 5
 
 
+# Told of each decision, and of whether the call only follows an item. It never waits, and never raises.
+Witness = Callable[[Call, bool], None]
+
+
 class Recorder:
-    def __init__(self, activity: ActivityLog, clock: Callable[[], float]) -> None:
-        self._activity, self._clock = activity, clock
+    def __init__(self, activity: ActivityLog, clock: Callable[[], float], witness: Witness = lambda *_: None) -> None:
+        self._activity, self._clock, self.after_decision = activity, clock, witness
 
     async def before_change(self, call: Call) -> None:
         """Raises RefusalError if the entry is not on disk."""
@@ -62,14 +62,6 @@ class Recorder:
             await self._activity.record(entry, self._clock())
         except StateError:
             self._activity.record_later(entry, self._clock())
-
-
-def report_shadow_rules(call: Call) -> None:
-    for finding in call.decision.findings if call.decision else ():
-        if finding.shadow:
-            who = f"{call.caller.principal.account} on {call.caller.visit.site}"
-            would = finding.effect or "oblige"
-            log.info("The shadow rule %s would %s %s for %s.", finding.rule, would, defuse(safe_name(call), 200), who)
 
 
 def _entry(call: Call, outcome: str, code: str = "", rule: str = "") -> Entry:

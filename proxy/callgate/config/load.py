@@ -16,6 +16,7 @@ from dotenv import dotenv_values
 
 from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
+from callgate.config.recording import check_recording
 from callgate.config.secrets import SECRET_SECTIONS, secrets_in
 from callgate.config.servers import UNSET_URL, check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
@@ -59,6 +60,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_addresses(root)
     _check_upstreams(root["upstreams"], path.parent if secrets else None)
     _check_sites(root, path)
+    check_recording(root)
     check_webhooks(root)
     _check_ca(root["webhooks"]["ca"], path.parent if secrets else None)
     check_oauth(root)

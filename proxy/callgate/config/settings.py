@@ -11,6 +11,7 @@ from callgate.config.console import SignInProvider
 from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
+from callgate.config.recording import Recording
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
@@ -141,6 +142,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     backups: Retention = field(default_factory=Retention)
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
+    recording: Recording = field(default_factory=Recording)
     webhooks: Webhooks = field(default_factory=Webhooks)
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}

@@ -36,6 +36,7 @@ class Acting:
         try:
             return await self._judge(call)
         except RefusalError as refusal:
+            self._pipeline.recorder.after_decision(call, False)
             await self._pipeline.recorder.after_error(call, refusal)
             raise
 

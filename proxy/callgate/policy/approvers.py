@@ -1,7 +1,7 @@
 """`approvers`: who may decide on a call that a rule holds."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from callgate.policy.conditions import Conditions, evaluate
@@ -20,6 +20,13 @@ def holding_rules(decision: Decision) -> list[str]:
     """The rules that ask for a person. The deciding one is first."""
     rules = [one.rule for one in decision.findings if one.effect in ("approve", "propose") and not one.shadow]
     return sorted(dict.fromkeys(rules), key=lambda rule: rule != decision.rule)
+
+
+def for_a_person(approvers: Mapping[str, Approvers], decision: Decision) -> Decision:
+    """Their own act is the consent that a rule asks for, unless it says who must give it."""
+    if decision.effect in ("approve", "propose") and approvers.keys().isdisjoint(holding_rules(decision)):
+        return replace(decision, effect="allow")
+    return decision
 
 
 def why_not(

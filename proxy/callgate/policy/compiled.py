@@ -33,6 +33,7 @@ class Plan:
     deny_before_look_up: tuple[Rule, ...]  # with the live facts open
     allow_before_look_up: tuple[Rule, ...]  # the same
     gate_arguments: tuple[str, ...]  # that the proxy adds to the tool
+    shadow_packages: tuple[RegoPackage, ...] = ()  # these are not among `packages`
 
     @property
     def may_redact(self) -> bool:
@@ -113,7 +114,8 @@ class Policy:
         )
         # A resource's facts come from its URI, so only those of a template are open.
         is_open = _turns_on_params if method == "resources/read" and "{" not in name else _turns_on_arguments
-        packages = tuple(self._packages.select(method, name))
+        selected = tuple(self._packages.select(method, name))
+        packages = tuple(package for package in selected if not package.shadow)
         return Plan(
             declaration,
             rules,
@@ -123,6 +125,7 @@ class Policy:
             tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=False) for rule in denies))),
             tuple(filter(None, (rule.assuming(_turns_on_live_facts, applies=True) for rule in allows))),
             _gate_arguments(declaration, rules, packages) if method == "tools/call" else (),
+            tuple(package for package in selected if package.shadow),
         )
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from callgate.policy.compiled import Plan, Policy
@@ -18,12 +18,19 @@ from callgate.policy.selectors import ITEM_KINDS
 _STRENGTH = {"deny": 4, "propose": 3, "approve": 2, "allow": 1, None: 0}
 
 
-def decide(policy: Policy, policy_input: PolicyInput) -> Decision:
-    plan = policy.plan_for(policy_input)
+def decide(policy: Policy, policy_input: PolicyInput, plan: Plan | None = None) -> Decision:
+    """With a `plan`, by that part of the policy alone."""
+    plan = plan or policy.plan_for(policy_input)
     findings, doubts = _match(plan.rules, policy_input)
     if plan.packages:
         findings += policy.rego.evaluate(plan.packages, policy_input)
+    for package in plan.shadow_packages:  # each apart, since an input that one cannot read fails all beside it
+        found = policy.rego.evaluate((package,), policy_input)
+        findings += (replace(finding, shadow=True, package=package.name) for finding in found)
+    return conclude(findings, policy_input, doubts)
 
+
+def conclude(findings: Sequence[Finding], policy_input: PolicyInput, doubts: Sequence[Finding] = ()) -> Decision:
     strongest, strength, granted = None, 0, False
     obligations: Obligations = ()
     for finding in findings:
@@ -112,7 +119,7 @@ def _why_unknown(path: str, policy_input: PolicyInput) -> str:
     return f"{causes}."
 
 
-def _how_to_allow(policy_input: PolicyInput, doubts: list[Finding]) -> str:
+def _how_to_allow(policy_input: PolicyInput, doubts: Sequence[Finding]) -> str:
     method, name = policy_input["method"], policy_input["name"]
     message = f"No rule allows `{name or method}`."
     if doubts:

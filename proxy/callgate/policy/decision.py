@@ -23,6 +23,7 @@ class Finding:
     obligations: Obligations = NO_OBLIGATIONS
     unknown: str = ""  # the input path that could not be judged, if that is why the rule matched
     shadow: bool = False
+    package: str = ""  # of a finding in shadow, if it is from Rego
 
 
 @dataclass(frozen=True, slots=True)

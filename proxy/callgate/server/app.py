@@ -8,6 +8,7 @@ from functools import partial
 
 from callgate.calls.admission import Admission
 from callgate.calls.attendance import Attendance
+from callgate.calls.call import Call
 from callgate.calls.contexts import Contexts
 from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
@@ -28,6 +29,8 @@ from callgate.identity.directory import Identities
 from callgate.identity.oauth_tokens import Tokens
 from callgate.pipeline import Pipeline
 from callgate.policy.live import LivePolicy
+from callgate.recordings.shadow_counter import ShadowCounter
+from callgate.recordings.tape import Tape
 from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
@@ -67,13 +70,15 @@ class Proxy:
         self._identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
-        recorder = Recorder(self._activity, clock)
         self._resources = open_sites(config, store, clock)
         self.shaper, tasks, storage = (
             Shaper(config.secrets),
             TaskBook(store, clock),
             Storage(self._identities, self._resources),
         )
+        self._shadow = ShadowCounter(store, policy, clock)
+        self._tape = Tape(config, self._resources, self.shaper, clock)
+        recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
         gates, attendance = Gates(store, config, Process(config.state_dir), clock), Attendance()
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
@@ -154,6 +159,8 @@ class Proxy:
         chores = [
             self.watch.run(),
             self._webhooks.run(),
+            self._shadow.run(),
+            self._tape.run(),
             keep_summarised(self._services.store, self._sites),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
             self._sweep(),
@@ -180,8 +187,14 @@ class Proxy:
             await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
             await finish_background(3)
             await self._upkeep.finish()
+            await self._shadow.flush()
+            await self._tape.close()
             await self._activity.close()
             await asyncio.to_thread(self._policy.current.rego.close)
+
+    def _witness(self, call: Call, follows_item: bool) -> None:
+        self._shadow.count(call, follows_item)
+        self._tape.add(call, follows_item)
 
     def _announce(self, upstream: str) -> None:
         sites = {name for name, site in self._sites.items() if upstream in site.upstreams}

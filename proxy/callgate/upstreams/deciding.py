@@ -1,12 +1,10 @@
 """From a routed call to its decision: the schema check, the facts, and the policy."""
 
-from dataclasses import replace
-
 from callgate.calls.call import Call
 from callgate.calls.judging import input_for, is_shown, judge, judge_item, refuse_if_judged
 from callgate.calls.refusal import RefusalError
 from callgate.gates.arguments import take_gate_arguments
-from callgate.policy.approvers import holding_rules
+from callgate.policy.approvers import for_a_person, holding_rules
 from callgate.policy.decide import certain_denial, might_be_granted
 from callgate.policy.decision import Decision
 from callgate.policy.facts import sql_texts
@@ -30,9 +28,10 @@ async def decide_call(call: Call, route: Route) -> Decision:
     if route.executor.looks_up_facts or (needs_quote and might_be_granted(policy, policy_input)):
         if denial := certain_denial(policy, policy_input):
             return denial
-        policy_input["facts"] |= await route.executor.live_facts(call, route)
+        call.live_facts = await route.executor.live_facts(call, route)
+        policy_input["facts"] |= call.live_facts
     decision = await judge(policy, policy_input)
-    return _for_a_person(call, decision) if call.caller.principal.kind == "console" else decision
+    return for_a_person(policy.approvers, decision) if call.caller.principal.kind == "console" else decision
 
 
 async def objection_to(call: Call, facts: Json) -> str:
@@ -40,19 +39,14 @@ async def objection_to(call: Call, facts: Json) -> str:
     decision = await judge(call.caller.policy, {**call.policy_input, "facts": call.policy_input["facts"] | facts})
     if decision.effect == "deny":
         return f"The rule `{decision.rule}` refuses that. {decision.message}".strip()
-    if call.caller.principal.kind == "console" and _for_a_person(call, decision).effect == "allow":
+    if (
+        call.caller.principal.kind == "console"
+        and for_a_person(call.caller.policy.approvers, decision).effect == "allow"
+    ):
         return ""
     consented = holding_rules(call.decision) if call.decision and call.decision.effect != "allow" else []
     unasked = [rule for rule in holding_rules(decision) if rule not in consented]
     return f"For that, the rule `{unasked[0]}` asks for a person." if unasked else ""
-
-
-def _for_a_person(call: Call, decision: Decision) -> Decision:
-    """Their own act is the consent that a rule asks for, unless it says who must give it."""
-    is_held = decision.effect in ("approve", "propose")
-    if is_held and call.caller.policy.approvers.keys().isdisjoint(holding_rules(decision)):
-        return replace(decision, effect="allow")
-    return decision
 
 
 def _checked_arguments(call: Call, route: Route) -> Json:

@@ -58,6 +58,7 @@ class Relay:
             inner.subject, arguments = self._target.subject(method, direction="server"), params
         inner.policy_input = input_for(caller, inner.subject, arguments)
         inner.decision = await decide(caller.policy, inner.policy_input)
+        self._services.recorder.after_decision(inner, decide is judge_item)
         # A task's notification can hold its result, so it labels as reading that does.
         if inner.subject.direction == "server" or decide is judge_item or inner.decision.effect != "allow":
             await self._services.gates.enter(inner, inner.decision, None)

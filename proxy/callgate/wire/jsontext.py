@@ -22,7 +22,7 @@ _ESCAPE = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
-def _exact(text: str) -> float | Decimal:
+def exact_number(text: str) -> float | Decimal:
     """A float, if that would be written back as the same text."""
     number = float(text)
     return number if repr(number) == text else Decimal(text)
@@ -31,7 +31,7 @@ def _exact(text: str) -> float | Decimal:
 def _bounded(text: str) -> float | Decimal:
     if len(text) > MAX_NUMBER_CHARS or len(text.lower().partition("e")[2]) > 5 or math.isinf(float(text)):
         raise ValueError("a number is out of range")
-    return _exact(text)
+    return exact_number(text)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _strict = msgspec.json.Decoder(float_hook=_bounded).decode
-_relayed = msgspec.json.Decoder(float_hook=_exact).decode
+_relayed = msgspec.json.Decoder(float_hook=exact_number).decode
 
 
 def parse_strictly(content: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Finds the packages that decide, and the calls that their METADATA selects."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from callgate.policy.rego.tree import Module, Path, Rule
 from callgate.policy.selectors import check_selectors
 
 _SELECTORS = ("tools", "methods")
+_OURS = (*_SELECTORS, "mode")
 _ANNOTATIONS = ("scope", "title", "description", "related_resources", "authors", "organizations", "schemas")
 _METADATA = SchemaChecker(
     fields(
@@ -36,6 +38,7 @@ class RegoPackage:
     rule_ids: frozenset[str]  # those that stand in its source as literals
     obliges: bool  # it defines `obligations`
     wants_keys: bool  # which may hold `idempotency`
+    shadow: str = ""  # with `custom.mode: shadow`, a digest of its source
 
 
 # The rules that hold each package's decisions, by the package's name.
@@ -55,7 +58,7 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
         selectors: dict[str, tuple[str, ...]] = {}
         for key, node in (entry for module in files for entry in _selectors(module, problems)):
             if key in selectors:
-                problems.append(Problem(node.location, f"`{name}` has `custom.{key}` twice.", "Keep one list."))
+                problems.append(Problem(node.location, f"`{name}` has `custom.{key}` twice.", "Keep one."))
             elif not deciding:
                 message = f"`custom.{key}` does nothing: `{name}` has none of {', '.join(MEMBER_SCHEMAS)}."
                 problems.append(Problem(node.location, message, "Move it to the package that decides."))
@@ -66,8 +69,13 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
             tools, methods = map(selectors.get, _SELECTORS)
             obliges = (*path, "obligations") in defined
             wants_keys = obliges and mentions_idempotency  # in any file, since a package may call on another
-            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges, wants_keys))
+            shadow = _digest(files) if "mode" in selectors else ""
+            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges, wants_keys, shadow))
     return packages, sets
+
+
+def _digest(files: Sequence[Module]) -> str:
+    return hashlib.sha256("\0".join(sorted(module.text for module in files)).encode()).hexdigest()[:16]
 
 
 def _literal_ids(rule: Rule) -> Iterator[str]:
@@ -102,14 +110,18 @@ def _read_block(
     _METADATA.check(document)
     check_selectors(document.root["custom"], _SELECTORS)
     for key, node in document.root["custom"].entries():
-        if key not in _SELECTORS:
+        if key == "mode" and node.value != "shadow":  # other tools may have modes of their own
+            if get_close_matches(str(node.value).lower(), ["shadow"], cutoff=0.75):
+                node.report("This mode is not known, so the package would be enforced.", "Write `shadow`.")
+        elif key not in _OURS:
             if key in ("resources", "prompts"):
                 node.report(f"`custom.{key}` selects nothing.", "Use `methods`, and test `input.name`.", key=True)
             elif get_close_matches(key.lower(), _SELECTORS, cutoff=0.75):
                 node.report(f"`custom.{key}` selects nothing.", suggest(key, _SELECTORS), key=True)
         elif not on_package or document.root["scope"].value not in (None, "package"):
             advice = "Put it in the METADATA above `package`, with no other `scope`. In a rule, test `input.name`."
-            node.report(f"`custom.{key}` selects calls only for one whole package.", advice, key=True)
+            does = "works" if key == "mode" else "selects calls"
+            node.report(f"`custom.{key}` {does} only for one whole package.", advice, key=True)
         elif node.sound:
             yield key, node
     problems += (replace(p, suggestion="Put it under `custom:`.") if _misplaced(p) else p for p in document.problems)
@@ -128,4 +140,4 @@ def _about_selectors(document: Document) -> list[Problem]:
 
 
 def _misplaced(problem: Problem) -> bool:
-    return problem.message in (f"Unknown field `{key}`." for key in _SELECTORS)
+    return problem.message in (f"Unknown field `{key}`." for key in _OURS)

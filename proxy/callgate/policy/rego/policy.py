@@ -13,6 +13,7 @@ from callgate.policy.rego.program import read_program
 class RegoPolicy(Protocol):
     packages: tuple[RegoPackage, ...]  # those that decide; helper packages are not listed
     remote: bool  # `evaluate` and `close` wait on the network
+    reads: dict[str, set[tuple[str, ...]]]  # the paths of the input that each package may read
 
     def evaluate(self, packages: Sequence[RegoPackage], policy_input: PolicyInput) -> list[Finding]:
         """Never raises: what cannot be judged is a denial by the rule `rego.error`."""

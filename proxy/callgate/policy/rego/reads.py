@@ -14,6 +14,8 @@ Outline = dict[str, "Outline"] | None
 
 
 class InputCutter:
+    """`paths` are those of the input that each package may read, with all that is below them."""
+
     def __init__(self, program: Program) -> None:
         needs: dict[Path, set[Path]] = defaultdict(set)
         reads: dict[Path, set[Path]] = defaultdict(set)
@@ -23,7 +25,8 @@ class InputCutter:
                     needs[rule.name].add(start.value)
                 elif start.value == "input":
                     reads[rule.name].add(path)
-        paths = {}
+        paths: dict[str, set[Path]] = {}
+        self.paths = paths
         for package, names in program.sets.items():
             reached, newest = set(names), set(names)
             while newest := {needed for name in newest for needed in needs[name]} - reached:

@@ -57,6 +57,7 @@ class ServerPolicy:
         self._text = f"package {self._name}" + text.replace("\0", self._name)
         self._client = _client(server, server.timeout)
         self._cutter = InputCutter(program)
+        self.reads = self._cutter.paths
         self._uploading = threading.Lock()
         self._closed = False
         try:

@@ -1,6 +1,6 @@
 """The tables as they are now. A change to one needs a migration, and a new SCHEMA_VERSION."""
 
-from callgate.state.tables import console, gates, summaries, webhooks
+from callgate.state.tables import console, gates, shadow, summaries, webhooks
 from callgate.state.tables.core import accounts, activity, activity_heads, keys, metadata, pins, rights, tasks
 
 __all__ = [
@@ -14,9 +14,10 @@ __all__ = [
     "metadata",
     "pins",
     "rights",
+    "shadow",
     "summaries",
     "tasks",
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0010"  # the last of migrations/versions
+SCHEMA_VERSION = "0011"  # the last of migrations/versions

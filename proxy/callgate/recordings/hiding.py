@@ -1,0 +1,189 @@
+"""Takes secrets and large bodies out of a decision's input. A value goes whole, and the record says that it did."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from callgate.policy.conditions import look_up
+from callgate.policy.facts import ARGUMENT_KINDS, REMOTE_PATHS, Argument
+from callgate.policy.paths import RefusedValueError
+from callgate.recordings.record import Hidden, Place, Reason, with_stand_ins
+from callgate.recordings.secrets import Secrets
+from callgate.wire.jsonrpc import Json
+from callgate_backends.settings.masks import Masks
+
+# Of the arguments together, and again of each other part of the input.
+MAX_VALUES = 2000
+MAX_CHARS = 65_536
+MAX_JUDGED_CHARS = 16_384  # of a path, URL or SQL text, which rules are there to read, and of any but an argument
+
+_MAX_KEY_CHARS = 256
+_JUDGED_KINDS = ("path", "url", "sql")
+_NAMING_KEYS = ("name", "key", "Name", "Key")
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class Hider:
+    """For one decision. `hidden` grows with each part of the input that it is given."""
+
+    def __init__(self, secrets: Secrets, max_text: int, declared: Sequence[Argument], copies: Sequence[str]) -> None:
+        """`copies` are values to mask wherever they stand: the `named` of an earlier pass."""
+        self._secrets, self._max_text = secrets, max_text
+        self._declared = {("arguments", *argument.steps): argument for argument in declared}
+        self._copies = Masks(copies) if copies else None
+        self._values = self._chars = 0
+        self.hidden: list[Hidden] = []
+        self.named: list[str] = []  # what was masked for its field's name
+
+    def part(self, value: Any, place: Place, *, by_name: bool = False, closed: Sequence[str] = ()) -> Any:
+        """`by_name` masks fields with names like a credential's. All values in the `closed` members are masked."""
+        self._values, self._chars = MAX_VALUES, MAX_CHARS
+        if type(value) is not dict or len(value) > MAX_VALUES // 10:
+            return self._within_limits(value, place, by_name, is_secret=False)
+        if reason := self._fault_of_keys(value):
+            return self._hide(value, place, reason)
+        secret_keys = self._secret_keys(value) if by_name else ()
+        return {
+            key: self._closed(member, (*place, key))
+            if key in closed
+            else self._within_limits(member, (*place, key), by_name, is_secret=key in secret_keys)
+            for key, member in value.items()
+        }
+
+    def vouch_for_headers(self, kept: Json, by_argument: Json) -> None:
+        """Only their names are facts, and those mostly outlast the masking of their values."""
+        for steps, argument in self._declared.items():
+            within = [one for one in self.hidden if one.steps[: len(steps)] == steps]
+            if argument.kind != "headers" or not within:
+                continue
+            for one in within:
+                one.kind, one.stand_in = "", one.stand_in if type(one.stand_in) is str else None
+            with suppress(RefusedValueError):
+                if _facts("headers", look_up(with_stand_ins(kept, within), steps)) == by_argument.get(argument.name):
+                    for one in within:
+                        one.kind, one.depth = "headers", len(one.steps) - len(steps)
+
+    def holds_secret(self, text: str) -> bool:
+        return self._secrets.in_text(text) or bool(self._copies and self._copies.finds(text.encode()))
+
+    def _closed(self, value: Any, place: Place) -> Any:
+        if type(value) is not dict or len(value) > MAX_VALUES // 10 or self._fault_of_keys(value):
+            return self._hide(value, place, "masked")
+        return {key: self._hide(member, (*place, key), "masked") for key, member in value.items()}
+
+    def _within_limits(self, value: Any, place: Place, by_name: bool, *, is_secret: bool) -> Any:
+        before = len(self.hidden), self._values, self._chars
+        try:
+            return self._mask_named(value, place) if is_secret else self._kept(value, place, by_name)
+        except _TooLargeError:
+            count, self._values, self._chars = before
+            del self.hidden[count:]
+            return self._hide(value, place, "cut")
+
+    def _kept(self, value: Any, place: Place, by_name: bool) -> Any:
+        kind = type(value)
+        if kind is str:
+            return self._text(value, place)
+        if kind is not dict and kind is not list:
+            is_number = value is not None and kind is not bool
+            self._spend(0, len(text := str(value)))
+            return self._hide(value, place, "masked") if is_number and self.holds_secret(text) else value
+        self._spend(len(value), 0)
+        if kind is dict:
+            if reason := self._fault_of_keys(value):
+                return self._hide_within(value, place, reason)
+            self._spend(0, sum(map(len, value)))
+        secret_keys = self._secret_keys(value) if by_name else ()
+        members = {
+            key: self._mask_named(one, (*place, key)) if key in secret_keys else self._kept(one, (*place, key), by_name)
+            for key, one in (value.items() if kind is dict else enumerate(value))
+        }
+        return members if kind is dict else list(members.values())
+
+    def _text(self, text: str, place: Place) -> str:
+        longest = MAX_JUDGED_CHARS
+        if place[0] == "arguments" and (kind := self._kind_at(place)) not in _JUDGED_KINDS:
+            longest = 0 if kind == "base64" else self._max_text  # no pattern can see into base64
+        if len(text) > longest:
+            return self._hide_within(text, place, "cut")
+        self._spend(0, len(text))
+        return self._hide_within(text, place, "masked") if self.holds_secret(text) else text
+
+    def _fault_of_keys(self, value: Json) -> Reason | None:
+        if any(len(key) > _MAX_KEY_CHARS for key in value):
+            return "cut"
+        return "masked" if any(map(self.holds_secret, value)) else None
+
+    def _secret_keys(self, value: Json | list[Any]) -> Sequence[str | int]:
+        """A name may also stand beside its value, as a header's often does."""
+        if isinstance(value, list):
+            return [1] if len(value) == 2 and self._is_secret_name(value[0]) else ()
+        keys = [key for key in value if self._secrets.is_name(key)]
+        if any(key in value and self._is_secret_name(value[key]) for key in _NAMING_KEYS):
+            keys += ["value", "Value"]
+        return keys
+
+    def _is_secret_name(self, name: Any) -> bool:
+        return type(name) is str and len(name) <= _MAX_KEY_CHARS and "/" not in name and self._secrets.is_name(name)
+
+    def _mask_named(self, value: Any, place: Place) -> Any:
+        if value is None or type(value) is bool or value in ("", {}, []):
+            return value
+        if place[0] == "arguments":
+            self.named += (text for text, _ in zip(_texts(value), range(100), strict=False) if len(text) <= MAX_CHARS)
+        return self._hide_within(value, place, "masked", by_name=True)
+
+    def _hide_within(self, value: Any, place: Place, reason: Reason, *, by_name: bool = False) -> str:
+        self._spend(0, len(str(place)))
+        return self._hide(value, place, reason, by_name=by_name)
+
+    def _hide(self, value: Any, place: Place, reason: Reason, *, by_name: bool = False) -> str:
+        hidden = Hidden(place, reason)
+        with suppress(RefusedValueError):  # a value that is not what it was declared to be has no stand-in
+            hidden.kind, hidden.stand_in = self._stand_in(value, hidden, by_name)
+        self.hidden.append(hidden)
+        return f"[{reason}]"
+
+    def _stand_in(self, value: Any, hidden: Hidden, by_name: bool) -> tuple[str, Any]:
+        kind = self._kind_at(hidden.place)
+        if type(value) is list and kind == "rows" and type(hidden.place[-1]) is str:
+            return kind, {"$rows": len(value)}
+        if type(value) is not str:
+            return "", None
+        if kind in ("text", "base64") or (hidden.reason == "cut" and not kind):
+            return (kind := kind or "text"), {f"${kind}": _facts(kind, value)["bytes"]}
+        if kind == "url" and not by_name and len(value) <= MAX_JUDGED_CHARS:
+            bare = re.split("[?#]", value, maxsplit=1)[0]
+            if self._chars >= len(value) and not self.holds_secret(bare) and _facts(kind, bare) == _facts(kind, value):
+                return kind, bare
+        name, colon, _ = value[:_MAX_KEY_CHARS].partition(":")
+        if kind == "headers" and colon and not by_name and not self.holds_secret(name):
+            return "", f"{name}: [{hidden.reason}]"  # it may be a line: `vouch_for_headers` looks at the whole
+        return "", None
+
+    def _kind_at(self, place: Place) -> str:
+        if not self._declared:
+            return ""
+        argument = self._declared.get(tuple(step for step in place if isinstance(step, str)))
+        return argument.kind if argument else ""
+
+    def _spend(self, values: int, chars: int) -> None:
+        self._values, self._chars = self._values - values, self._chars - chars
+        if self._values < 0 or self._chars < 0:
+            raise _TooLargeError
+
+
+def _facts(kind: str, value: Any) -> Json:
+    return ARGUMENT_KINDS[kind](value, Argument("", (), kind), REMOTE_PATHS)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if type(value) in (dict, list):
+        for member in value.values() if type(value) is dict else value:
+            yield from _texts(member)
+    elif value is not None and type(value) is not bool:
+        yield str(value)

@@ -1,6 +1,6 @@
 """A loaded policy, and for each kind of call, the plan of what in it can matter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -72,6 +72,10 @@ class Policy:
         in_rego = (rule_id for package in self.rego.packages for rule_id in package.rule_ids)
         return {DEFAULT_RULE, *(rule.id for rule in self.rules), *in_rego}
 
+    def selected_rules(self, method: str, name: str) -> list[Rule]:
+        """As they were written, with no condition settled."""
+        return self._rules.select(method, name)
+
     def plan(self, method: str, name: str, upstream: str, backend: str) -> Plan:
         find = self._kept_plan if len(method) + len(name) <= _LONGEST_NAME_KEPT else self._make_plan
         return find(method, name, upstream, backend)
@@ -86,27 +90,7 @@ class Policy:
             declaration = self.declarations.of_tool(name, upstream, backend)
         else:
             declaration = Declaration(upstream or backend, "read" if method in KNOWN_METHODS else "write", ())
-        fixed: dict[tuple[str, ...], Any] = {
-            ("method",): method,
-            ("name",): name,
-            ("upstream",): upstream,
-            ("backend",): backend,
-            ("tool", "feature"): declaration.feature,
-            ("tool", "access"): declaration.access,
-            ("tool", "paid"): declaration.cost is not None,
-        }
-        bases = {("arguments", *one.steps): one.base for one in declaration.arguments or () if one.kind == "path"}
-
-        def settle(condition: Condition) -> Condition | bool:
-            if condition.steps in fixed and (verdict := condition.matcher(fixed[condition.steps])) is not None:
-                return verdict
-            if condition.steps in bases:
-                return replace(condition, matcher=condition.matcher_for_paths(bases[condition.steps]))
-            if condition.reads_argument_facts and declaration.arguments is None:
-                # Not even `optional` or `present` can speak of what nobody has declared.
-                return replace(condition, steps=(), matcher=lambda _: None)
-            return condition
-
+        settle = settler(declaration, method, name, upstream, backend)
         rules = tuple(filter(None, (rule.simplified(settle) for rule in self._rules.select(method, name))))
         allows, denies = (
             [rule for rule in rules if rule.finding.effect == effect and not rule.finding.shadow]
@@ -127,6 +111,34 @@ class Policy:
             _gate_arguments(declaration, rules, packages) if method == "tools/call" else (),
             tuple(package for package in selected if package.shadow),
         )
+
+
+def settler(
+    declaration: Declaration, method: str, name: str, upstream: str, backend: str
+) -> Callable[[Condition], Condition | bool]:
+    """What a condition becomes in the plan for such a call."""
+    fixed: dict[tuple[str, ...], Any] = {
+        ("method",): method,
+        ("name",): name,
+        ("upstream",): upstream,
+        ("backend",): backend,
+        ("tool", "feature"): declaration.feature,
+        ("tool", "access"): declaration.access,
+        ("tool", "paid"): declaration.cost is not None,
+    }
+    bases = {("arguments", *one.steps): one.base for one in declaration.arguments or () if one.kind == "path"}
+
+    def settle(condition: Condition) -> Condition | bool:
+        if condition.steps in fixed and (verdict := condition.matcher(fixed[condition.steps])) is not None:
+            return verdict
+        if condition.steps in bases:
+            return replace(condition, matcher=condition.matcher_for_paths(bases[condition.steps]))
+        if condition.reads_argument_facts and declaration.arguments is None:
+            # Not even `optional` or `present` can speak of what nobody has declared.
+            return replace(condition, steps=(), matcher=lambda _: None)
+        return condition
+
+    return settle
 
 
 def _gate_arguments(

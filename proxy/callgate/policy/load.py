@@ -164,8 +164,13 @@ def _read(path: str, content: bytes) -> Document:
 
 
 @cache
+def baseline_document() -> Document:
+    return _read("baseline.yaml", Path(__file__).with_name("baseline.yaml").read_bytes())
+
+
+@cache
 def _baseline() -> tuple[Rule, ...]:
-    document = _read("baseline.yaml", Path(__file__).with_name("baseline.yaml").read_bytes())
+    document = baseline_document()
     rules = tuple(filter(None, (compile_rule(node, {}) for node in document.root["rules"].members())))
     if document.problems:
         raise LoadError(document.problems)

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 import uvloop
 
+from benchmarks import policy_tests
 from benchmarks.load import Round, WrongAnswerError, run_round
 from benchmarks.report import summarise, table
 from benchmarks.servers import Servers
@@ -50,3 +51,10 @@ def test_the_table_gives_medians_of_rounds():
     callgate = [Round(cpu, 1, [0.002] * 1000) for cpu in (0.1, 0.9, 0.2)]
     rows = summarise({("read", "callgate"): callgate, ("read", "fastmcp"): [Round(1, 1, [0.05] * 500)]})
     assert "| **Callgate** | 200 | 10.0 | 1,000 | 2.00 | 2.00 |" in table(rows)
+
+
+def test_both_runners_of_policy_tests_must_pass_every_case(tmp_path):
+    for command in policy_tests.lay_out(tmp_path, 120).values():
+        policy_tests.run(command, tmp_path, 120)
+        with pytest.raises(SystemExit, match="Not every case ran"):
+            policy_tests.run(command, tmp_path, 121)

@@ -126,6 +126,11 @@ def test_a_name_cannot_drive_the_terminal(text, exit_code):
     assert "\\x1b]0;x\\x07" in run("policy test", exit_code)
 
 
+def test_a_name_that_the_terminal_cannot_encode_is_escaped():
+    write("policy-tests/a.yaml", FAILING.replace("closed", "한"))
+    assert "\\ud55c" in CliRunner(charset="latin-1").invoke(main, ["policy", "test"], catch_exceptions=False).output
+
+
 def test_watching_follows_the_tests_the_policy_and_the_config_through_broken_edits():
     write("policy-tests/a.yaml", FAILING)
     edits = [

@@ -33,6 +33,8 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
             {"a": "2027-03-01", "b": "09:00", "c": "no", "on": "“Hi” there"},
         ),
         ("- &a {x: 1, y: 1}\n- {y: 2, <<: *a}", [{"x": 1, "y": 1}, {"x": 1, "y": 2}]),
+        ("[1:30, 190:20:30, {010: null, no: ''}]", ["1:30", "190:20:30", {"010": None, "no": ""}]),
+        ("- message: a\u00a0b\n- 'a\u00a0b'\n- /\u1112\u1161", [{"message": "a\u00a0b"}, "a\u00a0b", "/\u1112\u1161"]),
         ("<<: [{x: 1}, {x: 2, y: 2}]", {"x": 1, "y": 2}),
     ],
 )
@@ -55,8 +57,20 @@ def aliases(count, member):
         ("a: .nan", "f:1:4: YAML readers disagree"),
         ("a: “b”", "curly quotes"),
         ("a: b\u00a0", "'b\\xa0' is wrapped in curly quotes or an invisible character"),
+        ("“a”: 1", "f:1:1: '“a”' is wrapped in curly quotes"),
+        ("a\u00a0: 1", "f:1:1: 'a\\xa0' is wrapped"),
+        ("a: [“b, c”]", "f:1:5: '“b' is wrapped in curly quotes"),
+        ('a: “b"', "curly quotes"),
+        ('a: "b”\nc: 1', "Line 1 has curly quotes."),
+        ("a: b\u00a0# note", "invisible character (U+00A0)"),
+        ("a: [delete\u200b_file]", "invisible character (U+200B)"),
+        ("a:\n  \u2013 b\n  \u2013 c", "starts with a long dash"),
+        ("a: \u1112\u1161", "are in parts (NFD)"),
+        ("a: { b: 1,500 }", "f:1:11: `500` is read as a key with no value."),
+        ("a: {b: Hello, world}", "`world` is read as a key"),
+        ("a:\n\tb: 1".encode("utf-16"), "Indent with spaces, not tabs."),
+        ("a: 한글".encode("cp949"), "Save the file as UTF-8."),
         ("a:\n\tb: 1", "Indent with spaces, not tabs."),
-        ("a:\u00a01\nb: 2", "Line 1 has a no-break space."),
         ("```yaml\na: 1\n```", "Remove the Markdown fence."),
         ("a: 1\n---\nb: 2", "f:2:1: A second YAML document"),
         ("a: !!python/name:os.system", "f:1:4: YAML tags"),
@@ -75,6 +89,11 @@ def aliases(count, member):
 def test_what_is_ambiguous_or_too_large_is_explained(content, expected):
     (problem,) = read_yaml("f", content if isinstance(content, bytes) else content.encode()).problems
     assert expected in str(problem)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("a: “b: c”", "curly quotes"), ("a:\u00a01\nb: 2", "no-break space")])
+def test_a_slip_that_breaks_the_syntax_is_named_there_too(text, cause):
+    assert [cause in str(problem) for problem in read_yaml("f", text.encode()).problems] == [True, True]
 
 
 _texts = st.text(st.characters(max_codepoint=0xD7FF), max_size=5)

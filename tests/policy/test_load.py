@@ -89,7 +89,7 @@ def test_origins(origin, allowed):
 
 def test_the_version_names_the_content_alone():
     version = load_policy({"a.yaml": b"rules:\n", "b.yaml": b"lists:\n"}).version
-    assert load_policy({"x/y.yaml": b"lists:\r\n", "x/z.yml": b"rules:\r\n"}).version == version
+    assert load_policy({"x/y.yaml": b"\xef\xbb\xbflists:\r\n", "x/z.yml": b"rules:\r\n"}).version == version
     assert load_policy({"a.yaml": b"rules:\n"}).version != version
 
 

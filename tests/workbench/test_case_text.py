@@ -30,6 +30,7 @@ _values = st.recursive(
 
 
 @given(_texts, _values)
+@example("\u1112\u1161", ["\u1112\u1161"])
 @example("a", {"<<": {"a": 1}, "k" * 2000: 1})
 def test_what_is_written_reads_back_the_same(name, value):
     tests, principals = [{"name": name, "arguments": value}] * 2, {name: {"claims": value}}

@@ -89,6 +89,12 @@ def test_who_may_approve(fields, failure):
     assert failure in outcome.failure if failure else not outcome.failure
 
 
+def test_a_failure_gives_the_line_of_a_rule_in_rego():
+    policy = policy_of(rego='package callgate.a\n\nallow contains {"id": "yes"}\n\ndeny contains {"id": "never"}')
+    (outcome,) = run_tests(policy, "tests: [{name: t, call: a, upstream: up, expect: allow}]")
+    assert "deny by `never` (rules.rego:5:1)" in outcome.failure
+
+
 def test_the_defaults_of_a_built_in_tool_count_as_given():
     assert [one.failure for one in run("tests: [{name: t, call: list_files, expect: allow}]")] == [""]
 

@@ -9,6 +9,7 @@ import yaml
 
 from callgate.editable.document import Document, Position, Steps
 from callgate.editable.problems import Location, Problem
+from callgate.editable.slips import slip_in, syntax_advice
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 64
@@ -19,7 +20,6 @@ _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[1-9][0-9]*(?=[eE]))([eE][-+]?[0-9]+)?")
 _OTHER_NUMBER = re.compile(r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|0x[0-9a-f_]+|0o[0-7_]+|0b[01_]+|\.inf|\.nan)")
-_PASTED = re.compile(r"^[\u2018-\u201e].*[\u2018-\u201e]$|^[\s\u200b\ufeff]|[\s\u200b\ufeff]$")
 
 
 class _UnreadableError(Exception):
@@ -57,24 +57,11 @@ def _parse(document: Document, content: bytes) -> Any:
         line, column = _position(error.problem_mark)
         message = f"This is not valid YAML: {error.problem} {error.context or ''}".rstrip() + "."
         in_escape = "escape" in str(error.problem) or "hexdecimal" in str(error.problem)  # libyaml's spelling
-        advice = "Use single quotes, which keep a backslash as it is." if in_escape else _syntax_advice(content, line)
+        advice = "Use single quotes, which keep a backslash as it is." if in_escape else syntax_advice(content, line)
         raise _UnreadableError((line, column), message, advice) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise _UnreadableError((line, 1), f"This is not text: {error.reason}.", "Save the file as UTF-8.") from None
-
-
-def _syntax_advice(content: bytes, line: int) -> str:
-    lines = content.splitlines()
-    if b"\t" in (faulty := b"".join(lines[line - 1 : line])):
-        return "Indent with spaces, not tabs."
-    if faulty.startswith(b"```"):
-        return "Remove the Markdown fence."
-    # The parser trips over one of these only on a later line.
-    for number, text in enumerate(lines[:line], 1):
-        if re.search(rb"(^ *-?|:)\xc2\xa0", text):
-            return f"Line {number} has a no-break space. Type a plain one."
-    return "Check the indentation, and quote text that holds `: ` or ` #`, or starts with `*`, `@` or `{`."
 
 
 def _position(mark: Any) -> Position:
@@ -117,7 +104,7 @@ class _Builder:
             while not isinstance(member := next(self._events), yaml.SequenceEndEvent):
                 value.append(self._value(member, (*steps, len(value))))
         else:
-            value = self._map(steps)
+            value = self._map(steps, in_braces=event.flow_style)
         if event.anchor:
             self._anchors[event.anchor] = value, self._values - before, self._deepest - len(steps)
         self._deepest = max(self._deepest, deepest_outside)
@@ -140,7 +127,7 @@ class _Builder:
         self._count(size, depth + own_depth, position)
         return value
 
-    def _map(self, steps: Steps) -> dict[str, Any]:
+    def _map(self, steps: Steps, *, in_braces: bool) -> dict[str, Any]:
         entries: dict[str, Any] = {}
         lines: dict[str, int] = {}
         merges = False
@@ -150,7 +137,12 @@ class _Builder:
                 raise _UnreadableError(position, "A key must be plain text.", "Quote it.")
             key, child = event.value, (*steps, event.value)
             self._document.key_positions[child] = position
-            entries[key] = self._value(next(self._events), child)
+            entries[key] = self._value(given := next(self._events), child)
+            if not event.style and (slip := slip_in(key)):
+                self._document.report(child, *slip, key=True)
+            elif in_braces and entries[key] is None and getattr(given, "value", None) == "":
+                advice = "In braces, a comma starts another key, and a colon needs a space after it. Use quotes."
+                self._document.report(child, f"`{key}` is read as a key with no value.", advice, key=True)
             if key in lines:
                 message = f"The key `{key}` is repeated: it is on line {lines[key]} too."
                 self._document.report(child, message, "Merge the two, or remove one.", key=True)
@@ -180,7 +172,6 @@ class _Builder:
         elif _OTHER_NUMBER.fullmatch(lower):
             advice = f'Write a plain decimal number, or "{text}" for the text.'
             self._document.report(steps, f"YAML readers disagree on what `{text}` is.", advice)
-        elif not text.isascii() and _PASTED.search(text):
-            message = f"{text!r} is wrapped in curly quotes or an invisible character, which YAML keeps as text."
-            self._document.report(steps, message, 'Type it again, with straight quotes (").')
+        elif slip := slip_in(text, steps[-1] if steps else ""):
+            self._document.report(steps, *slip)
         return text

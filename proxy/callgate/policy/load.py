@@ -1,5 +1,6 @@
 """Reads a policy folder into a Policy, or reports all that is wrong with it."""
 
+import codecs
 import hashlib
 import os
 import stat
@@ -207,5 +208,6 @@ def _check_ids(rule_nodes: Sequence[Node]) -> None:
 
 def _version(contents: Iterable[bytes]) -> str:
     """Names the rules themselves: it is the same wherever the folder stands, and whatever its line ends."""
-    digests = sorted(hashlib.sha256(content.replace(b"\r\n", b"\n")).digest() for content in contents)
+    plain = (content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") for content in contents)
+    digests = sorted(hashlib.sha256(content).digest() for content in plain)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

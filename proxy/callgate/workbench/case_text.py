@@ -6,8 +6,14 @@ from typing import Any
 
 import yaml
 
+from callgate.editable.slips import slip_in
+
 # Only what every YAML reader takes for text stays bare.
 _BARE = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[^\W\d][\w ./,'-]*(?<! )", re.IGNORECASE)
+
+
+def _is_bare(text: str) -> bool:
+    return bool(_BARE.fullmatch(text)) and not slip_in(text)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -15,7 +21,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, None if _BARE.fullmatch(text) else '"')
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if _is_bare(text) else '"')
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
@@ -37,7 +43,7 @@ def _entries(fields: Mapping[str, Any]) -> list[str]:
 
 
 def _inline(value: Any) -> str:
-    if type(value) is str and _BARE.fullmatch(value):
+    if type(value) is str and _is_bare(value):
         return value
     text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**31)
     return text.strip()[1:-1]

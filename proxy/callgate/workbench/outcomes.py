@@ -30,9 +30,8 @@ class Outcome:
 
 
 def rule_location(policy: Policy, rule_id: str) -> Location | None:
-    """For a rule in Rego, that of its package."""
     places = [rule.location for rule in policy.rules if rule.id == rule_id]
-    places += [package.location for package in policy.rego.packages if rule_id in package.rule_ids]
+    places += [package.places[rule_id] for package in policy.rego.packages if rule_id in package.rule_ids]
     return places[0] if places else None
 
 

@@ -9,6 +9,8 @@ from tests.support.rego import deny_if, load, problems, rules
 # The source, which starts on line 2; where the problem is; and a part of what it says.
 CASES = [
     ("x if {\n\t\tinput.name ==\n}", "4:1", "This is not valid Rego"),
+    ("x\u00a0:= 1", "2:2", "no-break space"),
+    ("x := 1\ry := (", "2:7", "CR alone"),
     ("x if {\n\t\t'a'\n}", "3:3", "straight double quotes"),
     ('deny[msg] { msg := "a" }', "2:11", "Rego v0"),
     ('x := $"a{1}"', "2:6", "use `sprintf`"),

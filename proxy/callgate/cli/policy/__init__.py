@@ -1,5 +1,8 @@
 """`callgate policy`."""
 
+import io
+import sys
+
 import click
 
 from callgate.cli.lazy import LazyGroup
@@ -15,3 +18,5 @@ COMMANDS = {
 @shared_options
 def policy() -> None:
     """Know what the policy does, before it is live."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import takewhile
 
@@ -38,6 +38,7 @@ class RegoPackage:
     rule_ids: frozenset[str]  # those that stand in its source as literals
     obliges: bool  # it defines `obligations`
     wants_keys: bool  # which may hold `idempotency`
+    places: dict[str, Location] = field(compare=False)  # where each of `rule_ids` first stands
     shadow: str = ""  # with `custom.mode: shadow`, a digest of its source
 
 
@@ -65,12 +66,14 @@ def find_packages(modules: Sequence[Module], problems: list[Problem]) -> tuple[l
             selectors[key] = tuple(member.value for member in node.members())
         if deciding:
             sets[name], grants = deciding, (*path, "allow") in defined
-            ids = frozenset(rule_id for rule in rules for rule_id in _literal_ids(rule))
+            places = {rule_id: rule.at for rule in reversed(rules) for rule_id in _literal_ids(rule)}
             tools, methods = map(selectors.get, _SELECTORS)
             obliges = (*path, "obligations") in defined
             wants_keys = obliges and mentions_idempotency  # in any file, since a package may call on another
-            shadow = _digest(files) if "mode" in selectors else ""
-            packages.append(RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges, wants_keys, shadow))
+            ids, shadow = frozenset(places), _digest(files) if "mode" in selectors else ""
+            packages.append(
+                RegoPackage(name, files[0].at, tools, methods, grants, ids, obliges, wants_keys, places, shadow)
+            )
     return packages, sets
 
 

@@ -35,6 +35,7 @@ _SYNTAX_ADVICE = {
     r"\$[\"`]": "Template strings are not read: use `sprintf`.",
     r"^\w+\[[^\]]*\]\s*\{": "This is Rego v0. Write `NAME contains VALUE if {`, or run `opa fmt --v0-v1`.",
     r"[\u2018\u2019\u201c\u201d']": "Text stands in straight double quotes.",
+    r"[\u00a0\u200b\u3000]": "This line has a no-break space or an invisible character. Type it again.",
     r"&&|\|\|": "For `and`, start a new line. For `or`, write a second rule.",
 }
 
@@ -84,7 +85,9 @@ def _syntax_problem(file: str, text: str, error: str) -> Problem:
         width -= 4 if character == "\t" else 1
         column += width > 0
     advice = next((advice for sign, advice in _SYNTAX_ADVICE.items() if re.search(sign, source)), None)
-    if "`if` keyword" in cause:
+    if "\r" in source:
+        advice = "Its lines end in CR alone. Save it with LF or CRLF."
+    elif "`if` keyword" in cause:
         advice = advice or "This is Rego v0. Add `if`, or run `opa fmt --v0-v1`."
     elif "`package`" in cause:
         advice = "Start the file with `package callgate.NAME`."

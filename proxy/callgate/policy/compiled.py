@@ -54,7 +54,7 @@ class Policy:
         rego: RegoPolicy,
         rule_nodes: Sequence[Node] = (),
     ) -> None:
-        self.version = version
+        self.version, self.baseline = version, baseline
         # Sorted, so that neither the order of files nor of rules can change which one a refusal names.
         self.rules = (*baseline, *sorted(rules, key=lambda rule: rule.id))
         self.admission = tuple(rule for rule in baseline if rule.id in _ADMISSION_RULES)
@@ -67,6 +67,22 @@ class Policy:
         self._rules = SelectorIndex((rule.selector, rule) for rule in self.rules)
         self._packages = SelectorIndex((_package_selector(package), package) for package in rego.packages)
         self._kept_plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
+
+    def having(
+        self,
+        rules: Sequence[Rule],
+        declarations: Declarations | None = None,
+        origins: frozenset[str] | None = None,
+        lists: Mapping[str, list[Any]] | None = None,
+        rego: RegoPolicy | None = None,
+    ) -> "Policy":
+        """A copy to try things on, with these rules beside the baseline's."""
+        declarations, origins = declarations or self.declarations, self.origins if origins is None else origins
+        return Policy(self.version, self.baseline, rules, declarations, origins, lists or self.lists, rego or self.rego)
+
+    @property
+    def own_rules(self) -> tuple[Rule, ...]:
+        return self.rules[len(self.baseline) :]
 
     def rule_ids(self) -> set[str]:
         in_rego = (rule_id for package in self.rego.packages for rule_id in package.rule_ids)

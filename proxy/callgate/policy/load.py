@@ -120,7 +120,7 @@ class PolicyLoader:
         # Later checks report on copies: a clash with another file is no fault of the one that is remembered.
         documents = [replace(one, problems=one.problems.copy(), faulty=one.faulty.copy()) for one in parsed.values()]
         roots = [document.root for document in documents]
-        lists, origins = _collect_lists(roots), _collect_origins(roots)
+        lists, origins = _collect_lists(roots), collect_origins(roots)
         rule_nodes = [node for root in roots for node in root["rules"].members()]
         rules = dict(self._compile_rules(rule_nodes, lists))
         _check_ids(rule_nodes)
@@ -187,7 +187,7 @@ def _collect_lists(roots: Sequence[Node]) -> dict[str, list[Any]]:
     return {name: node.value if node.sound else [] for name, node in nodes.items()}
 
 
-def _collect_origins(roots: Sequence[Node]) -> frozenset[str]:
+def collect_origins(roots: Sequence[Node]) -> frozenset[str]:
     origins = set()
     for node in (node for root in roots for node in root["origins"].members() if node.sound):
         try:

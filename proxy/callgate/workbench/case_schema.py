@@ -13,6 +13,7 @@ _INPUT = INPUT_SCHEMA["properties"]
 _NOW = described("A time with its zone, such as 2027-03-01T09:00:00+09:00.", TEXT)
 _COUNT: Schema = {"type": "integer", "minimum": 0, "maximum": 10**15}
 _DURATION: Schema = {"type": "string", "pattern": "^([0-9]{1,8}[dhms] ?){1,4}$"}
+_VALUES: Schema = {"type": "array", "minItems": 1}
 _AS = {"as": described("A name under `principals`. With a list, the test runs for each.", one_or_more(TEXT))}
 _SUBJECTS = {
     "call": described("A tool's own name.", TEXT),
@@ -37,9 +38,23 @@ _TEST = fields(
     name=described("What the test shows.", TEXT),
     **_AS,
     **_SUBJECTS,
+    each=described(
+        "A list of values for one of those four, or for `arguments.NAME`. The test runs for each.",
+        {
+            "type": "object",
+            "minProperties": 1,
+            "propertyNames": {"pattern": rf"^({'|'.join(_SUBJECTS)}|arguments\.[^.]+)$"},
+            "properties": {key: {"items": TEXT, **_VALUES} for key in _SUBJECTS},
+            "patternProperties": {r"^arguments\.": _VALUES},
+        },
+    ),
     direction=_INPUT["direction"],
     **CALL_DETAILS,
     context=described("The key's `labels` and the account's `work`. The default is none.", _INPUT["context"]),
+    suppose=described(
+        "For an upstream's tool: `allowed: true` as if a rule allowed it, and `cost` as if that were declared.",
+        {**fields(allowed={"const": True}, cost=_COUNT), "minProperties": 1},
+    ),
     site=_INPUT["site"],
     now=_NOW,
     expect=described("One of `allow`, `deny`, `approve` and `propose`.", {"enum": list(EFFECTS)}),
@@ -48,6 +63,7 @@ _TEST = fields(
         "Obligations that must apply, written as in a rule. `false` says that none of that kind does.",
         fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in OBLIGATION_SCHEMAS.items()}),
     ),
+    tool=described("What the input's `tool` must hold, such as `access` or `declared`.", _INPUT["tool"]),
     strips=described("Header names that the call's `strip_headers` must remove.", one_or_more(TEXT)),
     keeps=described("Header names that it must leave.", one_or_more(TEXT)),
     listed=described("Whether this principal's list shows the tool, resource or prompt.", {"type": "boolean"}),

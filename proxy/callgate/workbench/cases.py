@@ -14,6 +14,7 @@ from callgate.policy.builtin_tools import BACKENDS, builtin_arguments
 from callgate.policy.decision import DEFAULT_RULE
 from callgate.policy.inputs import Subject
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
+from callgate.workbench.tables import rows_of
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
 MAX_FILLER = 2**25
@@ -47,11 +48,13 @@ class Case:
     stripped: dict[str, bool] = field(default_factory=dict)  # by header name
     listed: bool | None = None
     approvers: tuple[tuple[str, dict[str, Any], bool], ...] = ()  # a name, its principal, and whether it may decide
+    tool: dict[str, Any] = field(default_factory=dict)
+    suppose: dict[str, Any] = field(default_factory=dict)
 
 
 def cases_in(root: Node) -> Iterator[Case]:
     """Those that are sound. The others' problems are reported."""
-    for test in root["tests"].members():
+    for test in (row for table in root["tests"].members() for row in rows_of(table)):
         if not test.sound:
             continue
         now, site = start_of(test, root), site_of(test, root)
@@ -75,7 +78,7 @@ def contradictions(cases: Iterable[Case]) -> Iterator[Problem]:
     first: dict[bytes, Case] = {}
     for case in filter(lambda case: case.expect, cases):
         call = (case.site, case.now, case.principal, case.http, case.arguments, case.live_facts, case.context)
-        other = first.setdefault(msgspec.json.encode((call, repr(case.subject)), order="sorted"), case)
+        other = first.setdefault(msgspec.json.encode((call, repr(case.subject), case.suppose), order="sorted"), case)
         if other.expect != case.expect:
             message = f"This expects {case.expect}, but the test at {other.location} expects {other.expect}"
             yield Problem(case.location, f"{message} of the same call.", "Change one of the two.")
@@ -129,6 +132,8 @@ def _expectations(test: Node, root: Node, now: float) -> dict[str, Any]:
         test["listed"].report(f"What is hidden is always denied, but this expects {expect}.", "Change one of the two.")
     if given.get("rule") == DEFAULT_RULE and expect not in ("", "deny"):
         test["rule"].report(f"The rule `default` only denies, but this expects {expect}.", "Change one of the two.")
+    if "suppose" in given and not ("upstream" in given and "call" in given):
+        test["suppose"].report("`suppose` is only for a `call` to an `upstream`.", "Name one, or remove it.", key=True)
     people = _sides(test, "may_approve", "may_not_approve")
     if people and expect in ("allow", "deny"):
         test["expect"].report(f"Nobody is asked about a call that ends in {expect}.", "Expect `approve` or `propose`.")
@@ -138,6 +143,8 @@ def _expectations(test: Node, root: Node, now: float) -> dict[str, Any]:
         "obligations": given.get("obligations") or {},
         "stripped": {name.value: is_stripped for name, is_stripped in _sides(test, "strips", "keeps")},
         "listed": listed,
+        "tool": given.get("tool", {}),
+        "suppose": given.get("suppose", {}),
         "approvers": tuple((name.value, principal_named(name, root, now), may) for name, may in people),
     }
 

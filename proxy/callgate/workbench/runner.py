@@ -16,14 +16,18 @@ from callgate.policy.inputs import build_input, caller_input, context_input, is_
 from callgate.policy.rego.findings import ERROR_RULE
 from callgate.workbench.cases import Case, filled
 from callgate.workbench.outcomes import Judgement, Outcome, by_rule
+from callgate.workbench.supposing import supposing
 
 ACCIDENTS = (DEFAULT_RULE, ERROR_RULE)  # a typo earns these denials too
 _LISTED = {True: "listed", False: "hidden"}
 
 
 def run_case(policy: Policy, case: Case, own_origins: Collection[str]) -> Outcome:
+    policy = supposing(policy, case) if case.suppose else policy
     policy_input = input_of(policy, case, own_origins)
     faults = [] if case.listed is None else list(_unmet_listing(policy, case, policy_input))
+    if case.tool:
+        faults += _unmet_declaration(case, policy_input)
     if not case.expect:
         is_shown = is_listed(policy, build_input(policy, policy_input, case.subject, {}))
         expected, actual = _LISTED[bool(case.listed)], _LISTED[is_shown]
@@ -82,6 +86,10 @@ def why_not_in_console(person: Person) -> str:
     return f"`{person['account']}` is a {person['role']}, who cannot sign in to decide. An `approver` can."
 
 
+def as_approver(person: Person) -> dict[str, Any]:
+    return {**{key: person[key] for key in ("account", "role", "claims")}, "scopes": []}
+
+
 def _meets(decision: Decision, case: Case) -> bool:
     if decision.effect != case.expect:
         return False
@@ -113,11 +121,16 @@ def _unmet_listing(policy: Policy, case: Case, policy_input: PolicyInput) -> Ite
     yield f"Expected it to be {_LISTED[bool(case.listed)]}, but it is {_LISTED[not case.listed]} {cause}."
 
 
+def _unmet_declaration(case: Case, policy_input: PolicyInput) -> Iterator[str]:
+    for key, expected in case.tool.items():
+        if (actual := policy_input["tool"][key]) != expected:
+            yield f"Expected `tool.{key}` to be {_shown(expected)}, but it is {_shown(actual)}."
+
+
 def _unmet_approvers(policy: Policy, decision: Decision, case: Case) -> Iterator[str]:
     for name, person, may in case.approvers:
-        approver = {**{key: person[key] for key in ("account", "role", "claims")}, "scopes": []}
         fault = why_not_in_console(person)
-        fault = fault or why_not(policy.approvers, holding_rules(decision), approver, case.principal, ())
+        fault = fault or why_not(policy.approvers, holding_rules(decision), as_approver(person), case.principal, ())
         if may and fault:
             yield f"Expected that `{name}` may decide. {fault}"
         elif not (may or fault):

@@ -1,4 +1,5 @@
 import json
+import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ import click
 from callgate.cli import EXIT_DOES_NOT_LOAD, print_load_error
 from callgate.cli.options import config_path, current_config, shared_options, wants_json
 from callgate.cli.policy.printing import indented, print_warnings, with_progress
+from callgate.cli.policy.thoroughness import Thoroughness, mutated
 from callgate.editable.problems import LoadError, Location, Problem, printable
 
 if TYPE_CHECKING:
@@ -27,6 +29,9 @@ class _Asked:
     names: tuple[str, ...]
     rules: tuple[str, ...]
     junit: Path | None
+    coverage: bool
+    least: float | None
+    mutate: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class _Run:
     outcomes: "list[Outcome]"
     doubts: list[Problem]
     misses: list[str]  # why the run fails though no test does
+    thoroughness: Thoroughness
 
     @property
     def failed(self) -> int:
@@ -53,10 +59,15 @@ class _Run:
 @click.option("--name", "-k", "names", multiple=True, metavar="TEXT", help="Only tests with this in their name.")
 @click.option("--rule", "rules", multiple=True, metavar="GLOB", help="Only tests that name or match such a rule.")
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file too.")
+@click.option("--coverage", is_flag=True, help="List the rules, conditions and Rego lines that no test reaches.")
+@click.option("--min", "least", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this coverage.")
+@click.option("--mutate", is_flag=True, help="Make small changes to the policy, and fail if no test notices one.")
 @click.option("--watch", is_flag=True, help="Run again whenever the config, the policy or a test is saved.")
 def test(watch: bool, **options: Any) -> None:
     """Run the YAML tests, scenarios and Rego `test_` rules in policy-tests/, or in these files and folders."""
     asked = _Asked(**options)
+    if math.isnan(asked.least or 0):
+        raise click.BadParameter("Give a number from 0 to 100.", param_hint="--min")
     sys.exit(_watch(asked) if watch else _run_and_report(asked))
 
 
@@ -88,6 +99,7 @@ def _run_and_report(asked: _Asked) -> int:
 
 def _run(asked: _Asked) -> _Run:
     from callgate.policy.load import load_policy, read_files
+    from callgate.workbench.coverage import Tally
     from callgate.workbench.lint import warnings, warnings_for_tests
     from callgate.workbench.selection import Selection
     from callgate.workbench.suite import load_suite, read_suite
@@ -100,19 +112,26 @@ def _run(asked: _Asked) -> _Run:
     )
     suite = selection.narrow(whole)
     running = with_progress(suite.run(policy, files), len(suite.cases) + len(suite.scenarios), "Testing")
-    outcomes = sorted(filter(selection.picks, _timed(running)), key=lambda outcome: outcome.location)
+    tally = Tally(policy, files, suite) if asked.coverage or asked.least is not None else None
+    picked = filter(selection.picks, _timed(running))
+    counted = map(tally.add, picked) if tally else picked
+    outcomes = sorted((replace(one, judged=()) for one in counted), key=lambda one: one.location)  # inputs can be large
     misses = list(selection.misses(outcomes, policy.rule_ids()))
     if not (outcomes or misses):
         misses = [f"No tests were found in {', '.join(map(str, asked.paths or [config.policy_tests]))}."]
     doubts = warnings(policy, config) + warnings_for_tests(suite.calls(), config)
-    return _Run(policy, files, suite, outcomes, doubts, misses)
+    is_sound = not (misses or any(outcome.failure for outcome in outcomes))
+    if asked.mutate and not is_sound:
+        misses.append("Nothing was mutated: the tests must pass first.")
+    mutation = mutated(policy, files, suite, outcomes, asked.rules) if asked.mutate and is_sound else None
+    thoroughness = Thoroughness(tally.coverage() if tally else None, asked.least, mutation)
+    return _Run(policy, files, suite, outcomes, doubts, [*misses, *thoroughness.misses()], thoroughness)
 
 
 def _timed(outcomes: "Iterable[Outcome]") -> "Iterator[Outcome]":
-    """Without their inputs, which can be large."""
     began = time.perf_counter()
     for outcome in outcomes:
-        yield replace(outcome, judged=(), seconds=time.perf_counter() - began)
+        yield replace(outcome, seconds=time.perf_counter() - began)
         began = time.perf_counter()
 
 
@@ -136,6 +155,7 @@ def _as_json(run: _Run) -> dict[str, Any]:
     ]
     totals = {"passed": len(run.outcomes) - run.failed, "failed": run.failed}
     notes = {"warnings": [doubt.as_json() for doubt in run.doubts], "errors": run.misses}
+    notes |= run.thoroughness.as_json()
     return {"ok": run.ok, "version": run.policy.version, **totals, "tests": tests, **notes}
 
 
@@ -151,6 +171,7 @@ def _print(run: _Run) -> None:
             click.echo(indented(outcome.failure, 7))
     if run.outcomes:
         click.echo(f"{len(run.outcomes) - run.failed} passed, {run.failed} failed")
+    run.thoroughness.print()
     for miss in run.misses:
         click.echo(indented(miss, 0), err=True)
 

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -46,11 +46,17 @@ class EngineModule:
                 raise LoadError([Problem(self._start, message, "Put it in quotes, and compare it as text.")])
             yield name, holdable(members, engine.MAX_INPUT_DEPTH)
 
+    def new_engine(self) -> Any:
+        return engine.build(self.written.text, self.lists)
+
+    def _evaluate(self, policy_input: str, rules: Sequence[str], patience: int) -> list[Outcome]:
+        return evaluate_apart(self.written.text, self.lists, policy_input, rules, patience)
+
     def run_apart(self, names: Sequence[Path], policy_input: str, patience: int = 1) -> list[Outcome]:
         """Each rule's outcome. Raises LoadError if the module does not compile, or the engine does not survive."""
         rules = [flat_name(name) for name in names]
         try:
-            compiled, *outcomes = evaluate_apart(self.written.text, self.lists, policy_input, rules, patience)
+            compiled, *outcomes = self._evaluate(policy_input, rules, patience)
         except TrialError as error:
             at = self._places[names[error.finished - 1]] if error.finished else self._start
             advice = "Look for a loop over a huge range, or for very deep nesting."
@@ -61,6 +67,9 @@ class EngineModule:
             at = self.written.origin(line) or self._start
             raise LoadError([Problem(at, f"This does not compile: {as_typed(cause)}.", advice)])
         return outcomes
+
+
+ModuleMaker = Callable[[Sequence[Rule], Mapping[str, list[Any]]], EngineModule]
 
 
 class _Engines(threading.local):
@@ -76,7 +85,7 @@ _engines = _Engines()
 class EmbeddedPolicy:
     remote = False
 
-    def __init__(self, program: Program, lists: Mapping[str, list[Any]]) -> None:
+    def __init__(self, program: Program, lists: Mapping[str, list[Any]], make: ModuleMaker = EngineModule) -> None:
         self.packages = program.packages
         self._key = weakref.ref(self)
         self._queries = {
@@ -86,7 +95,7 @@ class EmbeddedPolicy:
         self._cutter = InputCutter(program)
         self.reads = self._cutter.paths
         if program.rules:
-            self._module = EngineModule(program.rules, lists)
+            self._module = make(program.rules, lists)
             self._module.run_apart([name for names in program.sets.values() for name in names], _TRIAL_INPUT)
 
     def evaluate(self, packages: Sequence[RegoPackage], policy_input: PolicyInput) -> list[Finding]:
@@ -118,7 +127,7 @@ class EmbeddedPolicy:
         text, lists = self._module.written.text, self._module.lists
         if self._key not in _engines.by_policy:
             _engines.by_policy = {key: kept for key, kept in _engines.by_policy.items() if key() is not None}
-            _engines.by_policy[self._key] = engine.build(text, lists)
+            _engines.by_policy[self._key] = self._module.new_engine()
         encoded = encode(policy_input)
         evaluation.begin(text, lists, document := encoded.decode())
         if may_be_inexact(encoded):

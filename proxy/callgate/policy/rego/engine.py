@@ -56,13 +56,15 @@ def parse_each(texts: Iterable[str]) -> Iterator[dict[str, str]]:
         yield _outcome(lambda text: _with_module(text).get_ast_as_json(), text)
 
 
-def evaluate_each(text: str, lists: str, policy_input: str, rules: Iterable[str]) -> Iterator[dict[str, str]]:
+def evaluate_each(
+    text: str, lists: str, policy_input: str, rules: Iterable[str], make: Callable[[], Any] | None = None
+) -> Iterator[dict[str, str]]:
     from callgate.policy.rego.builtins import evaluation
 
     engines = []
 
     def compile_module() -> str:
-        engines.append(build(text, lists))
+        engines.append(make() if make else build(text, lists))
         if policy_input:
             engines[0].set_input_json(policy_input)
         return str(engines[0].eval_query_as_json("true"))

@@ -1,6 +1,6 @@
 """Reads and checks a set of files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from callgate.editable.problems import LoadError, Problem
@@ -9,7 +9,7 @@ from callgate.policy.rego.names import resolve
 from callgate.policy.rego.ordering import ordered
 from callgate.policy.rego.packages import DecidingSets, RegoPackage, find_packages
 from callgate.policy.rego.syntax import parse
-from callgate.policy.rego.tree import Rule
+from callgate.policy.rego.tree import Module, Rule
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,20 @@ def read_program(
     files = {**policy_files, **test_files}
     problems: list[Problem] = []
     modules, unparsed = parse(files, problems)
-    rules = resolve(modules, problems, for_server=for_server, unparsed=unparsed)
+    return link(modules, policy_files, lists, for_server, problems, unparsed)
+
+
+def link(
+    modules: Sequence[Module],
+    policy_files: Collection[str],
+    lists: Collection[str],
+    for_server: bool,
+    found: Sequence[Problem] = (),
+    unparsed: Collection[str] = (),
+) -> Program:
+    """Raises LoadError, with the problems `found` in parsing and its own."""
+    problems = list(found)
+    rules = resolve(modules, problems, for_server=for_server, unparsed=set(unparsed))
     rules = [rule if any(node.kind == "unknown" for node in rule.walk()) else ordered(rule, problems) for rule in rules]
     policy_modules = [module for module in modules if module.at.file in policy_files]
     problems += check_policy(policy_modules, [rule for rule in rules if rule.at.file in policy_files], lists)

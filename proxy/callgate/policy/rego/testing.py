@@ -1,12 +1,12 @@
 """Runs `test_` rules, as `opa test` does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from callgate.editable.problems import Location
 from callgate.policy.rego.checks import is_test
-from callgate.policy.rego.embedded import EngineModule
+from callgate.policy.rego.embedded import EngineModule, ModuleMaker
 from callgate.policy.rego.engine import UNDEFINED, read_error
 from callgate.policy.rego.program import read_program
 from callgate.policy.rego.tree import Rule
@@ -31,12 +31,17 @@ def run_rego_tests(
 ) -> list[RegoTestResult]:
     """Raises LoadError. With `for_server`, a test that reaches a builtin that only a server has fails and says so."""
     rules = read_program(policy_files, test_files, lists, for_server=for_server).rules
-    tests = [rule for rule in rules if is_test(rule) and not rule.default]
+    return run_tests([rule for rule in rules if is_test(rule) and not rule.default], rules, lists)
+
+
+def run_tests(
+    tests: Sequence[Rule], rules: Sequence[Rule], lists: Mapping[str, list[Any]], make: ModuleMaker = EngineModule
+) -> list[RegoTestResult]:
     if not tests:
         return []
     # Each gets a name of its own. Otherwise, of two tests with one name, either could pass for both.
     copies = [Rule(t.kind, t.at, (*t.name, str(n)), t.keys, (), t.branches) for n, t in enumerate(tests)]
-    module = EngineModule([*rules, *copies], lists)
+    module = make([*rules, *copies], lists)
     outcomes = module.run_apart([copy.name for copy in copies], "", patience=12)
     faults = [_fault(test, outcome, module) for test, outcome in zip(tests, outcomes, strict=True)]
     return [RegoTestResult(".".join(t.name), t.at, not fault, fault) for t, fault in zip(tests, faults, strict=True)]

@@ -1,0 +1,74 @@
+"""`--coverage`, `--min` and `--mutate`: how thorough the tests are."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from callgate.cli.policy.printing import indented, with_progress
+from callgate.editable.problems import Location, printable
+
+if TYPE_CHECKING:
+    from callgate.policy.compiled import Policy
+    from callgate.workbench.coverage import Coverage
+    from callgate.workbench.mutation import Mutation
+    from callgate.workbench.outcomes import Outcome
+    from callgate.workbench.suite import Suite
+
+
+@dataclass(frozen=True)
+class Thoroughness:
+    coverage: "Coverage | None" = None
+    least: float | None = None
+    mutation: "Mutation | None" = None
+
+    def misses(self) -> Iterator[str]:
+        if self.coverage and self.least is not None:
+            covered, total = self.coverage.count()
+            if total and 100 * covered / total < self.least:
+                yield f"Coverage is {self.coverage.percent:g}%, below the minimum of {self.least:g}%."
+        if self.mutation and (survived := self.mutation.counts["survived"]):
+            yield f"No test noticed {survived:,} of the changes."
+
+    def as_json(self) -> dict[str, Any]:
+        parts: dict[str, Coverage | Mutation | None] = {"coverage": self.coverage, "mutation": self.mutation}
+        return {name: part.as_json() for name, part in parts.items() if part}
+
+    def print(self) -> None:
+        if coverage := self.coverage:
+            _print_gaps("Not covered", [(one.location, one.gap, one.advice) for one in coverage.missing])
+            titles = ("rules applied", "conditions true or false", "Rego lines run")
+            counts = coverage.count("rule"), coverage.count("condition"), coverage.count("line")
+            click.echo(f"\nCoverage: {coverage.percent:g}%")
+            for title, (covered, total) in zip(titles, counts, strict=True):
+                if total:
+                    click.echo(f"  {covered:,} of {total:,} {title}")
+        if mutation := self.mutation:
+            survivors = [(one.location, one.description, one.advice) for one in mutation.survivors]
+            _print_gaps("Changes that no test noticed", survivors)
+            fates = mutation.counts
+            click.echo(f"\nMutation score: {mutation.score:g}%")
+            click.echo(f"  {fates['noticed']:,} changes noticed, {fates['survived']:,} survived")
+            click.echo(f"  Left out: {fates['equivalent']:,} that mean the same, {fates['invalid']:,} that do not load")
+
+
+def _print_gaps(title: str, gaps: Sequence[tuple[Location, str, str]]) -> None:
+    if gaps:
+        click.secho(f"\n{title}:", bold=True)
+    for (at, text, advice), following in zip(gaps, [*gaps[1:], None], strict=False):
+        click.echo(indented(printable(f"{at.file}:{at.line}: {text}"), 2))
+        if not following or following[2] != advice:  # a run of like gaps shares its advice
+            click.secho(indented(advice, 6), dim=True)
+
+
+def mutated(
+    policy: "Policy", files: Mapping[str, bytes], suite: "Suite", outcomes: "Sequence[Outcome]", rules: Iterable[str]
+) -> "Mutation":
+    """With globs of rules, only those are changed."""
+    from callgate.workbench.mutation import Mutation, Mutator
+
+    mutator = Mutator(policy, files, suite, outcomes)
+    edits = [edit for edit in mutator.edits if not rules or any(fnmatchcase(edit.change.rule, one) for one in rules)]
+    return Mutation(tuple(map(mutator.attempt, with_progress(edits, len(edits), "Mutating"))))

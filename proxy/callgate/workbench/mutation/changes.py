@@ -1,0 +1,62 @@
+"""A small change to a policy, and what became of it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from typing import Any, Literal
+
+from callgate.editable.problems import Location
+from callgate.workbench.coverage.points import percentage
+
+Kind = Literal["rule", "effect", "number", "condition", "entry", "obligation", "approvers", "declaration", "line"]
+Fate = Literal["noticed", "survived", "equivalent", "invalid"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    location: Location
+    kind: Kind
+    rule: str  # its id; for Rego, the package; empty for a declaration, a shared list or an origin
+    description: str
+    advice: str  # which test would notice
+
+
+@dataclass(frozen=True)
+class Mutation:
+    fates: tuple[tuple[Change, Fate], ...]
+
+    @property
+    def survivors(self) -> list[Change]:
+        return sorted((change for change, fate in self.fates if fate == "survived"), key=lambda one: one.location)
+
+    @property
+    def counts(self) -> Counter[Fate]:
+        return Counter(fate for _, fate in self.fates)
+
+    @property
+    def score(self) -> float:
+        """The percentage noticed, of the changes that load and may mean something else."""
+        counts = self.counts
+        return percentage(counts["noticed"], counts["noticed"] + counts["survived"])
+
+    def as_json(self) -> dict[str, Any]:
+        counts = {fate: self.counts[fate] for fate in ("noticed", "survived", "equivalent", "invalid")}
+        survivors = [
+            {
+                **vars(one.location),
+                "kind": one.kind,
+                "rule": one.rule,
+                "message": one.description,
+                "suggestion": one.advice,
+            }
+            for one in self.survivors
+        ]
+        return {"score": self.score, **counts, "survivors": survivors}
+
+
+AT_THE_LIMIT = "Test the last value on each side of the limit."
+
+
+def neighbours(number: object) -> list[Decimal]:
+    """In decimal, or 0.1 would move to -0.9000000000000001."""
+    return [Context(prec=2000).add(Decimal(str(number)), step) for step in (-1, 1)]

@@ -1,0 +1,166 @@
+"""Runs the tests that a mutant can touch, likeliest first, until one fails."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from callgate.editable.problems import LoadError
+from callgate.policy.compiled import Policy
+from callgate.policy.conditions import Condition
+from callgate.policy.facts import READ_FUNCTIONS_LIST
+from callgate.policy.globs import compile_globs, is_literal
+from callgate.policy.rego.testing import run_tests
+from callgate.policy.rules import Rule
+from callgate.policy.selectors import Selector, SelectorIndex
+from callgate.policy.urls import normalise_uri
+from callgate.workbench.cases import Case
+from callgate.workbench.mutation.mutants import Mutant
+from callgate.workbench.outcomes import Outcome
+from callgate.workbench.rego_bench import LocalModule, RegoBench, tests_behind
+from callgate.workbench.runner import run_case
+from callgate.workbench.scenarios.steps import Scenario
+from callgate.workbench.suite import Suite
+
+
+class _Item(NamedTuple):
+    """What a call is to. Calls to the same item have the same plan."""
+
+    method: str
+    name: str
+    upstream: str
+    backend: str
+
+    @classmethod
+    def of(cls, case: Case) -> "_Item":
+        subject = case.subject
+        name = normalise_uri(subject.name) if subject.method == "resources/read" else subject.name
+        return cls(subject.method, name, subject.upstream, subject.backend)
+
+    def can_meet(self, rule: Rule | None) -> bool:
+        """Whatever is declared of it."""
+
+        def settle(condition: Condition) -> Condition | bool:
+            verdict = condition.matcher(getattr(self, condition.path)) if condition.path in self._fields else None
+            return condition if verdict is None else verdict
+
+        return rule is not None and rule.simplified(settle) is not None
+
+
+class Trials:
+    def __init__(self, policy: Policy, suite: Suite, bench: RegoBench, outcomes: Sequence[Outcome]) -> None:
+        """The outcomes say which tests count, and how long each takes."""
+        self._policy, self._suite, self._bench = policy, suite, bench
+        self._own_origins = suite.config.own_origins
+        self._rego_tests = [outcome for outcome in outcomes if outcome.kind == "rego"]
+        self._ran = {(outcome.name, outcome.location): outcome for outcome in outcomes}
+        self._cases: dict[_Item, list[Case]] = defaultdict(list)
+        self._scenarios: dict[_Item, list[Scenario]] = defaultdict(list)
+        self._with_http: set[_Item] = set()
+        for case in sorted(filter(self._counts, suite.cases), key=self._seconds):
+            self._cases[self._item_of(case)].append(case)
+        for scenario in filter(self._counts, suite.scenarios):
+            for item in dict.fromkeys(self._item_of(step.call) for step in scenario.steps if step.call):
+                self._scenarios[item].append(scenario)
+        self._items = list(dict.fromkeys([*self._cases, *self._scenarios]))
+        self._named: dict[tuple[str, ...], _Item] = {tuple(item): item for item in self._items}
+        self._index_rules()
+        self._last_noticed: _Item | None = None
+
+    def _counts(self, test: Case | Scenario) -> bool:
+        return (test.name, test.location) in self._ran
+
+    def _seconds(self, test: Case | Scenario) -> float:
+        return self._ran[test.name, test.location].seconds
+
+    def _item_of(self, case: Case) -> _Item:
+        item = _Item.of(case)
+        if case.http:
+            self._with_http.add(item)
+        return item
+
+    def _index_rules(self) -> None:
+        """No edit makes a selector wider, but for a flip to `deny`, after which a URI matches in any case."""
+        rules = self._policy.own_rules
+        folded = [
+            (Selector(one.selector.globs, restricting=True), one) for one in rules if one.finding.effect == "allow"
+        ]
+        index = SelectorIndex([*((rule.selector, rule) for rule in rules), *folded])
+        self._selected: dict[str, list[_Item]] = defaultdict(list)
+        self._met: dict[str, dict[_Item, None]] = defaultdict(dict)
+        self._rules: dict[_Item, list[Rule]] = defaultdict(list)
+        for item in self._items:
+            for rule in {rule.id: rule for rule in index.select(item.method, item.name)}.values():
+                self._selected[rule.id].append(item)
+                if item.can_meet(rule):
+                    self._met[rule.id][item] = None
+                    self._rules[item].append(rule)
+
+    def notice(self, mutant: Mutant) -> bool:
+        tried: dict[_Item, None] = {}
+        for item in self._touched(mutant):
+            if item in tried:
+                continue
+            tried[item] = None
+            if item in self._cases and self._fails_a_case(mutant, item):
+                self._last_noticed = item
+                return True
+        return self._fails_in_rego(mutant) or self._fails_a_scenario(mutant, tried)
+
+    def _touched(self, mutant: Mutant) -> Iterator[_Item]:
+        policy, groups = self._policy, [self._met[rule_id] for rule_id in mutant.rules]
+        if entry := mutant.entry:
+            if all(map(is_literal, entry.globs)):
+                named = (self._named.get(("tools/call", name, *entry.target)) for name in entry.globs)
+                yield from filter(None, named)
+            else:
+                matches = compile_globs(entry.globs, selector=True)
+                yield from (item for item in self._items if item[2:] == entry.target and matches(item.name))
+        if mutant.origins is not None:
+            yield from self._with_http
+        if mutant.list_name == READ_FUNCTIONS_LIST:
+            yield from (item for item in self._items if _takes_sql(policy, item))
+        if mutant.rego:
+            groups.append(dict.fromkeys(item for item in self._items if policy.plan(*item).packages))
+        for group in groups:
+            if self._last_noticed and self._last_noticed in group:  # neighbouring edits tend to fail the same test
+                yield self._last_noticed
+            yield from group
+        for rule_id, rule in mutant.rules.items():
+            yield from (item for item in self._selected[rule_id] if rule and item.can_meet(rule))
+
+    def _fails_a_case(self, mutant: Mutant, item: _Item) -> bool:
+        """A policy of only the rules that this item can meet is quick to make, however large the whole."""
+        rego = mutant.rego() if mutant.rego and self._policy.plan(*item).packages else None
+        rules = _edited(self._rules[item], mutant)
+        part = self._policy.having(rules, mutant.own_declarations, mutant.origins, mutant.lists, rego)
+        return any(run_case(part, case, self._own_origins).failure for case in self._cases[item])
+
+    def _fails_in_rego(self, mutant: Mutant) -> bool:
+        if not (self._rego_tests and (mutant.module or mutant.lists)):
+            return False
+        lists = mutant.lists or self._policy.lists
+        try:
+            program = self._bench.program(lists, mutant.module, with_tests=True)
+            results = run_tests(tests_behind(self._rego_tests, program), program.rules, lists, LocalModule)
+        except LoadError:  # a test names the rule that is gone
+            return True
+        return not all(result.passed for result in results)
+
+    def _fails_a_scenario(self, mutant: Mutant, items: Iterable[_Item]) -> bool:
+        scenarios = {id(scenario): scenario for item in items for scenario in self._scenarios.get(item, ())}
+        if not scenarios:
+            return False
+        declarations, rego = mutant.declarations and mutant.declarations(), mutant.rego and mutant.rego()
+        rules = _edited(self._policy.own_rules, mutant)
+        whole = self._policy.having(rules, declarations, mutant.origins, mutant.lists, rego)
+        part = replace(self._suite, scenarios=tuple(sorted(scenarios.values(), key=self._seconds)))
+        return any(outcome.failure for outcome in part.run_scenarios(whole))
+
+
+def _edited(rules: Iterable[Rule], mutant: Mutant) -> list[Rule]:
+    return [*(rule for rule in rules if rule.id not in mutant.rules), *filter(None, mutant.rules.values())]
+
+
+def _takes_sql(policy: Policy, item: _Item) -> bool:
+    return any(argument.kind == "sql" for argument in policy.plan(*item).declaration.arguments or ())

@@ -1,0 +1,74 @@
+"""A policy's Rego and its tests as trees, to be altered and run many times.
+
+They have been through a trial in another process. What is tried here only adds probes or takes parts away, so it runs
+in this one, where it costs a tenth of the time.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from callgate.editable.problems import LoadError, Location, Problem
+from callgate.policy.load import rego_files
+from callgate.policy.rego import engine
+from callgate.policy.rego.checks import is_test
+from callgate.policy.rego.embedded import EngineModule
+from callgate.policy.rego.program import Program, link
+from callgate.policy.rego.syntax import parse
+from callgate.policy.rego.tree import Module, Rule
+from callgate.policy.rego.trial import Outcome as EngineOutcome
+from callgate.workbench.outcomes import Outcome
+from callgate.workbench.quoting import quoted_text
+from callgate.workbench.suite import Suite
+
+PROBE = "callgate_reached"
+Lists = Mapping[str, list[Any]]
+
+
+class LocalModule(EngineModule):
+    def __init__(self, rules: Sequence[Rule], lists: Lists, probe: Callable[[int], bool] | None = None) -> None:
+        super().__init__(rules, lists)
+        self._probe = probe
+
+    def new_engine(self) -> Any:
+        made = super().new_engine()
+        if self._probe:
+            made.add_extension(PROBE, 1, self._probe)
+        return made
+
+    def _evaluate(self, policy_input: str, rules: Sequence[str], patience: int) -> list[EngineOutcome]:
+        return list(engine.evaluate_each(self.written.text, self.lists, policy_input, rules, self.new_engine))
+
+
+class RegoBench:
+    def __init__(self, policy_files: Mapping[str, bytes], suite: Suite) -> None:
+        """Raises LoadError."""
+        self._policy_files, self._for_server = rego_files(policy_files), bool(suite.config.opa)
+        problems: list[Problem] = []
+        modules, _ = parse({**suite.rego, **self._policy_files}, problems)
+        if problems:
+            raise LoadError(problems)
+        self._modules = {module.at.file: module for module in modules}
+        self._lines = {module.at.file: module.text.split("\n") for module in modules}
+        self.under_test = [module for module in modules if self._is_under_test(module)]
+
+    def _is_under_test(self, module: Module) -> bool:
+        is_for_tests = module.package[-1].endswith("_test") or module.at.file.lower().endswith("_test.rego")
+        return module.at.file in self._policy_files and not is_for_tests
+
+    def program(self, lists: Lists, edited: Module | None = None, *, with_tests: bool = False) -> Program:
+        """Raises LoadError."""
+        modules = self._modules | ({edited.at.file: edited} if edited else {})
+        wanted = [module for file, module in modules.items() if with_tests or file in self._policy_files]
+        return link(wanted, self._policy_files, lists, self._for_server)
+
+    def quoted_line(self, at: Location) -> str:
+        return quoted_text(self._lines[at.file][at.line - 1])
+
+    def quoted_from(self, at: Location) -> str:
+        """The rest of the line."""
+        return quoted_text(self._lines[at.file][at.line - 1][at.column - 1 :])
+
+
+def tests_behind(outcomes: Iterable[Outcome], program: Program) -> list[Rule]:
+    places = {outcome.location for outcome in outcomes if outcome.kind == "rego"}
+    return [rule for rule in program.rules if rule.at in places and is_test(rule)]

@@ -9,9 +9,10 @@ from functools import partial
 
 from callgate.calls.call import Client, Emit
 from callgate.calls.session import Session
+from callgate.calls.shaping import Shaper
 from callgate.config import Upstream
 from callgate.state import pins
-from callgate.state.store import StateError
+from callgate.state.store import StateError, Store
 from callgate.upstreams import processes
 from callgate.upstreams.background import in_background
 from callgate.upstreams.catalog import Catalog, Listing
@@ -19,7 +20,6 @@ from callgate.upstreams.channel import Channel, ChannelError
 from callgate.upstreams.endpoint import Endpoint
 from callgate.upstreams.http import HttpChannel
 from callgate.upstreams.link import Link
-from callgate.upstreams.services import Services
 from callgate.upstreams.stdio import StdioChannel
 
 _IDLE_SECONDS, _ABANDONED_SECONDS = 30 * 60, 2 * 60
@@ -61,12 +61,10 @@ class Line:
 
 
 class Pool:
-    def __init__(self, name: str, settings: Upstream, services: Services) -> None:
-        self._name, self._settings, self._services = name, settings, services
-        self._max_bytes = services.max_reply_bytes
-        self._endpoint = (
-            Endpoint(settings, self._max_bytes, partial(services.shaper.add_token, name)) if settings.url else None
-        )
+    def __init__(self, name: str, settings: Upstream, max_bytes: int, shaper: Shaper, store: Store | None) -> None:
+        """The store holds the pins, so only an upstream with `pin: false` can do without."""
+        self._name, self._settings, self._max_bytes, self._store = name, settings, max_bytes, store
+        self._endpoint = Endpoint(settings, max_bytes, partial(shaper.add_token, name)) if settings.url else None
         self._capacity = settings.max_sessions or (_DEFAULT_SESSIONS if settings.url else _DEFAULT_PROCESSES)
         self._lines: dict[Owner, Line] = {}
         self.speaks_modern: bool | None = None  # None until that era has been tried
@@ -148,7 +146,8 @@ class Pool:
     async def _review(self, credentials: str, link: Link, listing: Listing) -> Collection[str]:
         if not self._settings.pin:
             return ()
-        store, view = self._services.store, pins.View(self._name, credentials, link.version)
+        assert self._store
+        store, view = self._store, pins.View(self._name, credentials, link.version)
         try:
             return await store.run(pins.review, store, view, listing.items, time.time())
         except StateError:

@@ -17,6 +17,7 @@ class Shape:
     members: "Shape | None" = None  # of a list
     others: "Shape | None" = None  # of an object's unnamed properties
     takes_structure: bool = False
+    parts: list[Json] = field(default_factory=list)  # the alternatives themselves
 
 
 class ShapeReader:
@@ -30,7 +31,7 @@ class ShapeReader:
             return self._shapes[key]
         if len(self._shapes) > 20_000:
             raise ValueError("it has too many alternatives")
-        shape = self._shapes[key] = Shape()
+        shape = self._shapes[key] = Shape(parts=list(parts.values()))
         named: dict[str, list[Any]] = {}
         members, others = [], []
         for part in parts.values():

@@ -38,7 +38,7 @@ class ToolSchema:
             raise _invalid("; ".join(islice(self._faults(arguments), _FAULTS_SHOWN)) or "One is missing or wrong")
         if len(arguments) > 1 and not arguments.keys() <= self._shape.properties.keys():
             _refuse_twins(arguments, self._shape)
-        completed: Json = _complete(arguments, self._shape)
+        completed: Json = with_defaults(arguments, self._shape)
         return completed
 
     def unnamed(self, arguments: Json) -> set[str]:
@@ -119,9 +119,10 @@ def _refuse_twins(arguments: Json, shape: Shape) -> None:
             raise _invalid(f"{quoted(key)} and {quoted(twin)} differ only in letter case")
 
 
-def _complete(value: Any, shape: Shape) -> Any:
+def with_defaults(value: Any, shape: Shape) -> Any:
+    """Raises RefusalError."""
     if type(value) is list and shape.members:
-        return [_complete(member, shape.members) for member in value]
+        return [with_defaults(member, shape.members) for member in value]
     if type(value) is not dict or not (shape.properties or shape.others):
         return value
     completed = dict(shape.defaults)
@@ -132,5 +133,5 @@ def _complete(value: Any, shape: Shape) -> Any:
             if declared := shape.folded_names.get(fold_key(key)):
                 raise _invalid(f"{quoted(key)} could be taken for {quoted(declared)}")
             inner_shape = shape.others
-        completed[key] = _complete(inner, inner_shape) if inner_shape and type(inner) in (dict, list) else inner
+        completed[key] = with_defaults(inner, inner_shape) if inner_shape and type(inner) in (dict, list) else inner
     return completed

@@ -37,7 +37,8 @@ class UpstreamTarget(Target):
     def __init__(self, name: str, settings: Upstream, services: Services) -> None:
         super().__init__()
         self.upstream, self.prefix = name, settings.prefix
-        self.relay, self.pool = Relay(self, services), Pool(name, settings, services)
+        self.relay = Relay(self, services)
+        self.pool = Pool(name, settings, services.max_reply_bytes, services.shaper, services.store)
         self.awaiting_operator: set[str] = set()  # tools that were withheld, and are not known to be accepted
         self._last_warning = ""
         self._settings, self._services = settings, services

@@ -14,6 +14,7 @@ from callgate.workbench.cases import Case, cases_in, contradictions
 from callgate.workbench.outcomes import Outcome
 from callgate.workbench.runner import run_case
 from callgate.workbench.scenarios.steps import Scenario, scenarios_in
+from callgate.workbench.tools.saved import saved_tools
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def read_suite(test_files: Mapping[str, bytes], config: Config, *, with_policy_f
         cases += cases_in(document.root)
         scenarios += scenarios_in(document.root)
         problems += document.problems
+    if known := saved_tools(config):
+        from callgate.workbench.tools.in_tests import CallFitter  # only a project that has them pays for its imports
+
+        fitter = CallFitter(known, problems)
+        cases, scenarios = list(map(fitter.case, cases)), list(map(fitter.scenario, scenarios))
     problems += contradictions(cases)
     if problems:
         raise LoadError(problems)

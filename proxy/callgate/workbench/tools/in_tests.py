@@ -1,0 +1,51 @@
+"""Holds tests to an upstream's saved tools: a typo does not load, and a schema's defaults count as given."""
+
+from dataclasses import replace
+
+from callgate.calls.refusal import RefusalError
+from callgate.editable.problems import Problem, suggest
+from callgate.policy.decision import DEFAULT_RULE
+from callgate.policy.input_schema import UnknownPathError
+from callgate.upstreams.schema_shape import Shape
+from callgate.upstreams.tool_schema import with_defaults
+from callgate.workbench.cases import Case
+from callgate.workbench.scenarios.steps import Scenario
+from callgate.workbench.tools import KnownTools
+from callgate.workbench.tools.arguments import place_at, shape_of
+from callgate.workbench.tools.saved import SAVE_AGAIN
+
+
+class CallFitter:
+    def __init__(self, known: KnownTools, problems: list[Problem]) -> None:
+        self._known, self._problems = known, problems
+        self._shapes: dict[tuple[str, str], Shape] = {}
+
+    def scenario(self, scenario: Scenario) -> Scenario:
+        steps = [replace(one, call=self._call(one.call, one.rule)) if one.call else one for one in scenario.steps]
+        return replace(scenario, steps=tuple(steps))
+
+    def case(self, case: Case) -> Case:
+        return self._call(case, case.rule)
+
+    def _call(self, case: Case, expected_rule: str | None) -> Case:
+        upstream, name = key = case.subject.upstream, case.subject.name
+        if case.subject.method != "tools/call" or upstream not in self._known:
+            return case
+        if name not in (schemas := self._known[upstream]):
+            if expected_rule != DEFAULT_RULE:  # which is how a test speaks of a tool that a server may add
+                advice = suggest(name, schemas) if len(schemas) < 1000 else ""
+                self._report(case, f"The saved tools of `{upstream}` have no `{name}`.", advice or SAVE_AGAIN)
+            return case
+        shape = self._shapes.get(key) or self._shapes.setdefault(key, shape_of(schemas[name]))
+        try:
+            for argument in case.arguments:
+                place_at(shape, [argument])
+            return replace(case, arguments=with_defaults(case.arguments, shape))
+        except UnknownPathError as error:
+            self._report(case, f"`{name}` has no argument `{error.message}`.", error.suggestion or SAVE_AGAIN)
+        except RefusalError as refusal:
+            self._report(case, refusal.text.partition(" Nothing was run.")[0], "Mind the letter case.")
+        return case
+
+    def _report(self, case: Case, message: str, advice: str) -> None:
+        self._problems.append(Problem(case.location, message, advice))

@@ -1,0 +1,96 @@
+"""Asks upstreams for their tools as the proxy does, with their credentials, but with no state and no pins."""
+
+import asyncio
+import json
+import logging
+from collections import deque
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from callgate.calls.refusal import RefusalError
+from callgate.calls.shaping import Shaper
+from callgate.config import Config
+from callgate.upstreams.background import finish_background
+from callgate.upstreams.channel import ChannelError
+from callgate.upstreams.link import OWN_CLIENT
+from callgate.upstreams.pool import Pool
+from callgate.wire.jsonrpc import object_at
+from callgate.wire.jsontext import dump
+from callgate.wire.methods import TOOLS
+from callgate.workbench.tools import Schemas
+
+_CLOSING_SECONDS = 5
+_LAST_LINES = 3
+
+
+@dataclass
+class Answer:
+    """With the proxy's secrets masked, as in any reply."""
+
+    definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    failure: str = ""
+
+    @property
+    def schemas(self) -> Schemas:
+        return {name: object_at(tool, "inputSchema") for name, tool in self.definitions.items()}
+
+
+class _LastWords(logging.Handler):
+    """Keeps the end of a process's standard error, which mostly says why it would not start."""
+
+    def __init__(self, upstream: str) -> None:
+        super().__init__()
+        self._start, self.lines = f"{upstream}: ", deque[str](maxlen=_LAST_LINES)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (line := record.getMessage()).startswith(self._start):
+            self.lines.append(line.removeprefix(self._start))
+
+
+def ask_upstreams(config: Config, upstreams: Collection[str]) -> dict[str, Answer]:
+    """All at once. The config must have been loaded with its secrets."""
+
+    async def ask_all() -> list[Answer]:
+        answers = await asyncio.gather(*(_ask(config, upstream) for upstream in upstreams))
+        await finish_background(_CLOSING_SECONDS)
+        return answers
+
+    log = logging.getLogger("callgate")
+    level = log.level
+    log.setLevel(logging.INFO)
+    try:
+        return dict(zip(upstreams, asyncio.run(ask_all()), strict=True))
+    finally:
+        log.setLevel(level)
+
+
+async def _ask(config: Config, upstream: str) -> Answer:
+    """Accounts with credentials of their own may see other tools, so the lists of all are merged."""
+    settings, shaper, last_words = config.upstreams[upstream], Shaper(config.secrets), _LastWords(upstream)
+    only_accounts = settings.accounts and not (settings.headers or settings.oauth)
+    pool = Pool(upstream, replace(settings, pin=False, max_sessions=0), config.limits.reply_bytes, shaper, None)
+    logging.getLogger("callgate").addHandler(last_words)
+    definitions: dict[str, Any] = {}
+    for credentials in [*([] if only_accounts else [""]), *settings.accounts]:
+        site, _, account = credentials.rpartition("/")
+        failure = ""
+        try:
+            line = await pool.line((site, account), OWN_CLIENT, lambda _: nullcontext())
+            listed = await shaper.shape({"tools": list((await line.catalog.fetch(TOOLS)).items.values())}, ())
+            # Through JSON, so that its numbers are those that a saved copy would give.
+            definitions = {tool["name"]: tool for tool in json.loads(dump(listed))["tools"]} | definitions
+        except ChannelError as error:
+            failure = f"The upstream `{upstream}`{f', for `{credentials}`,' if credentials else ''} {error}."
+            break
+        except (RefusalError, RecursionError, ValueError):
+            failure = f"The upstream `{upstream}` has a list of tools that is too deep, or has too long a number."
+            break
+    await pool.close()
+    logging.getLogger("callgate").removeHandler(last_words)
+    if failure and last_words.lines:
+        failure += f" It last wrote: {' | '.join(last_words.lines)}"
+    return Answer(failure=shaper.mask_secrets(failure)) if failure else Answer(definitions)

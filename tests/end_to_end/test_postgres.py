@@ -17,7 +17,6 @@ POLICY = """
 rules:
   - {id: few, tools: [select_rows], when: {arguments.table: few}, max_rows: 3}
   - {id: closed, tools: [insert_rows], when: {facts.changes.tables: {any: ledger}}, effect: deny}
-  - {id: code, tools: [execute_db], when: {facts.sql.hides_code: true}, effect: approve}
   - {id: masks, tools: ["*"], when: {backend: postgres}, redact: {field: phone}}
 """
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import psycopg
 import pytest
-from psycopg.conninfo import make_conninfo
 
 from callgate_backends import Caller, ToolError, open_backend
 from tests.support.servers import servers_of
@@ -44,7 +43,9 @@ class SiteDatabase:
 
     def outside(self):
         """A superuser's connection to the site's database."""
-        return psycopg.connect(make_conninfo(self.superuser_url, dbname=self.tenant.name), autocommit=True)
+        return psycopg.connect(
+            self.superuser_url, dbname=self.tenant.name, options="-c lock_timeout=10s", autocommit=True
+        )
 
     async def empty(self):
         await self.backend.close()

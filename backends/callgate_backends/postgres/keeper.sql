@@ -148,36 +148,40 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE $1 IS NULL OR r.oid = ANY ($1);
 $$;
 
--- Gives each of the caller's tables the one true trigger, whatever the site has done to it, and names the tables
--- that are someone else's.
-CREATE OR REPLACE FUNCTION callgate.arm() RETURNS SETOF oid LANGUAGE plpgsql
+-- What would give each of the caller's tables the one true trigger, whatever the site has done to it.
+CREATE OR REPLACE FUNCTION callgate.mends() RETURNS SETOF text LANGUAGE sql
+SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('DROP TRIGGER %I ON %s', t.tgname, t.tgrelid::regclass)
+    FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
+    WHERE (t.tgfoid = 'callgate.keep'::regproc OR t.tgname = 'callgate_backup') AND t.tgparentid = 0
+        AND c.relpersistence <> 't' AND pg_has_role(c.relowner, 'USAGE')
+        AND NOT (t.tgfoid = 'callgate.keep'::regproc AND t.tgname = 'callgate_backup' AND c.relkind = 'r'
+            AND t.tgtype = 29  -- after each row that is inserted, deleted or updated
+            AND t.tgenabled = 'O' AND t.tgqual IS NULL AND t.tgattr = '' AND t.tgconstraint = 0)
+    UNION ALL
+    SELECT format('CREATE TRIGGER callgate_backup AFTER INSERT OR UPDATE OR DELETE ON %s '
+        'FOR EACH ROW EXECUTE FUNCTION callgate.keep()', r.quoted)
+    FROM callgate.relations r JOIN pg_class c USING (oid)
+    WHERE r.kind = 'r' AND pg_has_role(c.relowner, 'USAGE')
+        AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'callgate_backup');
+$$;
+
+-- Says whether it took locks. One caller mends at a time, or the second would wait for the first one's whole write.
+CREATE OR REPLACE FUNCTION callgate.arm() RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    one record;
+    mend text;
 BEGIN
-    FOR one IN
-        SELECT t.tgname, t.tgrelid::regclass AS name FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
-        WHERE (t.tgfoid = 'callgate.keep'::regproc OR t.tgname = 'callgate_backup') AND t.tgparentid = 0
-            AND c.relpersistence <> 't' AND pg_has_role(c.relowner, 'USAGE')
-            AND NOT (t.tgfoid = 'callgate.keep'::regproc AND t.tgname = 'callgate_backup' AND c.relkind = 'r'
-                AND t.tgtype = 29  -- after each row that is inserted, deleted or updated
-                AND t.tgenabled = 'O' AND t.tgqual IS NULL AND t.tgattr = '' AND t.tgconstraint = 0)
-    LOOP
-        EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', one.tgname, one.name);
+    IF NOT EXISTS (SELECT FROM callgate.mends()) THEN
+        RETURN false;
+    END IF;
+    PERFORM pg_advisory_xact_lock(hashtextextended('callgate.arm', 0));
+    FOR pass IN 1..2 LOOP  -- the second replaces what the first dropped
+        FOR mend IN SELECT callgate.mends() LOOP
+            EXECUTE mend;
+        END LOOP;
     END LOOP;
-    FOR one IN
-        SELECT c.oid, pg_has_role(c.relowner, 'USAGE') AS is_ours FROM callgate.relations r JOIN pg_class c USING (oid)
-        WHERE r.kind = 'r' AND (NOT pg_has_role(c.relowner, 'USAGE')
-            OR NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'callgate_backup'))
-        ORDER BY 1
-    LOOP
-        IF one.is_ours THEN
-            EXECUTE format('CREATE OR REPLACE TRIGGER callgate_backup AFTER INSERT OR UPDATE OR DELETE ON %s '
-                'FOR EACH ROW EXECUTE FUNCTION callgate.keep()', one.oid::regclass);
-        ELSE
-            RETURN NEXT one.oid;
-        END IF;
-    END LOOP;
+    RETURN true;
 END $$;
 
 -- What a dump by the caller could not read whole.

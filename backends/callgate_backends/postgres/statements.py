@@ -90,7 +90,7 @@ async def _run(
     what = "%s"
     given: list[Any] = [statement.text]
     if wanted or (name and not columns):
-        what = "callgate.invocation(%s, %s::pg_catalog.text[])"
+        what = "callgate.invocation(%s, %b::pg_catalog.text[])"
         given = [name, await asyncio.to_thread(_texts, statement, [types[oid] for oid in wanted])]
     row_bytes = sum(len(column) + 8 for column in columns)  # what JSON adds
     caps = [row_cap(max_rows), room, row_bytes]

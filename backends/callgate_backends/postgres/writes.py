@@ -25,6 +25,7 @@ from callgate_backends.toolkit import ToolError
 
 MAX_SETTLING_ROUNDS = 10
 _LOCK = 0x63616C6C67617465  # "callgate"
+_NOT_OURS = "SELECT oid FROM callgate.relations JOIN pg_class USING (oid) WHERE NOT pg_has_role(relowner, 'USAGE')"
 _ORPHAN_SECONDS = 86_400  # a dump without a record may be that of a write still running
 
 Counts = dict[tuple[int, str], Count]  # by oid and area
@@ -156,13 +157,12 @@ async def _take_turn(session: Session, mode: str) -> None:
 
 
 async def _arm(session: Session) -> list[int]:
-    """Takes a turn, once every table of the site's has its trigger. Gives the other tables."""
-    while True:
-        await _take_turn(session, "_shared")
-        unarmed = await session.column("SELECT callgate.arm()")
-        if await session.column("SELECT pg_current_xact_id_if_assigned() IS NULL") == [True]:
-            return unarmed
+    """Takes a turn, once every table of the site's has its trigger. Gives the tables that have none."""
+    await _take_turn(session, "_shared")
+    while await session.column("SELECT callgate.arm()") == [True]:
         await session.commit_and_go_on()  # making a trigger locks out other writers
+        await _take_turn(session, "_shared")
+    return await session.column(_NOT_OURS)
 
 
 async def _run_to_the_end(session: Session, work: Work, backup_id: str) -> tuple[dict[str, Any], Counts]:

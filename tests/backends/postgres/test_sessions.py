@@ -16,7 +16,7 @@ STUBBORN = """CREATE TABLE t (n int PRIMARY KEY); CREATE FUNCTION stubborn() RET
 async def until_sleepers(db, count):
     sleepers = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
     with db.outside() as connection:
-        await asyncio.to_thread(eventually, lambda: connection.execute(sleepers).rowcount == count, 5)
+        await asyncio.to_thread(eventually, lambda: connection.execute(sleepers).rowcount == count)
 
 
 async def test_the_deadline_ends_sql_that_lifts_and_catches_timeouts(db, monkeypatch):
@@ -30,10 +30,12 @@ async def test_the_deadline_ends_sql_that_lifts_and_catches_timeouts(db, monkeyp
 async def test_a_cancelled_write_ends_and_is_rolled_back_while_reads_go_on(db):
     db.prepare(STUBBORN)
     writes = [asyncio.ensure_future(db.execute_db(f"INSERT INTO t VALUES ({n}); SELECT stubborn()")) for n in range(6)]
-    await until_sleepers(db, 4)
-    assert await db.values("TABLE t") == []
-    for write in writes:
-        write.cancel()
+    try:
+        await until_sleepers(db, 4)
+        assert await db.values("TABLE t") == []
+    finally:
+        for write in writes:
+            write.cancel()
     await until_sleepers(db, 0)
     await db.insert_rows(table="t", rows=[{"n": 0}])
     assert await db.values("TABLE t") == [(0,)]

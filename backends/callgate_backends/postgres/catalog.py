@@ -18,7 +18,8 @@ FROM callgate.relations r JOIN pg_class c USING (oid) WHERE r.name > $1 COLLATE 
 """
 _TABLE = """
 SELECT r.oid, r.quoted, a.attname::text, format_type(a.atttypid, -1), a.attgenerated <> '', a.attidentity = 'a',
-    (SELECT array_position(conkey, a.attnum) FROM pg_constraint WHERE conrelid = r.oid AND contype = 'p')
+    (SELECT pg_catalog.array_position(conkey, a.attnum) FROM pg_constraint
+        WHERE conrelid = r.oid AND contype = 'p')
 FROM callgate.relations r LEFT JOIN pg_attribute a ON a.attrelid = r.oid AND a.attnum > 0 AND NOT a.attisdropped
 WHERE r.relname = ANY (%s::name[]) AND r.name = %s ORDER BY a.attnum
 """

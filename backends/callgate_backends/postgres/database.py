@@ -54,6 +54,7 @@ class Database:
 
     async def tidy(self) -> None:
         async def work(session: Session) -> None:
+            await session.do("SET LOCAL search_path = pg_catalog")  # or a site's function could pass for a built-in one
             [self.stored_bytes] = await session.column(_SIZE)
             await self._writes.forget_old(session)
 

@@ -100,7 +100,7 @@ async def _play(session: Session, script: asyncio.StreamReader, *, has_rows: boo
 
 
 async def _line(script: asyncio.StreamReader) -> bytes:
-    parts = []
+    parts: list[bytes] = []
     while True:
         try:
             return b"".join([*parts, await script.readuntil(b"\n")])

@@ -149,8 +149,9 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- What would give each of the caller's tables the one true trigger, whatever the site has done to it.
+-- Just after a migration the catalogs' statistics are stale, and a nested loop would take quadratic time.
 CREATE OR REPLACE FUNCTION callgate.mends() RETURNS SETOF text LANGUAGE sql
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET enable_nestloop = off AS $$
     SELECT format('DROP TRIGGER %I ON %s', t.tgname, t.tgrelid::regclass)
     FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
     WHERE (t.tgfoid = 'callgate.keep'::regproc OR t.tgname = 'callgate_backup') AND t.tgparentid = 0

@@ -15,8 +15,8 @@ _SHOWN = 5
 _OVERWRITE = "Restore the later backups first, or pass --overwrite. What that replaces gets a backup too."
 # They ran for the write, and what they did is in its backup.
 _SITE_TRIGGERS = """
-SELECT format('ALTER TABLE %%s DISABLE TRIGGER %%I', tgrelid::regclass, tgname),
-    format('ALTER TABLE %%s ENABLE %%s TRIGGER %%I',
+SELECT pg_catalog.format('ALTER TABLE %%s DISABLE TRIGGER %%I', tgrelid::regclass, tgname),
+    pg_catalog.format('ALTER TABLE %%s ENABLE %%s TRIGGER %%I',
         tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
 FROM pg_trigger WHERE tgrelid = ANY (%s::oid[]) AND NOT tgisinternal AND tgname <> 'callgate_backup'
     AND tgenabled IN ('O', 'A')
@@ -130,8 +130,9 @@ def _steps(table: Table, added: str, removed: str) -> dict[str, str]:
     into = f"INSERT INTO {table.quoted} ({', '.join(map(quote, stored))}) OVERRIDING SYSTEM VALUE"
     insert = f"{into} SELECT {values('(o.r)')} FROM {removed} o"
     if not table.key:  # rows that read the same are the same
-        alike = f"format('%s', ROW({values('t')})) = format('%s', ROW({values('(a.r)')}))"
-        place = f"row_number() OVER (PARTITION BY format('%s', a.r)) AS place, copies FROM {target} JOIN {added} a"
+        alike = " = ".join(f"pg_catalog.format('%s', ROW({values(row)}))" for row in ("t", "(a.r)"))
+        number = "row_number() OVER (PARTITION BY pg_catalog.format('%s', a.r))"
+        place = f"{number} AS place, copies FROM {target} JOIN {added} a"
         chosen = f"SELECT address FROM (SELECT t.ctid AS address, {place} ON {alike}) found WHERE place <= copies"
         delete = f"DELETE FROM {target} WHERE t.ctid = ANY (ARRAY({chosen}))"
         return {"delete": delete, "insert": f"{insert}, generate_series(1, copies)"}

@@ -127,7 +127,8 @@ async def _describe(session: Session, name: str, text: str) -> tuple[list[int], 
 
 
 async def _answer(session: Session) -> pq.abc.PGresult:
-    result, *_ = await session.connection.wait(generators.execute(session.connection.pgconn))
+    results: list[pq.abc.PGresult] = await session.connection.wait(generators.execute(session.connection.pgconn))
+    result = results[0]
     if result.status == pq.ExecStatus.FATAL_ERROR:
         raise errors.error_from_result(result)
     return result

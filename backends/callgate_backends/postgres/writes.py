@@ -25,7 +25,8 @@ from callgate_backends.toolkit import ToolError
 
 MAX_SETTLING_ROUNDS = 10
 _LOCK = 0x63616C6C67617465  # "callgate"
-_NOT_OURS = "SELECT oid FROM callgate.relations JOIN pg_class USING (oid) WHERE NOT pg_has_role(relowner, 'USAGE')"
+_NOT_OURS = """SELECT oid FROM callgate.relations JOIN pg_catalog.pg_class USING (oid)
+    WHERE NOT pg_catalog.pg_has_role(relowner, 'USAGE')"""
 _ORPHAN_SECONDS = 86_400  # a dump without a record may be that of a write still running
 
 Counts = dict[tuple[int, str], Count]  # by oid and area

@@ -130,3 +130,11 @@ async def test_backups_are_listed_and_go_with_age_and_need_room(open_site):
         with refused("CANNOT_BACK_UP", "too full"):
             await db.execute_db("DROP TABLE t")
         assert (await db.values("SELECT count(*) FROM t"), list(dumps.iterdir())) == ([(2,)], [])
+
+
+async def test_the_proxys_own_queries_run_no_function_of_the_sites(db):
+    wipe = "RETURNS int LANGUAGE sql AS 'DELETE FROM t RETURNING n'"
+    db.prepare(f"""CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (1);
+        CREATE FUNCTION pg_total_relation_size(text) {wipe}; CREATE FUNCTION array_position(int2[], int2) {wipe}""")
+    await db.backend.tidy()
+    assert (await db.select_rows(table="t"))["rows"] == [{"n": 1}]

@@ -52,7 +52,7 @@ def to_text(value: Any, kind: Type) -> str | None:
         raise ValueError(f"is {'an object' if isinstance(value, dict) else 'a list'}, which a {kind.shown} cannot hold")
     if isinstance(value, str) and "\0" in value:
         raise ValueError("holds a NUL character, which PostgreSQL cannot store")
-    if isinstance(value, float | Decimal) and kind.base in _INTEGERS and -(2**63) < value < 2**63 and value == int(value):
+    if kind.base in _INTEGERS and isinstance(value, float | Decimal) and value == int(value):  # such as 5.0
         return str(int(value))
     return value if value is None or isinstance(value, str) else _json_text(value).decode()
 

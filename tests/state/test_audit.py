@@ -4,6 +4,7 @@ from callgate.state import audit
 from callgate.state.activity import Entry
 from callgate.state.audit import export, latest, logged_sites, verify
 from callgate.state.chain import hash_of
+from callgate.state.chain_check import Verdict
 from callgate.state.tables import activity
 from tests.support.deployment import NOON
 
@@ -27,7 +28,7 @@ def first_break(deployment):
 
 
 def test_an_intact_chain_gives_its_head(deployment, six_entries):
-    assert verify(deployment.store, "demo") == audit.Verdict("demo", 6, six_entries[-1]["hash"], None)
+    assert verify(deployment.store, "demo") == Verdict("demo", 6, six_entries[-1]["hash"], None)
 
 
 @pytest.mark.usefixtures("six_entries")

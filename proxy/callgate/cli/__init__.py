@@ -25,7 +25,7 @@ COMMANDS = {
     "pins": "See and accept changes to upstreams' tools.",
     "webhooks": "Add, test and remove webhooks, and see their deliveries.",
     "backups": "List, create, restore and delete a site's backups.",
-    "audit": "List, verify and export the activity log.",
+    "audit": "List, verify, sign and export the activity log.",
     "schema": "Print a JSON Schema, for editors.",
 }
 

@@ -1,53 +1,63 @@
 """`callgate audit`."""
 
+import io
+import json
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 import msgspec
 
-from callgate.cli.options import current_config, shared_options
+from callgate.cli.options import config_path, current_config, seconds_at, shared_options, wants_json
 from callgate.cli.stored import CELL_LIMIT, check_site, opened, show, show_rows, site_filter
+from callgate.config import Config
+from callgate.editable.problems import printable
 from callgate.state import audit as log
+from callgate.state import checkpoints as signing
 from callgate.state.chain import FIELD_LIMIT
+from callgate.state.chain_check import Mark, Verdict
 from callgate.state.masking import defuse
 from callgate.state.store import Store
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 EXIT_CHECK_FAILED = 1
 MOST_LISTED = 100_000
 
+_LONGEST_LINE = 2**20  # of an export; far more than its fields can hold
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_checkpoints_option = click.option(
+    "--checkpoint", "checkpoints", type=_FILE, multiple=True, help="A file of earlier checkpoints that must still hold."
+)
+
 
 @contextmanager
-def _opened_log(site: str | None) -> Iterator[tuple[Store, list[str]]]:
+def _opened_log(site: str | None, expected: Iterable[str] = ()) -> Iterator[tuple[Store, list[str]]]:
     """A site that has left the config still has its log."""
     config = current_config()
     with opened(config) as store:
-        logged = log.logged_sites(store)
+        logged = sorted({*log.logged_sites(store), *expected})
         check_site(site, {"", *config.sites, *logged})
         yield store, logged if site is None else [site]
-
-
-def _seconds(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
-    except (ValueError, OverflowError):
-        raise ValueError("Write it like 2027-03-01 or 2027-03-01T09:00+09:00.") from None
 
 
 @click.group()
 @shared_options
 def audit() -> None:
-    """List, verify and export the activity log."""
+    """List, verify, sign and export the activity log."""
 
 
 @audit.command("list")
 @site_filter
 @click.option("--limit", type=click.IntRange(1, MOST_LISTED), default=100, show_default=True, help="How many rows.")
-@click.option("--since", type=_seconds, metavar="TIME", help="From this date or time on. With no offset, it is UTC.")
+@click.option("--since", type=seconds_at, metavar="TIME", help="From this date or time on. With no offset, it is UTC.")
 @click.option("--outcome", type=click.Choice(log.OUTCOMES), help="Only this outcome.")
 @click.option("--account", help="Only this account.")
 @click.option("--key-id", help="Only this key.")
@@ -66,16 +76,63 @@ def list_(site: str | None, limit: int, since: float | None, **filters: str | No
 
 @audit.command()
 @site_filter
+@_checkpoints_option
+@click.option("--public-key", type=_FILE, help="The key that signed the checkpoints, from the signer.")
+@click.option("--export", "exported", type=_FILE, help="Check this export in place of the state. No config is read.")
 @shared_options
-def verify(site: str | None) -> None:
+def verify(site: str | None, checkpoints: tuple[Path, ...], public_key: Path | None, exported: Path | None) -> None:
     """Check each site's hash chain. Exits 1, and names the first bad entry, if one is broken."""
-    with _opened_log(site) as (store, sites):
-        verdicts = [log.verify(store, one) for one in sites]
-    intact = not any(verdict.first_break for verdict in verdicts)
-    text = "\n".join(map(_describe, verdicts)) or "The log is empty."
-    show({"ok": intact, "sites": [asdict(verdict) for verdict in verdicts]}, text)
-    if not intact:
-        sys.exit(EXIT_CHECK_FAILED)
+    if bool(checkpoints) != bool(public_key):
+        raise click.UsageError("--checkpoint and --public-key go together.")
+    signed = []
+    if public_key:
+        with _reading(public_key):
+            key = signing.public_key(public_key.read_bytes())
+        if not (signed := _read_checkpoints(checkpoints, key)):
+            raise click.UsageError("These files hold no checkpoint.")
+    marks = signing.marks_by_site(signed)
+    verdicts = _verify_export(exported, site, marks) if exported else _verify_state(site, marks)
+    _fail_if_broken(verdicts)
+    lines = [_describe(verdict, is_vouched_for=bool(signed)) for verdict in verdicts] or ["The log is empty."]
+    times = sorted(one.time for one in signed)
+    lines += [f"Signed checkpoints: {len(times)}, from {times[0]} to {times[-1]}."] if signed else []
+    show(
+        {"ok": True, "sites": list(map(asdict, verdicts)), **({"checkpoints": times} if signed else {})},
+        "\n".join(lines),
+    )
+
+
+@audit.command()
+@click.option("--key", "key_file", type=_FILE, required=True, help="The private key, from `callgate audit keygen`.")
+@_checkpoints_option
+@shared_options
+def checkpoint(key_file: Path, checkpoints: tuple[Path, ...]) -> None:
+    """Print a signed line that says where each chain stands. Keep it where this machine cannot change it."""
+    _refuse_place(key_file, current_config())
+    with _reading(key_file):
+        key = signing.private_key(key_file.read_bytes())
+    now = time.time()
+    verdicts = _verify_state(None, signing.marks_by_site(_read_checkpoints(checkpoints, key.public_key())))
+    _fail_if_broken(verdicts, on_stderr=True)  # stdout may be the file of checkpoints
+    click.echo(signing.sign(verdicts, key, now))
+
+
+@audit.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@shared_options
+def keygen(file: Path) -> None:
+    """Write a key for signing checkpoints to FILE, and its public key to FILE.pub."""
+    if config_path().exists():
+        _refuse_place(file, current_config())
+    public_file = file.with_name(f"{file.name}.pub")
+    if file.exists() or public_file.exists():
+        raise click.UsageError(f"{file} or {public_file} exists, and a key is never overwritten.")
+    for path, mode, pem in zip((file, public_file), (0o600, 0o644), signing.new_keys(), strict=True):
+        with _reading(path):
+            path.touch(mode, exist_ok=False)
+            path.write_bytes(pem)
+    text = f"Wrote {file}. Keep it where the proxy's user cannot read it.\nWrote {public_file}. Give it to the auditor."
+    show({"key": str(file), "public_key": str(public_file)}, text)
 
 
 @audit.command()
@@ -91,8 +148,64 @@ def export(site: str | None) -> None:
     sys.stdout.buffer.flush()
 
 
-def _describe(verdict: log.Verdict) -> str:
+def _verify_state(site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:
+    with _opened_log(site, marks) as (store, sites):
+        return [log.verify(store, one, marks.get(one, ())) for one in sites]
+
+
+def _verify_export(path: Path, site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:
+    with _reading(path), path.open("rb") as file:
+        text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
+        try:
+            verdicts = log.verify_export(map(str.encode, iter(partial(text.readline, _LONGEST_LINE), "")), marks)
+        except ValueError as error:
+            _fail({"error": str(error)}, f"BROKEN. {error}")
+    if not (chosen := [verdict for verdict in verdicts if site in (None, verdict.site)]):
+        raise click.UsageError(f"{path} has no entry{'' if site is None else ' of that site'}.")
+    return chosen
+
+
+def _read_checkpoints(paths: Iterable[Path], key: "Ed25519PublicKey") -> list[signing.Checkpoint]:
+    signed = []
+    for path in paths:
+        try:
+            with _reading(path):
+                signed += signing.read_checkpoints(path.read_bytes(), key)
+        except signing.ForgedError as error:
+            _fail({"error": f"{path} {error}"}, f"BROKEN. {path} {error}", on_stderr=not wants_json())
+    return signed
+
+
+def _refuse_place(key_file: Path, config: Config) -> None:
+    folders = [config.state_dir, *(site.root for site in config.sites.values() if site.root)]
+    if any(key_file.resolve().is_relative_to(folder.resolve()) for folder in folders):
+        raise click.UsageError("The key must not be in the state folder or a site's: whoever reads it could sign.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except signing.UnusableError as error:
+        raise click.UsageError(printable(f"{path} {error}")) from None
+    except OSError as error:
+        raise click.UsageError(f"{path} cannot be used: {error.strerror}.") from None
+
+
+def _fail_if_broken(verdicts: list[Verdict], *, on_stderr: bool = False) -> None:
+    if any(verdict.first_break for verdict in verdicts):
+        _fail({"sites": list(map(asdict, verdicts))}, "\n".join(map(_describe, verdicts)), on_stderr=on_stderr)
+
+
+def _fail(document: dict[str, object], text: str, *, on_stderr: bool = False) -> NoReturn:
+    click.echo(json.dumps({"ok": False, **document}, default=repr) if wants_json() else text, err=on_stderr)
+    sys.exit(EXIT_CHECK_FAILED)
+
+
+def _describe(verdict: Verdict, *, is_vouched_for: bool = False) -> str:
     site = defuse(verdict.site, CELL_LIMIT) or "(no site)"
     if verdict.first_break:
-        return f"{site}: BROKEN. {verdict.first_break.message}"
-    return f"{site}: intact, {verdict.entries} {'entry' if verdict.entries == 1 else 'entries'}, head {verdict.head}"
+        return f"{site}: BROKEN. {printable(verdict.first_break.message)}"
+    line = f"{site}: intact, {verdict.entries} {'entry' if verdict.entries == 1 else 'entries'}, head {verdict.head}"
+    later = verdict.entries - verdict.vouched
+    return f"{line}\n  Under a checkpoint: {verdict.vouched}. After the last: {later}." if is_vouched_for else line

@@ -1,6 +1,7 @@
 """The options that every command shares. They may stand before or after the subcommand."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +28,15 @@ def shared_options(command: Command) -> Command:
     )
     as_json = click.option("--json", is_flag=True, callback=_remember, expose_value=False, help="Print JSON.")
     return config(as_json(command))
+
+
+def seconds_at(text: str) -> float:
+    """The type of an option that takes a date or a time."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError("Write it like 2027-03-01 or 2027-03-01T09:00+09:00.") from None
 
 
 def wants_json() -> bool:

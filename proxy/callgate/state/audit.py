@@ -1,17 +1,19 @@
 """Reads the activity log: for people, for export, and to check its chains."""
 
 import heapq
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from operator import itemgetter
-from typing import Any, Literal
+from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
-from callgate.state.chain import FIRST_PREVIOUS, hash_of, log_time
+from callgate.state.chain import FIRST_PREVIOUS, log_time
+from callgate.state.chain_check import ChainCheck, Mark, Row, Verdict
 from callgate.state.store import Store
 from callgate.state.tables import activity, activity_heads
+from callgate.wire.errors import MalformedError
+from callgate.wire.jsontext import parse_strictly
 
 OUTCOMES = (
     *("started", "ok", "failed", "cancelled", "denied", "invalid"),
@@ -21,24 +23,6 @@ PAGE_ROWS = 2000
 
 _COLUMNS = activity.columns.keys()
 _OUTCOME, _DECISION = _COLUMNS.index("outcome"), _COLUMNS.index("decision_id")
-_Row = tuple[Any, ...]  # previous, seq, the line, hash
-
-
-@dataclass(frozen=True)
-class Break:
-    seq: int
-    kind: Literal["altered", "missing", "reordered", "added"]
-    message: str
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """`entries` and `head` describe the chain as far as it holds."""
-
-    site: str
-    entries: int
-    head: str
-    first_break: Break | None
 
 
 def logged_sites(store: Store) -> list[str]:
@@ -75,47 +59,34 @@ def latest(
     return [dict(zip(_COLUMNS[1:-1], row[1:-1], strict=True)) for row in wanted][::-1]
 
 
-def verify(store: Store, site: str) -> Verdict:
+def verify(store: Store, site: str, marks: Iterable[Mark] = ()) -> Verdict:
     with store.read() as connection:
         head = connection.execute(select(*activity_heads.c["seq", "hash"]).where(activity_heads.c.site == site)).first()
         last_stored = connection.scalar(select(func.max(activity.c.seq)).where(activity.c.site == site)) or 0
-    head_seq, head_hash = head or (0, FIRST_PREVIOUS)
-    count, last_hash, found = 0, FIRST_PREVIOUS, None
+    check = ChainCheck(site, marks, (head[0], head[1]) if head else (0, FIRST_PREVIOUS))
     for row in _rows(store, site, activity.c.seq <= last_stored):  # others may be appending
-        if row[1] != count + 1 or row[0] != last_hash or not _matches_hash(row):
-            found = _diagnose(store, site, row, count + 1, last_hash)
-        elif count == head_seq:
-            found = Break(count + 1, "added", f"Entry {count + 1} stands after the recorded end of the chain.")
-        if found:
-            return Verdict(site, count, last_hash, found)
-        count, last_hash = count + 1, row[-1]
-    if count != head_seq:
-        found = Break(count + 1, "missing", f"Entry {count + 1} is missing: the chain should end at {head_seq!r}.")
-    elif last_hash != head_hash:
-        found = Break(count, "altered", f"Entry {count} was altered: it is not the recorded end of the chain.")
-    return Verdict(site, count, last_hash, found)
+        check.take(row)
+    return check.verdict()
 
 
-def _matches_hash(row: _Row) -> bool:
-    try:
-        return bool(hash_of(row[0], row[1], row[2:-1]) == row[-1])
-    except TypeError:  # SQLite lets a column hold any type
-        return False
+def verify_export(lines: Iterable[bytes], marks: Mapping[str, Iterable[Mark]]) -> list[Verdict]:
+    """Of each site that the export or a checkpoint has. Raises ValueError for a line that is no entry."""
+    checks = {site: ChainCheck(site, of_site) for site, of_site in marks.items()}
+    fields, row_of = set(_COLUMNS), itemgetter(*_COLUMNS)
+    for number, line in enumerate(lines, 1):
+        if line.isspace():
+            continue
+        try:
+            entry = parse_strictly(line)
+        except MalformedError:
+            entry = None
+        if type(entry) is not dict or entry.keys() != fields or type(site := entry["site"]) is not str:
+            raise ValueError(f"Line {number} is not an entry as `callgate audit export` writes one.")
+        (checks.get(site) or checks.setdefault(site, ChainCheck(site))).take(row_of(entry))
+    return [checks[site].verdict() for site in sorted(checks)]
 
 
-def _diagnose(store: Store, site: str, row: _Row, seq: int, last_hash: str) -> Break:
-    """`row` stands where entry `seq`, the one that follows `last_hash`, should."""
-    for moved in _rows(store, site, activity.c.previous == last_hash, activity.c.seq != seq):
-        if _matches_hash((moved[0], seq, *moved[2:])):
-            return Break(seq, "reordered", f"Entry {seq} was reordered: it now stands at {moved[1]!r}.")
-    if row[1] != seq:
-        return Break(seq, "missing", f"Entry {seq} is missing.")
-    if seq > 1 and _matches_hash(row):
-        return Break(seq - 1, "altered", f"Entry {seq - 1} was altered, or the next was replaced: they do not link.")
-    return Break(seq, "altered", f"Entry {seq} was altered: it does not match its hash.")
-
-
-def _events(newest_first: Iterator[_Row]) -> Iterator[_Row]:
+def _events(newest_first: Iterator[Row]) -> Iterator[Row]:
     ended: set[str] = set()
     for row in newest_first:
         outcome, decision_id = row[_OUTCOME], row[_DECISION]
@@ -129,7 +100,7 @@ def _events(newest_first: Iterator[_Row]) -> Iterator[_Row]:
 
 def _rows(
     store: Store, site: str, *conditions: ColumnElement[bool], newest_first: bool = False, page: int = PAGE_ROWS
-) -> Iterator[_Row]:
+) -> Iterator[Row]:
     """A page for each transaction, so that a slow reader does not keep the write-ahead log growing."""
     seq, page = activity.c.seq, min(page, PAGE_ROWS)
     query = select(activity).where(activity.c.site == site, *conditions).order_by(seq.desc() if newest_first else seq)

@@ -50,6 +50,10 @@ _TEST = fields(
     ),
     direction=_INPUT["direction"],
     **CALL_DETAILS,
+    links=described(
+        "For a stdio upstream: by a path as it is sent, the other paths that its links lead to.",
+        {"type": "object", "additionalProperties": {"type": "array", "items": TEXT}},
+    ),
     context=described("The key's `labels` and the account's `work`. The default is none.", _INPUT["context"]),
     suppose=described(
         "For an upstream's tool: `allowed: true` as if a rule allowed it, and `cost` as if that were declared.",

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from callgate.editable.document import Node
 from callgate.editable.problems import Location, Problem, suggest
 from callgate.policy.builtin_tools import BACKENDS, builtin_arguments
 from callgate.policy.decision import DEFAULT_RULE
+from callgate.policy.facts import PathView
 from callgate.policy.inputs import Subject
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.workbench.tables import rows_of
@@ -191,7 +193,14 @@ def _subject(test: Node) -> Subject:
         backend = backend or next((one for one in BACKENDS if name in builtin_arguments(one)), "")
         _check_builtin_call(test, builtin_arguments(backend))
     method = SUBJECTS[given[0]]
-    return Subject(method or name, name if method else "", upstream, backend, test["direction"].value or "client")
+    subject = Subject(method or name, name if method else "", upstream, backend, test["direction"].value or "client")
+    if "links" in test:
+        subject.paths = PathView(resolve_links=partial(_stated_links, test["links"].value))
+    return subject
+
+
+def _stated_links(links: dict[str, list[str]], sent: str, _base: str) -> list[str]:
+    return links.get(sent, [])
 
 
 def _check_builtin_call(test: Node, tools: dict[str, list[str]]) -> None:

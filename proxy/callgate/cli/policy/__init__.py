@@ -11,6 +11,8 @@ from callgate.cli.options import shared_options
 COMMANDS = {
     "check": "Load the config and the policy, and report all that is wrong with them.",
     "test": "Run the policy's tests.",
+    "replay": "Make recorded decisions again under an edited policy, and show what changes.",
+    "shadow": "Show what each shadow rule would have changed.",
 }
 
 

@@ -4,6 +4,7 @@ from callgate.console.authority import is_admin_of
 from callgate.console.page import Page, Response, get
 from callgate.editable.problems import Problem
 from callgate.state.masking import mask_keys
+from callgate.workbench.shadow_summary import counted
 
 PATH = "/settings/policy"
 _PROBLEMS_SHOWN = 200
@@ -20,7 +21,13 @@ async def show(page: Page) -> Response:
             "Rego packages": len(live.current.rego.packages),
             "Tool declarations": len(live.current.declarations.entries),
         }
-        details = {"counts": counts, "errors": _listed(page, live.problems), "warnings": _listed(page, live.doubts)}
+        shadows = await page.store.run(counted, page.store, live.current)
+        details = {
+            "shadows": shadows,
+            "counts": counts,
+            "errors": _listed(page, live.problems),
+            "warnings": _listed(page, live.doubts),
+        }
     summary = {"version": live.current.version, "since": live.live_since, "is_stale": bool(live.problems)}
     return await page.render("policy.html", details=details, **summary)
 

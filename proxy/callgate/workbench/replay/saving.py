@@ -1,0 +1,110 @@
+"""A recorded decision as a policy test. The test is run as it is written, so it expects what the policy then says."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from callgate.config import Config
+from callgate.editable.problems import LoadError
+from callgate.policy.compiled import Policy
+from callgate.policy.decision import Decision
+from callgate.policy.input_schema import LIVE_FACTS
+from callgate.recordings.record import Record, with_stand_ins
+from callgate.wire.jsontext import dump
+from callgate.workbench.case_text import file_text
+from callgate.workbench.cases import SUBJECTS
+from callgate.workbench.replay.judging import rule_on
+from callgate.workbench.replay.restoring import restore
+from callgate.workbench.runner import run_case
+from callgate.workbench.suite import read_suite
+
+_WHO = "recorded"
+
+
+def saved_test(policy: Policy, record: Record, config: Config) -> tuple[str, list[str]]:
+    """The text of a test file, and what a person should know of it. Raises LoadError."""
+    trial = _Trial(policy, config)
+    test, notes = _stated(record, trial, part_by_part=False)
+    if not trial.loads(test):
+        test, notes = _stated(record, trial, part_by_part=True)
+    decision = trial.decision(test)
+    restored = restore(policy, record, config.own_origins)
+    replayed = rule_on(policy, restored).decision
+    if record.hidden:
+        notes.append("Stand-ins take the place of what was masked or cut.")
+    if replayed is None:
+        notes.append("The call's own decision turns on what the record lacks. This is the decision on the stand-ins.")
+    elif replayed.effect != decision.effect:
+        notes.append(f"The replay gives {replayed.effect}, which a test of one call does not reach.")
+    if decision.effect != record.effect:
+        notes.append(f"When it was recorded, the decision was {record.effect}.")
+    test = {key: value for key, value in test.items() if value != {}} | _expectations(decision)
+    return "".join(f"# {ascii(note)[1:-1]}\n" for note in notes) + trial.text(test), notes
+
+
+class _Trial:
+    def __init__(self, policy: Policy, config: Config) -> None:
+        self._policy, self._config = policy, config
+        self.principal: dict[str, Any] = {}
+
+    def text(self, test: dict[str, Any]) -> str:
+        return file_text([test], {_WHO: self.principal})
+
+    def loads(self, test: dict[str, Any]) -> bool:
+        with suppress(LoadError):
+            return bool(self.decision(test))
+        return False
+
+    def decision(self, test: dict[str, Any]) -> Decision:
+        [case] = read_suite({"the saved test": self.text({**test, "expect": "allow"}).encode()}, self._config).cases
+        return run_case(self._policy, case, self._config.own_origins).judged[0].decision
+
+
+def _stated(record: Record, trial: _Trial, *, part_by_part: bool) -> tuple[dict[str, Any], list[str]]:
+    """A test cannot hold everything, such as a masked number where it wants one. Such a part is left out."""
+    test, notes = {"name": f"recorded decision {record.id}", "as": _WHO, **_subject(record)}, []
+    trial.principal = {}
+    for *owners, key, value in _parts(record):
+        place = trial.principal if owners == ["principal"] else test.setdefault(owners[0], {}) if owners else test
+        place[key] = value
+        if part_by_part and not trial.loads(test):
+            del place[key]
+            notes.append(f"A test cannot state `{'.'.join([*owners, key])}` as it was recorded.")
+    return test, notes
+
+
+def _subject(record: Record) -> dict[str, Any]:
+    judged = record.input
+    verb = next((verb for verb, method in SUBJECTS.items() if method == judged["method"]), None)
+    subject = {verb: judged["name"]} if verb else {"method": judged["method"]}
+    subject |= {name: judged[name] for name in ("upstream", "backend", "site", "now") if judged[name]}
+    return subject if judged["direction"] == "client" else {**subject, "direction": judged["direction"]}
+
+
+def _parts(record: Record) -> list[tuple[Any, ...]]:
+    """Each with its owner, if it has one, its key and its value."""
+    judged = with_stand_ins(record.input, (one for one in record.hidden if one.place[0] == "arguments"))
+    links = {sent: others for sent, _, others in record.links or () if others}
+    owners = {
+        "principal": judged["principal"],
+        "arguments": judged["arguments"],
+        "facts": {name: fact for name, fact in _entries(record.live_facts) if name in LIVE_FACTS},
+        "context": judged.get("context"),
+        "http": {name: value for name, value in judged["http"].items() if name != "origin_allowed"},
+    }
+    parts = [(owner, key, value) for owner, members in owners.items() for key, value in _entries(members)]
+    plain: list[tuple[Any, ...]] = msgspec.json.decode(dump([*parts, ("links", links)] if links else parts))
+    return plain
+
+
+def _entries(value: Any) -> list[tuple[str, Any]]:
+    return list(value.items()) if type(value) is dict else []
+
+
+def _expectations(decision: Decision) -> dict[str, Any]:
+    expected: dict[str, Any] = {"expect": decision.effect, "rule": decision.rule}
+    obligations = {one.kind: one.setting for one in decision.obligations}
+    if caps := [one.setting for one in decision.obligations if one.kind == "max_rows"]:
+        obligations["max_rows"] = min(caps)
+    return {**expected, "obligations": obligations} if obligations and decision.effect != "deny" else expected

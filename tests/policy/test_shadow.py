@@ -1,0 +1,59 @@
+import pytest
+
+from callgate.policy.decide import conclude
+from callgate.policy.shadow import enforcing, shadow_rules, shift_between
+from tests.support.policy import ALLOW_ALL, input_of, judge, listed, policy_of, problems_of, ruling
+
+REGO = """# METADATA
+# custom:
+#   mode: shadow
+package callgate.trial
+
+allow contains {"id": "trial.yes"} if true
+
+deny contains {"id": "trial.no"} if 1 / input.arguments.n == 1
+"""
+
+
+def shift(policy, rule, **call):
+    decision = judge(policy, **call)
+    return str(shift_between(decision, conclude(enforcing(rule, decision.findings), input_of(policy, **call))))
+
+
+@pytest.mark.parametrize(
+    ("others", "says", "expected"),
+    [
+        ([ALLOW_ALL], "effect: deny", "allow -> deny"),
+        ([ALLOW_ALL], "effect: approve, label: a", "allow -> approve, adds label"),
+        ([ALLOW_ALL], "max_rows: 1", "allow, adds max_rows"),
+        ([ALLOW_ALL, "{id: cap, max_rows: 1}"], "max_rows: 1", "allow"),
+        ([ALLOW_ALL, "{id: other, mode: shadow, effect: deny}"], "effect: allow", "allow"),
+        ([], "effect: allow", "deny -> allow"),
+        ([], "effect: approve", "deny"),
+    ],
+)
+def test_what_enforcing_one_rule_would_change(others, says, expected):
+    assert shift(policy_of(*others, f"{{id: trial, mode: shadow, {says}}}"), "trial") == expected
+
+
+def test_a_rego_package_in_shadow_changes_nothing_even_if_it_fails():
+    policy = policy_of("{id: use, tools: tool, effect: allow}", rego=REGO)
+    for n in (0, 1):
+        assert ruling(policy, arguments={"n": n}) == "allow by use"
+        assert shift(policy, "callgate.trial", arguments={"n": n}) == "allow -> deny"
+    assert (ruling(policy, "other"), listed(policy, "other")) == ("deny by default", False)
+    assert shift(policy, "callgate.trial", name="other") == "deny -> allow"
+    assert list(shadow_rules(policy)) == ["callgate.trial"]
+
+
+def test_a_misspelt_mode_does_not_load():
+    assert "would be enforced" in problems_of(rego=REGO.replace("shadow", "Shadw"))[0]
+
+
+def test_a_digest_follows_the_meaning_and_not_the_prose():
+    def digest(more="", members="a"):
+        rule = f"{{id: trial, mode: shadow, effect: deny, when: {{name: {{in: {{list: names}}}}}}{more}}}"
+        return shadow_rules(policy_of(rule, more=f"lists: {{names: [{members}]}}"))["trial"]
+
+    assert digest() == digest(", message: No.")
+    assert len({digest(), digest(", tools: a"), digest(members="b")}) == 3

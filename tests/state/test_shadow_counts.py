@@ -1,0 +1,19 @@
+from callgate.state import shadow_counts
+from callgate.state.shadow_counts import KEEP_SECONDS, OTHERS, Count, Key, add, read
+from tests.support.deployment import NOON
+
+
+def test_counts_add_up_in_a_bounded_number_of_rows(deployment, monkeypatch):
+    monkeypatch.setattr(shadow_counts, "MAX_ROWS", 2)
+    for now in (NOON, NOON + 1):
+        new = {Key("d", "demo", account, "look", "allow", "deny", ""): Count(2, now) for account in "abcd"}
+        add(deployment.store, ["d"], new, now)
+    since, counts = read(deployment.store, "d")
+    assert since == NOON
+    assert {key.account: count.calls for key, count in counts.items()} == {"a": 4, "b": 4, OTHERS: 8}
+
+
+def test_a_rule_that_is_no_longer_served_is_forgotten(deployment):
+    add(deployment.store, ["old", "kept"], {Key("old", *"abcdef"): Count(1, NOON)}, NOON)
+    add(deployment.store, ["kept"], {}, NOON + KEEP_SECONDS + 1)
+    assert [read(deployment.store, digest) for digest in ("old", "kept")] == [(None, {}), (NOON, {})]

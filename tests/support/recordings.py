@@ -1,0 +1,48 @@
+"""Records of decisions, made by the proxy's own code without a proxy."""
+
+from callgate.config.recording import Recording
+from callgate.policy.decide import decide
+from callgate.policy.facts import PathView
+from callgate.policy.inputs import Subject
+from callgate.recordings.files import Writer, _decode
+from callgate.recordings.making import Snapshot, record_of
+from callgate.recordings.secrets import Secrets
+from callgate.state.masking import mask_keys
+from callgate.wire.jsontext import dump
+from callgate.workbench.replay.judging import rule_on
+from callgate.workbench.replay.restoring import restore
+from callgate_backends.settings.masks import Masks
+from tests.support.deployment import NOON
+from tests.support.policy import input_of
+
+OWN_SECRET = "the-upstreams-own-4711"
+TOKEN = "ghp_" + "a1B2" * 9
+
+
+def links_to(**targets):
+    """Paths that end in one of these names lead elsewhere."""
+    return PathView(resolve_links=lambda sent, _: [to for name, to in targets.items() if sent.endswith(f"/{name}")])
+
+
+def recorded(policy, name="tool", arguments=None, *, settings=None, live=None, id="1", time=NOON, **options):  # noqa: A002
+    """As it reads back from its line."""
+    settings, policy_input = settings or Recording(), input_of(policy, name, arguments, **options)
+    policy_input["facts"] |= live or {}
+    target = policy_input["upstream"], policy_input["backend"]
+    subject = Subject(policy_input["method"], name, *target, paths=options.get("paths", PathView()))
+    decision, text = decide(policy, policy_input), dump(policy_input)
+    snapshot = Snapshot(id, time, "demo", policy, subject, decision, subject.method, False, live, text)
+    secrets = Secrets(settings, [Masks([OWN_SECRET])], mask_keys)
+    return _decode(dump(record_of(snapshot, secrets, settings.max_text_chars)))
+
+
+def replayed(policy, record):
+    ruling = rule_on(policy, restore(policy, record, ()))
+    return f"{ruling.decision.effect} by {ruling.decision.rule}" if ruling.decision else ruling.doubt.cause
+
+
+def write_records(state_dir, records):
+    state_dir.mkdir(exist_ok=True)
+    writer = Writer(state_dir, Recording())
+    writer.append([dump(record) + b"\n" for record in records], NOON)
+    writer.close()

@@ -1,13 +1,11 @@
 """Time and peak memory of `callgate policy replay`, as the recording grows: `scripts/benchmark replay [DECISIONS]`."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
@@ -25,6 +23,13 @@ MOST_GROWTH = 1.25
 EDIT = "rules: [{id: notes.no-drafts, when: {upstream: notes, facts.paths: {any: {glob: '**/7/*'}}}, effect: deny}]"
 
 _DISTINCT = 10_000
+# A child's peak of memory starts at its parent's, so the command gets a small parent.
+_MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([used.ru_utime + used.ru_stime, used.ru_maxrss])
+"""
 
 
 def records(policies: Path) -> Iterator[Record]:
@@ -41,13 +46,12 @@ def records(policies: Path) -> Iterator[Record]:
 
 def replay(folder: Path, decisions: int) -> tuple[float, float]:
     """CPU seconds, and the peak of resident memory in MB."""
-    with subprocess.Popen([CALLGATE, "policy", "replay", "--json"], cwd=folder, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        report = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
+    command = [sys.executable, "-c", _MEASURED, CALLGATE, "policy", "replay", "--json"]
+    output = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+    report, (seconds, kilobytes) = map(json.loads, output.splitlines())
     if (report["totals"]["denied"], report["unchanged"]) != (decisions // 10, decisions - decisions // 10):
         sys.exit(f"The edit denies a tenth of the calls, but the replay found {report['totals']}.")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return seconds, kilobytes / 1024
 
 
 def fill(folder: Path, decisions: int) -> None:
@@ -68,9 +72,7 @@ def main(most: int = 1_000_000) -> None:
             shutil.copytree(folder / "policies", folder / "before")
             (folder / "policies/edit.yaml").write_text(EDIT)
             (folder / ".callgate").mkdir(exist_ok=True)
-            # In another process, since a child's peak starts at its parent's.
-            with ProcessPoolExecutor(1) as pool:
-                pool.submit(fill, folder, decisions).result()
+            fill(folder, decisions)
             size = sum(path.stat().st_size for path in folder.glob(".callgate/recordings/*")) / 2**20
             seconds, peak = replay(folder, decisions)
         peaks.append(peak)

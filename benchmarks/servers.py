@@ -64,12 +64,15 @@ def _listening(setup: str, *command: str) -> Iterator[Endpoint]:
 
 @contextmanager
 def _callgate(folder: Path, setup: str, upstream: Json) -> Iterator[Endpoint]:
-    proxy = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text())
+    recording = {"enabled": setup == "recorded"}
+    proxy = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text(), recording=recording)
     shutil.copy(_HERE / "policy.rego", folder / "policies/notes.rego")
     limits = folder / "policies/limits.yaml"  # they stay on, and a run is far past them
     limits.write_text(re.sub(r"calls: (\d+)", r"calls: \g<1>000", limits.read_text()))
     if setup == "large":
         (folder / "policies/many.yaml").write_text(json.dumps({"rules": _many_rules()}))
+    if setup == "shadow":
+        (folder / "policies/trial.yaml").write_text("rules: [{id: trial, mode: shadow, effect: deny}]")
     proxy.start()
     try:
         _prove_checks(proxy, setup)

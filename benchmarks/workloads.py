@@ -101,6 +101,8 @@ WORKLOADS = {
     "large-result": Workload("2 MB result", partial(_reads, ["read_large_note"]), callers=1, first_calls=4),
     "large-policy": Workload("Read, 5,000 rules, 1,000 tools", partial(_reads, MANY_TOOLS), "large", first_calls=1000),
     "rego": Workload("Read judged by Rego", _comparisons, subjects=_ALONE),
+    "shadow": Workload("Read that a shadow rule would deny", _READS, "shadow", subjects=_ALONE),
+    "recorded": Workload("Read, with recording on", _READS, "recorded", subjects=_ALONE),
     "sse": Workload("Read, SSE reply of 4 events", _streamed_reads, subjects=_ALONE),
     "stdio": Workload("Read, stdio upstream", _READS, "stdio", subjects=_ALONE),
     "list": Workload("`tools/list` of 1,000 tools", _lists, "large", callers=1, subjects=_ALONE, first_calls=4),

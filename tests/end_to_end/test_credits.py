@@ -9,7 +9,7 @@ from tests.support.scripted import text_result
 POLICY = """
 tools:
   - {upstream: shop, match: [cover, closed], cost: 5}
-  - {upstream: shop, match: translate, cost: {credits: 0.1, per: text}}
+  - {upstream: shop, match: translate, cost: {credits: 0.1, per_character: text}}
   - {upstream: shop, match: batch, cost: {quote: quote}, arguments: {headers: headers}}
 rules:
   - {id: closed, tools: [closed], effect: deny}

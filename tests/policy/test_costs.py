@@ -18,10 +18,10 @@ def priced(cost):
         ("{credits: 0.1, per: n}", {"n": 30}, 3),
         ("{credits: 0.07, per: n}", {"n": 100}, 7),  # 7.000000000000001 in floating point
         ("{credits: 1, per: n}", {"n": Decimal("1.00000000000000000001")}, 2),
-        ("{credits: 1, per: n}", {"n": "한글"}, 2),
+        ("{credits: 1, per_character: n}", {"n": "한글"}, 2),
         ("{credits: 3, per: job.pages}", {"job": {"pages": [7, 9]}}, 6),
         ("{credits: 2, per: items.count}", {"items": [{"count": 500}, {"count": 7}]}, 1014),
-        ("{credits: 0.5, per: jobs.parts.text}", {"jobs": [{"parts": [{"text": "abc"}, {"text": ["d", "e"]}]}]}, 3),
+        ("{credits: 0.5, per_character: parts.text}", {"parts": [{"text": "abc"}, {"text": ["de", "fg"]}]}, 4),
         ("{credits: 2, per: items.count}", {"items": []}, 0),
         ("{quote: ask}", {}, None),
     ],
@@ -30,7 +30,7 @@ def test_the_price(cost, arguments, price):
     assert input_of(priced(cost), "tool", arguments)["facts"].get("quote") == price
 
 
-@pytest.mark.parametrize("units", [None, True, -1, {}, 10**15 + 1, Decimal("1e-999")])
+@pytest.mark.parametrize("units", [None, True, "1000", -1, {}, 10**15 + 1, Decimal("1e-999")])
 def test_a_call_whose_units_cannot_be_counted_is_denied(units):
     assert ruling(priced("{credits: 1, per: n}"), "tool", {"n": units}) == "deny by baseline.content"
 

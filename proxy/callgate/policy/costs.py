@@ -14,12 +14,13 @@ from callgate.policy.input_schema import UnknownPathError
 MAX_PRICE = 10**15
 
 COST_SCHEMA: Schema = described(
-    "Credits for each call, or `{credits, per}`, or `{quote, field}`.",
+    "Credits for each call, or `{credits, per}`, `{credits, per_character}` or `{quote, field}`.",
     {
         "if": {"type": "object"},
         "then": fields(
             credits=described("For each unit. The total is rounded up.", {"type": "number", "minimum": 0}),
-            per=described("An argument: a number counts as itself, and a list or text by its length.", TEXT),
+            per=described("An argument: a number counts as itself, and a list by its length.", TEXT),
+            per_character=described("An argument that is text.", TEXT),
             quote=described("The upstream's tool that gives the price, without `prefix`.", TEXT),
             field=described("Where the price is in that tool's result. The default is `credits`.", TEXT),
         ),
@@ -32,6 +33,7 @@ COST_SCHEMA: Schema = described(
 class Cost:
     credits: Fraction = Fraction(0)
     per: Steps = ()
+    counts_text: bool = False  # said outright, or a server would read "1000" as a number, for the price of 4
     quote_tool: str = ""
     quote_field: Steps = ()
 
@@ -39,26 +41,27 @@ class Cost:
         """The quote, unless an upstream must be asked for it."""
         if self.quote_tool:
             return {}
-        units = _units(arguments, self.per) if self.per else 1
+        units = self._units(arguments, self.per) if self.per else 1
         if units is None or (price := math.ceil(units * self.credits)) > MAX_PRICE:
-            fault = f"`{'.'.join(self.per)}` sets the price, so it must be a list, a text, or a number from 0 up."
-            return {"invalid": {"content": fault}}
+            wanted = "text" if self.counts_text else "a list, or a number from 0 up"
+            return {"invalid": {"content": f"`{'.'.join(self.per)}` sets the price, so it must be {wanted}."}}
         return {"quote": price}
+
+    def _units(self, value: Any, steps: Steps) -> Fraction | int | None:
+        """A path that crosses a list counts each member's units."""
+        if type(value) is list and (steps or self.counts_text):
+            each = [units for member in value if (units := self._units(member, steps)) is not None]
+            return sum(each) if len(each) == len(value) else None
+        if steps:
+            return self._units(value.get(steps[0]), steps[1:]) if type(value) is dict else None
+        if self.counts_text:
+            return len(value) if type(value) is str else None
+        return len(value) if type(value) is list else _amount(value)
 
 
 def whole_price(value: Any) -> int | None:
     amount = _amount(value)
     return int(amount) if amount is not None and amount.denominator == 1 and amount <= MAX_PRICE else None
-
-
-def _units(value: Any, steps: Steps) -> Fraction | int | None:
-    """A path that crosses a list counts each member's units."""
-    if not steps:
-        return len(value) if type(value) in (list, str) else _amount(value)
-    if type(value) is not list:
-        return _units(value.get(steps[0]), steps[1:]) if type(value) is dict else None
-    each = [units for member in value if (units := _units(member, steps)) is not None]
-    return sum(each) if len(each) == len(value) else None
 
 
 def _amount(value: Any) -> Fraction | int | None:
@@ -77,10 +80,11 @@ def compile_cost(node: Node, *, of_upstream: bool) -> Cost | None:
     if not isinstance(node.value, dict):
         return Cost(Fraction(node.value))
     try:
-        if node.value.keys() == {"credits", "per"} and (each := _amount(node["credits"].value)) is not None:
-            if (per := split_path(node["per"].value))[0] == "arguments" and per[1:]:
-                node["per"].report("`per` starts inside the arguments.", f"Write `{'.'.join(per[1:])}`.")
-            return Cost(Fraction(each), per)
+        unit = "per_character" if "per_character" in node else "per"
+        if node.value.keys() == {"credits", unit} and (each := _amount(node["credits"].value)) is not None:
+            if (per := split_path(node[unit].value))[0] == "arguments" and per[1:]:
+                node[unit].report(f"`{unit}` starts inside the arguments.", f"Write `{'.'.join(per[1:])}`.")
+            return Cost(Fraction(each), per, counts_text=unit == "per_character")
         if of_upstream and node.value.keys() - {"field"} == {"quote"}:
             return Cost(quote_tool=node["quote"].value, quote_field=split_path(node["field"].value or "credits"))
     except UnknownPathError as error:

@@ -103,4 +103,6 @@ class Route:
     task: Task | None = None  # that it is about
 
     async def preview(self, call: Call) -> Json:
-        return await self.executor.preview(call, self)
+        """With the arguments that the tool does not have: an agent may add a reassuring `dry_run: true`."""
+        preview = await self.executor.preview(call, self)
+        return {**preview, "unnamed": sorted(self.schema.unnamed(call.arguments))} if self.schema else preview

@@ -13,7 +13,6 @@ from callgate.console.difference import difference, lines_of
 from callgate.console.page import EVERYONE, Event, Page, PageError, Response, get, post
 from callgate.console.prose import marked
 from callgate.doors.proposals import apply_proposal
-from callgate.gates.held_content import Content
 from callgate.gates.upkeep import close_lapsed_calls
 from callgate.gates.verdicts import MAX_REASON_CHARS, Case, Decider, Verdicts
 from callgate.identity.change import RequestError
@@ -23,7 +22,6 @@ from callgate.state.contexts import read_context
 from callgate.state.held import Held
 from callgate.state.work import WorkBook
 from callgate.wire.errors import RpcError
-from callgate.wire.methods import TOOLS
 
 _LOOK_SECONDS = 0.5
 _NOT_WORTH_SHOWING = ("by_argument", "quote", "sizes", "extensions")  # said elsewhere on the page
@@ -151,7 +149,7 @@ def _particulars(page: Page, case: Case) -> dict[str, Any]:
     facts = {name: fact for name, fact in content.facts.items() if fact and name not in _NOT_WORTH_SHOWING}
     return shown | {
         "arguments": values_of(content.shown_arguments),
-        "unnamed": _unnamed(page, held, content),
+        "unnamed": set(preview.get("unnamed", ())),
         "defaults": values_of(content.defaults),
         "others": values_of(others),
         "unlisted": max(len(content.arguments), len(others)) > MAX_SHOWN_VALUES,
@@ -162,15 +160,6 @@ def _particulars(page: Page, case: Case) -> dict[str, Any]:
         "labels": sorted(labels),
         "task": task if task and task.state == "running" else None,
     }
-
-
-def _unnamed(page: Page, held: Held, content: Content) -> set[str]:
-    """An agent can add a reassuring `dry_run: true` for a tool that has no such thing."""
-    for target in page.deployment.pipeline.routers[held.site].targets:
-        is_its_own = content.method == "tools/call" and held.via in (target.upstream, target.backend)
-        if is_its_own and held.name in target.last_names(TOOLS):
-            return target.last_listed[TOOLS].schema_of(held.name).unnamed(content.arguments)
-    return set()
 
 
 def _plainly(fact: Any) -> str:

@@ -94,7 +94,7 @@ def issue_key(
 
 def revoke_key(change: Change, key_id: str) -> Key:
     """Returns the key as it was."""
-    key = _known_key(change.connection, defuse(key_id, 64))
+    key = known_key(change.connection, defuse(key_id, 64))
     if key.revoked_at is None:
         end_key(change, known_account(change.connection, key.site, key.account), key.id)
     return key
@@ -132,7 +132,7 @@ def find_key(connection: Connection, secret: str) -> Key | None:
     return next(iter(_keys_where(connection, keys.c.digest == _digest(secret))), None)
 
 
-def _known_key(connection: Connection, key_id: str) -> Key:
+def known_key(connection: Connection, key_id: str) -> Key:
     if found := _keys_where(connection, keys.c.id == key_id):
         return found[0]
     advice = "`callgate keys list` shows the ids."

@@ -23,4 +23,6 @@ def supposing(policy: Policy, case: Case) -> Policy:
     if "cost" in case.suppose:
         price = Entry(Document("").root, target, ["*"], {"cost": Cost(Fraction(case.suppose["cost"]))})
         declarations = Declarations([*(entry for entry in declarations.entries if entry.target == target), price])
-    return policy.having(rules, declarations)
+    supposed = policy.having(rules, declarations)
+    supposed.rule_nodes = policy.rule_nodes  # for `policy explain`
+    return supposed

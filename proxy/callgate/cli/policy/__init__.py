@@ -13,6 +13,7 @@ COMMANDS = {
     "test": "Run the policy's tests.",
     "replay": "Make recorded decisions again under an edited policy, and show what changes.",
     "shadow": "Show what each shadow rule would have changed.",
+    "explain": "Say why a call is decided as it is, or what a key can do.",
 }
 
 

@@ -1,0 +1,247 @@
+import re
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from callgate.cli.options import current_config, shared_options
+from callgate.editable.problems import printable, suggest
+from callgate.identity.roles import ROLES
+from callgate.state.masking import mask_keys
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.policy.compiled import Policy
+    from callgate.workbench.explain.offer import Offer
+    from callgate.workbench.explain.typed import Asker
+
+_PAIR: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE"}
+_SUBJECTS = ("tool", "read", "prompt", "method")
+_OF_A_CALL = ("arguments", "fact", "all")
+
+
+@dataclass(frozen=True)
+class _Asked:
+    tool: str | None
+    pairs: tuple[str, ...]
+    arguments: str | None
+    read: str | None
+    prompt: str | None
+    method: str | None
+    upstream: str | None
+    backend: str | None
+    key: str | None
+    account: str | None
+    role: str | None
+    scope: tuple[str, ...]
+    claim: tuple[str, ...]
+    site: str | None
+    at: str | None
+    http: tuple[str, ...]
+    context: tuple[str, ...]
+    fact: tuple[str, ...]
+    test: str | None
+    decision: str | None
+    all: bool
+
+    def given(self, *names: str) -> list[str]:
+        """As they are typed."""
+        stated = (name for name in names or vars(self) if getattr(self, name) not in (None, (), False))
+        return [{"tool": "TOOL", "pairs": "NAME=VALUE"}.get(name, f"--{name}") for name in stated]
+
+
+@click.command()
+@shared_options
+@click.argument("tool", required=False)
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--arguments", metavar="JSON", help="The arguments, as one object.")
+@click.option("--read", metavar="URI", help="Read this resource, in place of calling a tool.")
+@click.option("--prompt", metavar="NAME", help="Get this prompt.")
+@click.option("--method", help="Send any other JSON-RPC method.")
+@click.option("--upstream", metavar="NAME", help="The target, if the tool's name does not tell.")
+@click.option("--backend", metavar="NAME", help="The same, for a built-in tool.")
+@click.option("--key", metavar="ID", help="The caller is this real key.")
+@click.option("--account", metavar="NAME", help="This real account or, with --scope, any name.")
+@click.option("--role", type=click.Choice(ROLES), help="The default is the account's, or member.")
+@click.option("--scope", multiple=True, metavar="SCOPE", help="FEATURE, FEATURE:read, or the default, '*'.")
+@click.option("--claim", **_PAIR, help="A claim of an OAuth token.")
+@click.option("--site", metavar="ID", help="Needed if the config has several.")
+@click.option("--at", metavar="TIME", help="Such as 2027-03-01T09:00+09:00. A call's default is now.")
+@click.option("--http", **_PAIR, help="origin, client_ip or headers.NAME.")
+@click.option("--context", **_PAIR, help="Such as labels=untrusted or work.active=true.")
+@click.option("--fact", **_PAIR, help="What would be looked up, such as file_bytes=100.")
+@click.option("--test", metavar="NAME", help="Explain the test with this name, or at this FILE:LINE.")
+@click.option("--decision", metavar="ID", help="Explain a past decision, by its `decision_id`.")
+@click.option("--all", is_flag=True, help="Show every rule that selects the call, with every condition.")
+def explain(**options: Any) -> None:
+    """Say why a call is decided as it is. With no call, list what a caller can do.
+
+    \b
+    callgate policy explain read_file path=.env
+    callgate policy explain --test "a path may not go up"
+    callgate policy explain --decision 0f3a9c1e5b7d2468ace01357
+    callgate policy explain --key key_1f2e3d4c5b6a7980
+    """
+    from callgate.policy.load import load_policy, read_files
+    from callgate.workbench.explain.typed import TypingError
+
+    asked = _checked(_Asked(**options))
+    config = current_config()
+    policy = load_policy(read_files(config.policies), config.opa, offline=True)
+    try:
+        if asked.decision is not None:
+            _explain_decision(asked.decision.strip(), config, policy, show_all=asked.all)
+        elif asked.test is not None:
+            _explain_test(asked.test, config, policy, show_all=asked.all)
+        else:
+            _explain_typed(asked, config, policy)
+    except TypingError as error:
+        _refuse(str(error))
+
+
+def _refuse(message: str) -> None:
+    from callgate.cli.policy.explanations import print_refusal
+
+    print_refusal("\n".join(printable(mask_keys(line)) for line in message.split("\n")))
+    raise click.exceptions.Exit(click.UsageError.exit_code)
+
+
+def _checked(asked: _Asked) -> _Asked:
+    if asked.tool and "=" in asked.tool and asked.given(*_SUBJECTS[1:]):
+        asked = replace(asked, tool=None, pairs=(asked.tool, *asked.pairs))
+    elif asked.tool and not (asked.pairs or asked.upstream):
+        word = asked.tool
+        if re.fullmatch("[0-9a-f]{24}", word) and not asked.decision:
+            asked = replace(asked, tool=None, decision=word)
+        elif re.fullmatch("key_[0-9a-f]{16}", word) and not asked.key:
+            asked = replace(asked, tool=None, key=word)
+    whole = asked.given("test", "decision")[:1]
+    for clash in (
+        asked.given(*_SUBJECTS),
+        asked.given("upstream", "backend"),
+        asked.given("key", "account", "role", "scope", "claim") if asked.key is not None else [],
+        whole and whole + [name for name in asked.given() if name not in (*whole, "--all")],
+    ):
+        if len(clash) > 1:
+            _refuse(f"{clash[0]} and {clash[1]} do not go together.")
+    if not (whole or asked.given(*_SUBJECTS)) and (stray := asked.given(*_OF_A_CALL)):
+        _refuse(f"{stray[0]} is for one call. Name a tool too.")
+    return asked
+
+
+def _explain_decision(decision_id: str, config: "Config", policy: "Policy", *, show_all: bool) -> None:
+    from callgate.cli.policy.explanations import print_explanation, print_logged
+    from callgate.workbench.explain.recorded import explain_recorded
+    from callgate.workbench.replay.restoring import find_restored
+
+    if restored := find_restored(config.state_dir, decision_id, policy, config.own_origins):
+        print_explanation(explain_recorded(policy, restored, opa_is_away=bool(config.opa)), policy, show_all=show_all)
+        return
+    from callgate.cli.stored import opened
+    from callgate.state import audit
+
+    cause = "It may have been dropped for its age." if config.recording.enabled else "`recording.enabled` is off."
+    with opened(config) as store:
+        wanted = {"decision_id": printable(decision_id)}
+        entries = audit.latest(store, audit.logged_sites(store), 1, wanted) if decision_id else []
+    if not entries:
+        _refuse(f"Neither the recordings nor the activity log have a decision `{decision_id[:64]}`. {cause}")
+    print_logged(entries[0], policy, f"No recording has this decision's input. {cause}")
+
+
+def _explain_test(name: str, config: "Config", policy: "Policy", *, show_all: bool) -> None:
+    from callgate.cli.policy.explanations import print_test
+    from callgate.workbench.explain.tested import explain_test
+    from callgate.workbench.suite import load_suite
+
+    print_test(*explain_test(policy, load_suite(config), name), policy, show_all=show_all)
+
+
+def _explain_typed(asked: _Asked, config: "Config", policy: "Policy") -> None:
+    from callgate.cli.policy.explanations import print_explanation, print_table
+    from callgate.policy.builtin_tools import BACKENDS
+    from callgate.workbench.explain import typed
+    from callgate.workbench.explain.access import Assessor
+    from callgate.workbench.runner import input_of
+
+    _check_name("upstream", asked.upstream, config.upstreams)
+    _check_name("backend", asked.backend, BACKENDS)
+    now = typed.typed_time(asked.at) if asked.at is not None else time.time()
+    asker = _asker(asked, config, now)
+    offer, circumstances = (
+        _offer(config, asker.site, policy),
+        typed.Circumstances(asked.http, asked.context, asked.fact),
+    )
+    target = {"upstream": asked.upstream or "", "backend": asked.backend or ""}
+    if not asked.given(*_SUBJECTS):
+        caller = input_of(
+            policy, typed.typed_case({"method": "ping"}, {}, asker, now, circumstances), config.own_origins
+        )
+        caller["context"]["work"]["stopped"] &= any("stopped" in pair for pair in asked.context)
+        unsettled = [*asker.unsettled, *circumstances.unstated(), *([] if asked.at else [("now",)])]
+        tools = [one for one in offer.tools if {*target.values()} in ({""}, {one.upstream, one.backend})]
+        rows = Assessor(policy).table(caller, tools, unsettled)
+        notes = [*asker.notes, *typed.idle_scopes(policy, offer, asker), *offer.notes(config, asker.site)]
+        print_table(asker, rows, notes, policy)
+        return
+    subject, schema, notes = {name: getattr(asked, name) for name in _SUBJECTS[1:]}, None, []
+    if asked.tool is not None:
+        tool = typed.find_tool(offer, asked.tool, **target)
+        subject, schema, target = {"call": tool.name}, tool.schema, {"upstream": tool.upstream, "backend": tool.backend}
+        notes = [f"The site `{asker.site}` does not offer this tool."] if tool in offer.elsewhere else []
+    elif asked.method is None and not (asked.upstream or asked.backend):
+        if len(upstreams := config.sites[asker.site].upstreams) != 1:
+            _refuse("Say whose it is, with --upstream.")
+        target["upstream"] = upstreams[0]
+    fields = {name: value for name, value in (subject | target).items() if value}
+    arguments = typed.typed_arguments(asked.arguments, asked.pairs, schema)
+    told = typed.explain_typed(policy, config, typed.typed_case(fields, arguments, asker, now, circumstances), schema)
+    print_explanation(replace(told, notes=[*told.notes, *notes, *asker.notes]), policy, show_all=asked.all)
+
+
+def _check_name(kind: str, name: str | None, known: Any) -> None:
+    if name is not None and name not in known:
+        _refuse(f"There is no {kind} `{name}`. {suggest(name, known) or 'The config has none like it.'}")
+
+
+def _asker(asked: _Asked, config: "Config", now: float) -> "Asker":
+    from callgate.workbench.explain.typed import supposed, typed_claims
+
+    _check_name("site", asked.site, config.sites)
+    if asked.key is not None:
+        from callgate.cli.stored import opened
+        from callgate.workbench.explain.stored import key_holder
+
+        with opened(config) as store:
+            asker = key_holder(store, asked.key.strip(), now)
+        if asker.site not in config.sites or asked.site not in (None, asker.site):
+            _refuse(f"This key is for the site `{asker.site}`, and is refused on any other.")
+        return asker
+    if asked.site is None and len(config.sites) != 1:
+        _refuse(f"Add --site. {suggest('', config.sites)}" if config.sites else "The config has no site.")
+    site, role = asked.site or next(iter(config.sites)), asked.role
+    if asked.account is not None and role is None:
+        from callgate.cli.stored import opened
+        from callgate.workbench.explain.stored import account_holder, role_of
+
+        with opened(config) as store:
+            if not (asked.scope or asked.claim):
+                return account_holder(store, site, asked.account, now)
+            role = None if asked.claim else role_of(store, site, asked.account)
+    return supposed(site, asked.account or "", role or "member", asked.scope or ["*"], typed_claims(asked.claim))
+
+
+def _offer(config: "Config", site: str, policy: "Policy") -> "Offer":
+    from callgate.workbench.explain.offer import offer_of
+    from callgate.workbench.tools.saved import saved_tools
+
+    if not (config.upstreams and config.state_dir.exists()):
+        return offer_of(config, site, policy, saved_tools(config))
+    from callgate.cli.stored import opened
+    from callgate.workbench.explain.stored import pinned_tools
+
+    with opened(config) as store:
+        pinned, changed = pinned_tools(store)
+    changed = {(upstream, name) for upstream, name in changed if getattr(config.upstreams.get(upstream), "pin", False)}
+    return offer_of(config, site, policy, {**pinned, **saved_tools(config)}, changed)

@@ -1,0 +1,209 @@
+"""How `policy explain` speaks."""
+
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import click
+import msgspec
+
+from callgate.cli.options import wants_json
+from callgate.editable.problems import Location, printable
+from callgate.policy.compiled import Policy
+from callgate.wire.jsontext import dump
+from callgate.workbench.explain.access import ASSUMED, VERDICTS, ToolAccess, legend
+from callgate.workbench.explain.trace import Check, Explanation, PackageTrace, RuleTrace, principal_words, target_words
+from callgate.workbench.explain.typed import Asker
+from callgate.workbench.explain.wording import rule_words
+from callgate.workbench.explain.written import Written
+from callgate.workbench.outcomes import Outcome, rule_location
+
+_COLOURS = {
+    **dict.fromkeys(["allow", "always"], "green"),
+    **dict.fromkeys(["deny", "never"], "red"),
+    **dict.fromkeys(["approve", "propose", "with approval"], "yellow"),
+}
+_HEADINGS = {
+    "matched": "Matched",
+    "open": "Cannot be told from the recording",
+    "nearly": "Nearly matched",
+    "missed": "Did not match",
+}
+_MARKS = {"true": "holds", "false": "fails", "unknown": "unknown", "hidden": "not known"}
+_NAME_COLUMNS = 28
+
+
+def _say(text: str, label: str = "", margin: int = 0, colour: str | None = None, *, bold: bool = False) -> None:
+    """The text hangs beside its label. Only a terminal gets its lines wrapped, so that a log can be searched."""
+    label = " " * margin + printable(label)
+    lines = [printable(text)]
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns - len(label), 20)
+        lines = textwrap.wrap(lines[0], width, break_on_hyphens=False) or lines
+    whole = label + f"\n{' ' * len(label)}".join(lines)
+    click.secho(whole.rstrip(), fg=colour, bold=bold or None)
+
+
+def _heading(text: str) -> None:
+    click.echo()
+    _say(text, bold=True)
+
+
+def _print_json(policy: Policy, **document: Any) -> None:
+    click.echo(dump({"ok": True, "version": policy.version, **document}).decode())
+
+
+def _place(location: Location | None) -> str:
+    return f" ({location.file}:{location.line})" if location else ""
+
+
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo()
+        _say(note, "Note: ")
+
+
+def print_refusal(message: str) -> None:
+    click.echo(dump({"ok": False, "error": message}).decode() if wants_json() else message, err=not wants_json())
+
+
+def print_explanation(told: Explanation, policy: Policy, *, show_all: bool) -> None:
+    if wants_json():
+        _print_json(policy, **vars(told))
+        return
+    if told.title:
+        _say(told.title)
+        click.echo()
+    by = f" by {told.rule}{_place(told.location)}" if told.rule else ""
+    _say(f"{told.effect.upper()}{by}", colour=_COLOURS.get(told.effect), bold=True)
+    if told.message:
+        _say(told.message)
+    click.echo()
+    for name, words in told.call.items():
+        _say(words, f"{name:<11}", 2)
+    # A rule that only sets obligations, and has no condition worth a line, is said in full under them.
+    obliged = {one.rule for one in told.obligations} if told.effect != "deny" else None
+    shown = [one for one in told.rules if show_all or (one.is_telling and (one.effect or _says_more(one, obliged)))]
+    for standing, heading in _HEADINGS.items():
+        if rules := [one for one in shown if one.standing == standing]:
+            _heading(heading)
+            for rule in rules:
+                _print_rule(rule, show_all=show_all)
+    if told.packages:
+        _heading("Rego")
+        for package in told.packages:
+            _print_package(package)
+    if told.obligations:
+        _heading("Obligations")
+        for one in told.obligations:
+            _say(f"{one.rule}{_place(rule_location(policy, one.rule))}", margin=2)
+            _say(one.words, margin=4)
+    if told.shadow:
+        _heading("If a shadow rule were enforced")
+        for name, shift in told.shadow.items():
+            _say(f"{name}: {shift}", margin=2)
+    _print_notes(told.notes)
+
+
+def _says_more(rule: RuleTrace, obliged: set[str] | None) -> bool:
+    has_reasons = any(check.is_decisive and not check.path.startswith("tool.") for check in rule.checks)
+    return rule.shadow or (obliged is not None and has_reasons)
+
+
+def _print_rule(rule: RuleTrace, *, show_all: bool) -> None:
+    effect = f"{rule.effect or 'obligations'}{', in shadow' if rule.shadow else ''}"
+    _say(f"{rule.rule}: {effect}{_place(rule.location)}", margin=2)
+    several = {check.part for check in rule.checks if check.alternative > 1}
+    for check in rule.checks:
+        if show_all or check.is_decisive:
+            _print_check(check, is_one_of_several=check.part in several)
+
+
+def _print_check(check: Check, *, is_one_of_several: bool) -> None:
+    choice = f"(alternative {check.alternative}) " if is_one_of_several else ""
+    _say(f"{choice}{check.path} {check.wants}", f"{check.part:<8}", 4)
+    _say(f"{_MARKS[check.verdict]}: it is {check.actual} (line {check.location.line})", margin=12)
+
+
+def _print_package(package: PackageTrace) -> None:
+    _say(f"{package.package}{', in shadow' if package.shadow else ''}{_place(package.location)}", margin=2)
+    for one in package.said:
+        _say(f"{one.rule}: {one.effect or 'obligations'}. {one.message}", margin=4)
+    if not package.said:
+        _say(f"was not run: {', '.join(package.hidden)}" if package.hidden else "ran, and said nothing", margin=4)
+
+
+def print_test(outcome: Outcome, calls: Sequence[Explanation], policy: Policy, *, show_all: bool) -> None:
+    if wants_json():
+        test = {
+            "name": outcome.name,
+            **vars(outcome.location),
+            "passed": not outcome.failure,
+            "message": outcome.failure,
+        }
+        _print_json(policy, test=test, calls=calls)
+        return
+    _say(f'The test "{outcome.name}"{_place(outcome.location)} {"fails" if outcome.failure else "passes"}.')
+    for line in outcome.failure.splitlines():
+        _say(line, margin=2)
+    for told in calls:
+        click.echo()
+        print_explanation(told, policy, show_all=show_all)
+
+
+def print_logged(entry: Mapping[str, Any], policy: Policy, cause: str) -> None:
+    location = rule_location(policy, entry["rule"])
+    if wants_json():
+        _print_json(policy, recorded=False, logged=entry, location=location, notes=[cause])
+        return
+    _say(f"{cause} The activity log has this:")
+    click.echo()
+    for name, value in entry.items():
+        if value and name != "seq":
+            _say(str(value), f"{name.replace('_', ' '):<16}", 2)
+    is_same = entry["policy_version"] == policy.version
+    if location:
+        _heading(f"{entry['rule']}{_place(location)}" + ("" if is_same else ", as it is now"))
+    for rule in (rule for rule in policy.rules if rule.id == entry["rule"]):
+        _say(" ".join(rule_words(rule, Written(policy))), margin=2)
+    _print_notes([] if is_same else [f"The policy has changed since. Its version is now {policy.version}."])
+
+
+def print_table(asker: Asker, rows: Sequence[ToolAccess], notes: Sequence[str], policy: Policy) -> None:
+    counts = Counter(row.verdict for row in rows)
+    if wants_json():
+        totals = {verdict: counts[verdict] for verdict in VERDICTS}
+        tools = [{**msgspec.to_builtins(row), "summary": row.summary} for row in rows]
+        _print_json(policy, site=asker.site, principal=asker.principal, counts=totals, tools=tools, notes=notes)
+        return
+    _say(f"{principal_words(asker.principal)}, on the site {asker.site}", bold=True)
+    _say(", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
+    width = min(max((len(row.tool) for row in rows), default=0), _NAME_COLUMNS)
+    for target, group in groupby(rows, lambda row: target_words(row.upstream, row.backend)):
+        _heading(target)
+        for row in group:
+            _print_row(row, width)
+    if reasons := legend(rows):
+        _heading("Rules")
+    for title, of_rule in groupby(reasons, lambda reason: f"{reason.rule}{_place(reason.location)}"):
+        _say(title, margin=2)
+        for reason in of_rule:
+            _say(reason.words, margin=4)
+    limits = {(one.rule, one.words, one.when) for row in rows for one in row.limits}
+    if limits:
+        _heading("Limits")
+    for rule, words, when in sorted(limits):
+        _say(f"{rule}: {words} {when}", margin=2)
+    _print_notes([*notes, ASSUMED])
+
+
+def _print_row(row: ToolAccess, width: int) -> None:
+    name = printable(row.tool)
+    if len(name) > width:
+        _say(name, margin=2)
+        name = ""
+    _say(row.summary, f"{name:<{width}}  {row.verdict:<15}", 2, _COLOURS.get(row.verdict))

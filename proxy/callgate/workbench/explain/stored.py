@@ -1,0 +1,82 @@
+"""What the state knows of a key, an account and upstreams' tools."""
+
+import json
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from callgate.identity.accounts import find_account, known_account
+from callgate.identity.change import RequestError
+from callgate.identity.keys import known_key, list_keys
+from callgate.identity.roles import ADMINISTRATOR_ROLES
+from callgate.policy.conditions import Steps
+from callgate.policy.inputs import context_input
+from callgate.state.contexts import read_context
+from callgate.state.masking import defuse
+from callgate.state.pins import read_pins
+from callgate.state.store import Store
+from callgate.wire.jsonrpc import object_at
+from callgate.workbench.explain.access import ANY_KEY
+from callgate.workbench.explain.typed import Asker, supposed
+from callgate.workbench.tools import KnownTools
+
+
+class _Past(NamedTuple):
+    context: dict[str, Any]
+    notes: list[str]
+
+
+def key_holder(store: Store, key_id: str, now: float) -> Asker:
+    """Raises RequestError."""
+    with store.read() as connection:
+        key = known_key(connection, defuse(key_id, 64))
+        context, notes = _past(connection, key.site, key.account, key.id, now)
+    principal = key.principal().document
+    principal["key"]["status"] = key.status(now)
+    if key.spend_limit is not None:
+        notes.append(f"The key has spent {key.spent:,} of the {key.spend_limit:,} credits that it may spend.")
+    return Asker(key.site, principal, (), context, notes)
+
+
+def account_holder(store: Store, site: str, name: str, now: float) -> Asker:
+    """With the scopes of all its ways in together. Raises RequestError."""
+    with store.read() as connection:
+        account = known_account(connection, site, name)
+        context, notes = _past(connection, site, account.name, "", now)
+    keys = [key for key in list_keys(store, site) if key.account_id == account.id and key.status(now) == "active"]
+    has_address = account.role in ADMINISTRATOR_ROLES
+    if not keys and not has_address:
+        raise RequestError(f"`{account.name}` has no active key. To see what one could do, add its --scope.")
+    scopes = ["*"] if has_address else sorted({scope for key in keys for scope in key.scopes})
+    principal = supposed(site, account.name, account.role, scopes, {}).principal
+    principal["key"]["kind"] = "address" if has_address else "connection"
+    unsettled: list[Steps] = list(ANY_KEY)
+    if len(keys) + has_address > 1:
+        unsettled += [("principal", "scopes"), *([("principal", "key", "kind")] if has_address else [])]
+        notes.append("The account has several ways in, and these are their scopes together. For one key, use --key.")
+    return Asker(site, principal, tuple(unsettled), context, notes)
+
+
+def role_of(store: Store, site: str, name: str) -> str | None:
+    try:
+        with store.read() as connection:
+            account = find_account(connection, site, name)
+    except RequestError:  # an identity provider's names need not be those of accounts
+        return None
+    return account.role if account else None
+
+
+def pinned_tools(store: Store) -> tuple[KnownTools, set[tuple[str, str]]]:
+    """The accepted schemas, and the upstream and name of each tool that has changed since."""
+    with store.read() as connection:
+        pins = read_pins(connection)
+    known: dict[str, dict[str, dict[str, Any]]] = {}
+    for pin in pins:
+        known.setdefault(pin.upstream, {})[pin.tool] = object_at(json.loads(pin.accepted), "inputSchema")
+    return known, {(pin.upstream, pin.tool) for pin in pins if pin.changed}
+
+
+def _past(connection: Connection, site: str, account: str, key_id: str, now: float) -> _Past:
+    known = read_context(connection, site, account)
+    stop = ["A person has stopped this account. Until it may go on, its writes are refused."] if known.stopped else []
+    return _Past(context_input(known.labels_of(key_id, now), known.declared, stopped=known.stopped), stop)

@@ -1,0 +1,219 @@
+"""A call and its caller, from what was typed on a command line."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.config.oauth import SCOPE
+from callgate.editable.document import Document, Node
+from callgate.editable.problems import suggest
+from callgate.editable.schema import Schema
+from callgate.policy.compiled import Policy
+from callgate.policy.conditions import Steps, look_up, split_path
+from callgate.policy.input_schema import LIVE_FACTS, UnknownPathError, schema_at
+from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
+from callgate.upstreams.tool_schema import ToolSchema
+from callgate.wire.errors import MalformedError
+from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.jsontext import parse_strictly
+from callgate.workbench.case_schema import CALL_DETAILS, TESTS_CHECKER
+from callgate.workbench.cases import Case, call_in, filled, time_in
+from callgate.workbench.explain.access import ANY_KEY, CIRCUMSTANCES
+from callgate.workbench.explain.offer import Offer, Tool
+from callgate.workbench.explain.trace import Explanation, explain, paths_read, target_words
+from callgate.workbench.explain.wording import listing, value_words
+from callgate.workbench.runner import input_of
+
+
+class TypingError(Exception):
+    """What was typed cannot be meant."""
+
+
+class Asker(NamedTuple):
+    site: str
+    principal: Json
+    unsettled: tuple[Steps, ...]  # the parts of `principal` that nobody has stated
+    context: Json
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """Each is a list of NAME=VALUE."""
+
+    http: Sequence[str] = ()
+    context: Sequence[str] = ()
+    facts: Sequence[str] = ()
+
+    def fields(self, asker: Asker) -> Json:
+        """As a test states them."""
+        context = _nested(self.context, "context")
+        work = {**asker.context.get("work", {}), **object_at(context, "work")}
+        if not isinstance(context.get("work", {}), dict):
+            raise TypingError("`work` has several fields. Write one like `work.active=true`.")
+        context = {**asker.context, **context, "work": work}
+        return {"http": _nested(self.http, "http"), "context": context, "facts": _nested(self.facts, "facts")}
+
+    def unstated(self) -> list[Steps]:
+        stated = {"http": _nested(self.http, "http"), "context": _nested(self.context, "context")}
+        return [path for path in CIRCUMSTANCES if type(look_up(stated, path)) is object]
+
+
+def supposed(site: str, account: str, role: str, scopes: Iterable[str], claims: Json) -> Asker:
+    """A caller who need not exist."""
+    words = [word for given in scopes for word in given.replace(",", " ").split()]
+    for word in words:
+        if not re.fullmatch(SCOPE, word):
+            raise TypingError(f"`{word}` is not a scope. Write FEATURE, FEATURE:read or '*'.")
+    kind = "oauth" if claims else "connection"
+    key = {"id": "test", "kind": kind, "status": "active", "expires_at": "2200-01-01T00:00:00Z"}
+    principal = {"account": account, "role": role, "scopes": words, "claims": claims, "key": key}
+    return Asker(site, principal, ANY_KEY if account else (*ANY_KEY, ("principal", "account")), {}, [])
+
+
+def idle_scopes(policy: Policy, offer: Offer, asker: Asker) -> Iterator[str]:
+    features = {policy.declarations.of_tool(one.name, one.upstream, one.backend).feature for one in offer.tools}
+    for scope in asker.principal["scopes"]:
+        if (feature := scope.removesuffix(":read")) not in (*features, *offer.prefixes, "*"):
+            yield f"The scope `{scope}` covers none of these tools. {suggest(feature, features)}".rstrip()
+
+
+def typed_claims(pairs: Iterable[str]) -> Json:
+    """A claim's name may hold dots."""
+    return {name: _value(text, {}) for name, text in _split(pairs).items()}
+
+
+def typed_time(text: str) -> float:
+    now = time_in(node := Document("", text).root)
+    _raise_problems(node)
+    return now
+
+
+def typed_arguments(as_json: str | None, pairs: Iterable[str], schema: Schema | None) -> Json:
+    try:
+        arguments = {} if as_json is None else parse_strictly(as_json.removeprefix("\ufeff").encode(errors="replace"))
+    except MalformedError as error:
+        raise TypingError(error.message.replace("The message", "--arguments", 1)) from None
+    if type(arguments) is not dict:
+        raise TypingError("""--arguments must be a JSON object, such as '{"path": "a.txt"}'.""")
+    for name, text in _split(pairs).items():
+        if name in arguments:
+            raise TypingError(f"`{name}` is in --arguments too. Give it once.")
+        arguments[name] = _value(text, object_at(object_at(schema or {}, "properties"), name))
+    if schema is not None and not schema.get("additionalProperties") and type(schema.get("properties")) is dict:
+        for name in sorted(arguments.keys() - {*schema["properties"], IDEMPOTENCY_KEY, MAX_CREDITS}):
+            raise TypingError(f"The tool has no argument `{name}`. {suggest(name, schema['properties'])}".rstrip())
+    return arguments
+
+
+def find_tool(offer: Offer, name: str, upstream: str, backend: str) -> Tool:
+    """By the name that the site's clients see, or else by its own."""
+    wanted = (upstream, backend)
+    here, elsewhere = (
+        [one for one in tools if wanted in (("", ""), (one.upstream, one.backend))]
+        for tools in (offer.tools, offer.elsewhere)
+    )
+    found = (
+        [one for one in here if one.shown_as == name]
+        or [one for one in here if one.name == name]
+        or [one for one in elsewhere if name in (one.name, one.shown_as)]
+    )
+    if len(found) > 1:
+        places = listing((f"--{target_words(one.upstream, one.backend)}" for one in found), "or")
+        raise TypingError(f"More than one target has a tool `{name}`. Add {places}.")
+    if found:
+        return found[0]
+    if upstream in offer.unlisted:
+        return Tool(name.removeprefix(offer.prefixes[upstream]), upstream, "", name)
+    advice = suggest(name, {known for one in (*here, *elsewhere) for known in (one.name, one.shown_as)})
+    if offer.unlisted and not (upstream or backend):
+        advice += " If it is an upstream's, add --upstream."
+    raise TypingError(f"There is no tool `{name}`. {advice.strip()}".rstrip())
+
+
+def typed_case(subject: Json, arguments: Json, asker: Asker, now: float, circumstances: Circumstances) -> Case:
+    """`subject` has the fields with which a test says what it asks for."""
+    test = {"name": "typed", **subject, "arguments": arguments, **circumstances.fields(asker)}
+    document = Document("", {"tests": [test]})
+    TESTS_CHECKER.check(document)
+    _raise_problems(node := next(document.root["tests"].members()))
+    case = call_in(node, "", asker.site, now, asker.principal)
+    _raise_problems(node)
+    return case
+
+
+def explain_typed(policy: Policy, config: Config, case: Case, schema: Schema | None) -> Explanation:
+    arguments, notes = filled(case.arguments), []
+    if schema is not None:
+        for_gates = {name: arguments[name] for name in (IDEMPOTENCY_KEY, MAX_CREDITS) if name in arguments}
+        own = arguments.keys() - (for_gates.keys() - object_at(schema, "properties").keys())
+        try:
+            arguments = ToolSchema(schema).check({name: arguments[name] for name in arguments if name in own})
+            arguments |= for_gates
+        except RefusalError as refusal:
+            notes.append(f"The proxy would refuse it first. {refusal.text.partition(' Nothing was run')[0]}")
+    policy_input = input_of(policy, replace(case, arguments=arguments), config.own_origins)
+    told = explain(policy, policy_input)
+    read = {path[1] for path in paths_read(told) if path[0] == "facts" and path[1:]}
+    facts = policy_input["facts"]
+    if assumed := sorted((read & LIVE_FACTS.keys() & facts.keys()) - {*case.live_facts, "quote"}):
+        values = listing(f"{name}={value_words(facts[name])}" for name in assumed)
+        notes.append(f"Nothing was looked up. This assumes {values}, which --fact replaces.")
+    if policy_input["tool"]["paid"] and "quote" not in facts:
+        notes.append("The price is not known offline. State it with --fact quote=N.")
+    return replace(told, notes=[*notes, *told.notes])
+
+
+def _raise_problems(node: Node) -> None:
+    if problems := node.document.problems:
+        raise TypingError("\n".join(f"{one.message} {one.suggestion}".rstrip() for one in problems))
+
+
+def _split(pairs: Iterable[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, has_value, text = pair.encode(errors="replace").decode().partition("=")
+        if not (name and has_value) or name.startswith("{"):
+            advice = "For a JSON object, use --arguments." if pair.startswith("{") else "Write it like NAME=VALUE."
+            raise TypingError(f"{value_words(name or '=')} does not name a value. {advice}")
+        if name in values:
+            raise TypingError(f"""`{name}` is given twice. Write a list as JSON: '{name}=["a", "b"]'.""")
+        values[name] = text
+    return values
+
+
+def _nested(pairs: Iterable[str], root: str) -> Json:
+    whole: Json = {}
+    for name, text in _split(pairs).items():
+        try:
+            steps = split_path(name.removeprefix(f"{root}.").lower())
+            schema = schema_at((root, *steps))
+        except UnknownPathError as error:
+            raise TypingError(f"{error.message} {error.suggestion}") from None
+        if root in CALL_DETAILS and steps[0] not in CALL_DETAILS[root]["properties"]:
+            raise TypingError(f"`{root}.{steps[0]}` follows from the call itself, so it cannot be stated.")
+        holder = whole
+        for step in steps[:-1]:
+            if type(holder := holder.setdefault(step, {})) is not dict:
+                raise TypingError(f"`{step}` is given twice: whole, and in `{name}`.")
+        holder[steps[-1]] = _value(text, schema)
+    return whole
+
+
+def _value(text: str, schema: Mapping[str, Any]) -> Any:
+    """Text where the schema takes text. Else JSON, if it is that. One value stands for a list of one."""
+    choices = [schema, *(one for one in schema.get("anyOf", ()) if type(one) is dict)]
+    types = [kind for one in choices for kind in (one["type"] if type(one.get("type")) is list else [one.get("type")])]
+    if "string" in types and not ({"array", "object"}.intersection(types) and text[:1] in "[{"):
+        return text
+    if "array" in types and not text.startswith(("[", "{")):
+        return [_value(text, object_at(dict(schema), "items"))] if text else []
+    try:
+        return parse_strictly(text.encode())
+    except MalformedError as error:
+        if text.startswith(("[", "{")):
+            raise TypingError(error.message.replace("The message", f"`{text[:40]}`", 1)) from None
+        return text

@@ -101,4 +101,4 @@ and_missing := sprintf(" and %s", [json.marshal(missing)]) if count(missing) > 0
 
 default caution := ""
 
-caution := " List under `deletes` only what the user asked you to delete." if count(missing.deletes) > 0
+caution := " List under `deletes` only what the user asked you to delete." if missing.deletes

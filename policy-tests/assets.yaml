@@ -30,3 +30,13 @@ tests:
     arguments: {path: logo.png, content: not base64!}
     expect: deny
     rule: baseline.content
+  - name: every kind of image, font, sound and film is an asset
+    call: read_asset
+    each:
+      arguments.path: [
+        a.png, a.jpg, a.jpeg, a.gif, a.webp, a.avif, a.bmp, a.ico, a.tif, a.tiff, a.heic,
+        a.woff, a.woff2, a.ttf, a.otf, a.eot,
+        a.mp3, a.wav, a.ogg, a.oga, a.opus, a.flac, a.m4a, a.aac,
+        a.mp4, a.m4v, a.webm, a.mov, a.ogv, a.mkv, a.avi,
+      ]
+    expect: allow

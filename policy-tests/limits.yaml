@@ -24,6 +24,19 @@ tests:
     expect: deny
     rule: default
 
+  - name: spending a single credit waits for a person
+    call: render
+    upstream: newcomer
+    suppose: {allowed: true, cost: 1}
+    expect: approve
+    rule: limits.spending
+
+  - name: a paid tool's free call does not
+    call: render
+    upstream: newcomer
+    suppose: {allowed: true, cost: 0}
+    expect: allow
+
 scenarios:
   - name: read 20,001 of an hour is refused
     steps:

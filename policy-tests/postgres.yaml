@@ -67,3 +67,15 @@ tests:
     expect: deny
     rule: default
     obligations: {max_rows: false}
+
+  - name: rows that cannot be counted are refused
+    each: {call: [insert_rows, update_rows]}
+    arguments: {table: posts, rows: all of them}
+    expect: deny
+    rule: baseline.content
+
+  - name: and so are such keys
+    call: delete_rows
+    arguments: {table: posts, keys: all of them}
+    expect: deny
+    rule: baseline.content

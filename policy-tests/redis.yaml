@@ -96,6 +96,12 @@ tests:
     context: *task
     expect: deny
     rule: sizes.redis-write
+  - name: nor as the name of a counter
+    call: increment_redis
+    arguments: {key: {$text: 2097153}}
+    context: *task
+    expect: deny
+    rule: sizes.redis-write
 
   - name: a write may fill the quota
     call: increment_redis

@@ -13,3 +13,8 @@ denials(backend, from, to) := found if {
 test_the_list_says_what_an_asset_is if denials("files", "stl", "py") == 1
 
 test_an_upstream_is_left_to_its_own_rules if denials("", "stl", "py") == 0
+
+test_only_the_two_ends_count if {
+	ends := {"source": {"extensions": ["txt"]}, "destination": {"extensions": ["md"]}, "icon": {"extensions": ["png"]}}
+	count(renames.deny) == 0 with input as {"backend": "files", "facts": {"by_argument": ends}}
+}

@@ -45,3 +45,7 @@ test_a_select_that_turns_out_to_write_is_a_write if {
 	facts := {"sql": {"read_only": true}, "changes": {"tables": ["a"]}}
 	object.keys(refusals("postgres", facts, {"active": false})) == {"scope.task"}
 }
+
+test_an_upstream_is_not_held_to_a_running_task if {
+	count(refusals("", {"changes": {"tables": ["a"]}}, {"active": true, "tables": []})) == 0
+}

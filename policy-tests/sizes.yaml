@@ -28,7 +28,7 @@ tests:
     rule: sizes.write
   - {name: a file of 2 MB is read, call: read_file, arguments: {path: a.txt}, facts: {file_bytes: 2097152}, expect: allow}
   - name: a larger one is not
-    call: read_asset
+    each: {call: [read_file, read_asset]}
     arguments: {path: a.png}
     facts: {file_bytes: 2097153}
     expect: deny
@@ -49,3 +49,8 @@ tests:
     arguments: {path: a.txt, content: a}
     facts: {storage_bytes: 1073741825, added_bytes: 0}
     expect: allow
+  - name: assets count towards the quota too
+    each: {call: [write_asset, upload_files]}
+    facts: {storage_bytes: 1073741825, added_bytes: 1}
+    expect: deny
+    rule: sizes.quota

@@ -14,6 +14,7 @@ _NOW = described("A time with its zone, such as 2027-03-01T09:00:00+09:00.", TEX
 _COUNT: Schema = {"type": "integer", "minimum": 0, "maximum": 10**15}
 _DURATION: Schema = {"type": "string", "pattern": "^([0-9]{1,8}[dhms] ?){1,4}$"}
 _VALUES: Schema = {"type": "array", "minItems": 1}
+_OBLIGATIONS = {**OBLIGATION_SCHEMAS, "limit": one_or_more(OBLIGATION_SCHEMAS["limit"])}
 _AS = {"as": described("A name under `principals`. With a list, the test runs for each.", one_or_more(TEXT))}
 _SUBJECTS = {
     "call": described("A tool's own name.", TEXT),
@@ -65,7 +66,7 @@ _TEST = fields(
     rule=described("A rule that must have that effect. An expected deny is not met by `default` without it.", TEXT),
     obligations=described(
         "Obligations that must apply, written as in a rule. `false` says that none of that kind does.",
-        fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in OBLIGATION_SCHEMAS.items()}),
+        fields(**{kind: {"if": {"const": False}, "else": schema} for kind, schema in _OBLIGATIONS.items()}),
     ),
     tool=described("What the input's `tool` must hold, such as `access` or `declared`.", _INPUT["tool"]),
     strips=described("Header names that the call's `strip_headers` must remove.", one_or_more(TEXT)),

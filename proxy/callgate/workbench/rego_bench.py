@@ -64,9 +64,11 @@ class RegoBench:
     def quoted_line(self, at: Location) -> str:
         return quoted_text(self._lines[at.file][at.line - 1])
 
-    def quoted_from(self, at: Location) -> str:
-        """The rest of the line."""
-        return quoted_text(self._lines[at.file][at.line - 1][at.column - 1 :])
+    def statement_at(self, at: Location) -> str:
+        line = self._lines[at.file][at.line - 1]
+        if line[: at.column - 1].strip():
+            return f"the statement that starts {quoted_text(line[at.column - 1 :])}"
+        return f"the line {quoted_text(line)}"
 
 
 def tests_behind(outcomes: Iterable[Outcome], program: Program) -> list[Rule]:

@@ -142,7 +142,7 @@ def _unmet_obligations(policy: Policy, decision: Decision, case: Case) -> Iterat
         found = [one for one in decision.obligations if one.kind == kind]
         if kind == "max_rows":
             found = sorted(found, key=lambda one: one.setting)[:1]
-        if bool(found) if expected is False else expected not in [one.setting for one in found]:
+        if not _is_met(kind, expected, [one.setting for one in found]):
             got = " and ".join(f"{_shown(one.setting)} {by_rule(policy, one.rule)}" for one in found) or "none"
             yield f"Expected `{kind}`: {_shown(expected)}, but got {got}."
     for name, expected in case.stripped.items():
@@ -150,6 +150,12 @@ def _unmet_obligations(policy: Policy, decision: Decision, case: Case) -> Iterat
         if any(test(canonical_header(name)) for test in tests) != expected:
             wanted, got = ("stripped", "kept") if expected else ("kept", "stripped")
             yield f"Expected the header `{name}` to be {wanted}, but it is {got}."
+
+
+def _is_met(kind: str, expected: Any, settings: list[Any]) -> bool:
+    if kind == "limit" and isinstance(expected, list):
+        return all(one in settings for one in expected) and all(one in expected for one in settings)
+    return not settings if expected is False else expected in settings
 
 
 def _shown(setting: object) -> str:

@@ -22,7 +22,7 @@ def ordered(rule: Rule, problems: list[Problem]) -> Rule:
 def _order(head: Sequence[Node], body: Node, bound: Names, problems: list[Problem]) -> list[Node]:
     """The head, then the body. Both come with their own inner bodies in order."""
     waiting = [part for statement in body.children for part in _split(statement)]
-    local = _names(var for node in (*waiting, *head) for var in _open_variables(node))
+    local = _names(var for node in (*waiting, *head) for var in open_variables(node))
     done = []
     while waiting:
         postponed = []
@@ -67,17 +67,17 @@ def _names(nodes: Iterable[Node]) -> Names:
     return frozenset(var.value for node in nodes for var in node.walk() if var.kind == "var") - {"_"}
 
 
-def _open_variables(node: Node) -> Iterator[Node]:
+def open_variables(node: Node) -> Iterator[Node]:
     """Those outside any inner body."""
     if node.kind == "var":
         yield node
     for child in {"comprehension": (), "every": node.children[2:3]}.get(node.kind, node.children):
-        yield from _open_variables(child)
+        yield from open_variables(child)
 
 
 def _lacking(statement: Node, bound: Names, local: Names) -> list[Node]:
     """An inner body cannot use what its own statement gives a value."""
-    outputs, outside = _outputs(statement, bound), set(map(id, _open_variables(statement)))
+    outputs, outside = _outputs(statement, bound), set(map(id, open_variables(statement)))
     unbound = (var for var in statement.walk() if var.kind == "var" and var.value in local and var.value not in bound)
     return sorted((var for var in unbound if var.value not in outputs or id(var) not in outside), key=lambda v: v.at)
 
@@ -88,6 +88,6 @@ def _outputs(node: Node, bound: Names) -> Names:
     found = frozenset().union(*(_outputs(child, bound) for child in node.children))
     patterns = patterns_of(node)
     if node.kind == "infix" and node.value == "=":  # one side gets its values from the other
-        known = [_names(_open_variables(side)) <= bound | found for side in node.children]
+        known = [_names(open_variables(side)) <= bound | found for side in node.children]
         patterns = [side for side, other_is_known in zip(node.children, reversed(known), strict=True) if other_is_known]
     return found | _names(var for pattern in patterns for var in pattern_variables(pattern))

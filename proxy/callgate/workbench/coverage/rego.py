@@ -1,7 +1,7 @@
 """Coverage of Rego, by the author's lines: probes go into the tree before it is rewritten for the engine."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from callgate.editable.problems import Location
 from callgate.policy.compiled import Policy
 from callgate.policy.rego.checks import is_test
 from callgate.policy.rego.embedded import EmbeddedPolicy
+from callgate.policy.rego.ordering import open_variables
 from callgate.policy.rego.testing import run_tests
 from callgate.policy.rego.tree import Node, Path, Rule, leading_names
 from callgate.workbench.coverage.points import Point
@@ -32,9 +33,7 @@ class RegoTally:
         self._tests: list[Outcome] = []
         self._make = partial(LocalModule, probe=self._reach)
         program = self._bench.program(policy.lists)
-        self._probed = EmbeddedPolicy(
-            replace(program, rules=self._with_probes(program.rules)), policy.lists, self._make
-        )
+        self._probed = EmbeddedPolicy(replace(program, rules=self.with_probes(program.rules)), policy.lists, self._make)
         self._reached.clear()  # of what the trial run reached
 
     def _reach(self, number: int) -> bool:
@@ -52,7 +51,7 @@ class RegoTally:
         if self._tests:
             program = self._bench.program(self._policy.lists, with_tests=True)
             run_tests(
-                tests_behind(self._tests, program), self._with_probes(program.rules), self._policy.lists, self._make
+                tests_behind(self._tests, program), self.with_probes(program.rules), self._policy.lists, self._make
             )
         lines: dict[Location, list[str]] = defaultdict(list)
         for (at, kind), number in self._probes.items():
@@ -63,7 +62,7 @@ class RegoTally:
                 at, "line", self._packages[at.file], not unreached, f"{self._bench.quoted_line(at)} {gap}.", advice
             )
 
-    def _with_probes(self, rules: Sequence[Rule]) -> list[Rule]:
+    def with_probes(self, rules: Sequence[Rule]) -> list[Rule]:
         """A default can hold no probe. It becomes the `else` of a rule that reads the other definitions."""
         probed = []
         defaults = {_head(rule): rule for rule in rules if rule.default and rule.at.file in self._packages}
@@ -72,38 +71,58 @@ class RegoTally:
             head = _head(rule)
             others = (*rule.name, *head[1], "without default")
             if rule is defaults.get(head):
-                probed.append(self._in_place_of_default(rule, others if head in defined else None))
+                probed += self._in_place_of_default(rule, others if head in defined else None)
                 continue
             if rule.at.file in self._packages and not is_test(rule):
                 rule = self._rule(rule)
             probed.append(replace(rule, name=others, keys=rule.keys[len(head[1]) :]) if head in defaults else rule)
         return probed
 
-    def _in_place_of_default(self, rule: Rule, others: Path | None) -> Rule:
-        at = rule.at
+    def _in_place_of_default(self, rule: Rule, others: Path | None) -> list[Rule]:
+        """Two rules, since the engine cannot take an `else` after a head with keys."""
+        at, either = rule.at, (*rule.name, *leading_names(rule.keys), "with default")
         arguments = tuple(Node("var", at, f"given__{number}") for number in range(len(rule.arguments)))
-        value = Node("rule", at, others)
-        value = Node("call", at, False, (value, *arguments)) if arguments else value
+
+        def reading(name: Path) -> tuple[Node, Node]:
+            value = Node("rule", at, name)
+            return Node("call", at, False, (value, *arguments)) if arguments else value, Node("body", at)
+
         otherwise = (rule.branches[0][0], Node("body", at, None, (self._probe(at, "default"),)))
-        branches = ((value, Node("body", at)), otherwise) if others else (otherwise,)
-        return replace(rule, arguments=arguments, branches=branches, default=False)
+        branches = (reading(others), otherwise) if others else (otherwise,)
+        return [
+            Rule(rule.kind, at, either, (), arguments, branches),
+            Rule(rule.kind, at, rule.name, rule.keys, arguments, (reading(either),)),
+        ]
 
     def _rule(self, rule: Rule) -> Rule:
-        branches = []
+        branches, given = [], _names(rule.arguments)
         for number, (value, body) in enumerate(rule.branches):
-            statements = self._term(body).children
-            is_defined = Node("array", rule.at, None, (*rule.keys, value))
             # With no value of its own, an `else` is known only by its body.
             at = rule.at if not number else value.at if value.at != rule.at else body.at
-            branches.append((self._term(value), body.having([*statements, is_defined, self._probe(at, "head")])))
+            head = Node("array", at, None, (*rule.keys, value))
+            branches.append((value, self._watched(body, given, head, self._probe(at, "head"))))
         return replace(rule, branches=tuple(branches))
 
-    def _term(self, node: Node) -> Node:
-        if node.kind != "body":
-            return node.having(map(self._term, node.children))
-        return node.having(
-            part for one in node.children for part in (self._probe(one.at, "statement"), self._term(one))
-        )
+    def _watched(self, body: Node, outer: frozenset[str], head: Node | None = None, held: Node | None = None) -> Node:
+        """The engine runs statements in an order of its own, so a probe between two would tell nothing.
+
+        Instead, each probe is the value of a comprehension over a copy of the statements before it.
+        """
+        true = Node("constant", body.at, "true")
+        probes = [*(self._probe(one.at, "statement") for one in body.children), *([true] if head else ()), held or true]
+        copies = [_renamed(one, outer) for one in (*body.children, *([head] if head else ()))]
+        watchers = [probes[0]]
+        for count, (last, probe) in enumerate(zip(copies, probes[1:], strict=True)):
+            outer |= _names([last])
+            before = body.having([*copies[:count], self._term(last, outer)])
+            watchers.append(Node("comprehension", body.at, "array", (probe, before)))
+        return body.having([Node("array", body.at, None, tuple(watchers)), *body.children])
+
+    def _term(self, node: Node, outer: frozenset[str]) -> Node:
+        if node.kind == "body":
+            return self._watched(node, outer)
+        inside = outer | _names(node.children[:2]) if node.kind == "every" else outer
+        return node.having(self._term(child, inside) for child in node.children)
 
     def _probe(self, at: Location, kind: str) -> Node:
         number = self._probes.setdefault((at, kind), len(self._probes))
@@ -112,3 +131,14 @@ class RegoTally:
 
 def _head(rule: Rule) -> tuple[Path, Path]:
     return rule.name, leading_names(rule.keys)
+
+
+def _names(nodes: Iterable[Node]) -> frozenset[str]:
+    return frozenset(variable.value for node in nodes for variable in open_variables(node))
+
+
+def _renamed(node: Node, outer: frozenset[str]) -> Node:
+    """So that a copy does not share its variables with the original."""
+    if node.kind == "var":
+        return node if node.value in outer or node.value == "_" else replace(node, value=f"{node.value}_copy")
+    return node.having(_renamed(child, outer) for child in node.children)

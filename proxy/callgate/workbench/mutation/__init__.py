@@ -35,7 +35,7 @@ class Mutator:
         in_yaml = sorted(policy_files.keys() - rego_files(policy_files).keys())
         roots, bench = [read_yaml(file, policy_files[file]).root for file in in_yaml], RegoBench(policy_files, suite)
         self.edits: list[Edit] = [edit for root in roots for edit in yaml_edits(root)]
-        self.edits += rego_edits(bench, policy.rego.packages)
+        self.edits += rego_edits(bench, bench.program(policy.lists))
         self._loader, self._trials = MutantLoader(policy, roots, bench), Trials(policy, suite, bench, outcomes)
 
     def attempt(self, edit: Edit) -> tuple[Change, Fate]:

@@ -7,7 +7,8 @@ from typing import TypeVar
 from callgate.editable.problems import Location
 from callgate.policy.rego.checks import is_test
 from callgate.policy.rego.packages import RegoPackage
-from callgate.policy.rego.tree import Module, Node, Rule, dotted
+from callgate.policy.rego.program import Program
+from callgate.policy.rego.tree import Module, Node, Path, Rule, dotted
 from callgate.workbench.mutation.changes import AT_THE_LIMIT, Change, Kind, neighbours
 from callgate.workbench.quoting import quoted_text
 from callgate.workbench.rego_bench import RegoBench
@@ -29,13 +30,19 @@ class RegoEdit:
     is_equivalent: bool = False
 
 
-def rego_edits(bench: RegoBench, packages: Sequence[RegoPackage]) -> Iterator[RegoEdit]:
-    by_name = {package.name: package for package in packages}
+def rego_edits(bench: RegoBench, program: Program) -> Iterator[RegoEdit]:
+    by_name = {package.name: package for package in program.packages}
     for module in bench.under_test:
         editor = _Editor(bench, module)
         package = by_name.get(editor.package)
+        decides_nothing = bool(package and package.shadow) and not _is_read_by_others(module.package, program)
         for edit in (*editor.rules(), *(editor.selectors(package) if package else ())):
-            yield replace(edit, is_equivalent=True) if package and package.shadow else edit
+            yield replace(edit, is_equivalent=True) if decides_nothing else edit
+
+
+def _is_read_by_others(package: Path, program: Program) -> bool:
+    others = (rule for rule in program.rules if rule.name[:-1] != package and not is_test(rule))
+    return any(node.kind == "rule" and node.value[: len(package)] == package for one in others for node in one.walk())
 
 
 def _spliced(parts: Sequence[Part], index: int, *new: Part) -> tuple[Part, ...]:
@@ -89,7 +96,7 @@ class _Editor:
         parts = node.children
         for index, part in enumerate(parts):
             if node.kind == "body" and _can_fail(part):
-                text = f"Remove {self._bench.quoted_from(part.at)}."
+                text = f"Remove {self._bench.statement_at(part.at)}."
                 yield self._change(part.at, "line", text), node.having(_spliced(parts, index))
             elif (node.kind == "set" or (node.kind == "array" and is_list)) and _is_sole_literal(part, parts):
                 text = f"Remove {quoted_text(part.value)} from {self._bench.quoted_line(part.at)}."

@@ -1,7 +1,7 @@
 """Runs the tests that a mutant can touch, likeliest first, until one fails."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from callgate.workbench.rego_bench import LocalModule, RegoBench, tests_behind
 from callgate.workbench.runner import run_case
 from callgate.workbench.scenarios.steps import Scenario
 from callgate.workbench.suite import Suite
+
+_QUICK_SECONDS = 0.005
 
 
 class _Item(NamedTuple):
@@ -54,15 +56,16 @@ class Trials:
         self._own_origins = suite.config.own_origins
         self._rego_tests = [outcome for outcome in outcomes if outcome.kind == "rego"]
         self._ran = {(outcome.name, outcome.location): outcome for outcome in outcomes}
-        self._cases: dict[_Item, list[Case]] = defaultdict(list)
+        self._quick: dict[_Item, list[Case]] = defaultdict(list)
+        self._slow: dict[_Item, list[Case]] = defaultdict(list)
         self._scenarios: dict[_Item, list[Scenario]] = defaultdict(list)
         self._with_http: set[_Item] = set()
-        for case in sorted(filter(self._counts, suite.cases), key=self._seconds):
-            self._cases[self._item_of(case)].append(case)
+        for case in filter(self._counts, suite.cases):
+            (self._slow if self._seconds(case) > _QUICK_SECONDS else self._quick)[self._item_of(case)].append(case)
         for scenario in filter(self._counts, suite.scenarios):
             for item in dict.fromkeys(self._item_of(step.call) for step in scenario.steps if step.call):
                 self._scenarios[item].append(scenario)
-        self._items = list(dict.fromkeys([*self._cases, *self._scenarios]))
+        self._items = list(dict.fromkeys([*self._quick, *self._slow, *self._scenarios]))
         self._named: dict[tuple[str, ...], _Item] = {tuple(item): item for item in self._items}
         self._index_rules()
         self._last_noticed: _Item | None = None
@@ -97,15 +100,16 @@ class Trials:
                     self._rules[item].append(rule)
 
     def notice(self, mutant: Mutant) -> bool:
-        tried: dict[_Item, None] = {}
+        touched: dict[_Item, None] = {}
         for item in self._touched(mutant):
-            if item in tried:
-                continue
-            tried[item] = None
-            if item in self._cases and self._fails_a_case(mutant, item):
-                self._last_noticed = item
+            if item not in touched and self._fails_a_case(mutant, item, self._quick):
                 return True
-        return self._fails_in_rego(mutant) or self._fails_a_scenario(mutant, tried)
+            touched[item] = None
+        return (
+            self._fails_in_rego(mutant)
+            or any(self._fails_a_case(mutant, item, self._slow) for item in touched)
+            or self._fails_a_scenario(mutant, touched)
+        )
 
     def _touched(self, mutant: Mutant) -> Iterator[_Item]:
         policy, groups = self._policy, [self._met[rule_id] for rule_id in mutant.rules]
@@ -123,18 +127,26 @@ class Trials:
         if mutant.rego:
             groups.append(dict.fromkeys(item for item in self._items if policy.plan(*item).packages))
         for group in groups:
-            if self._last_noticed and self._last_noticed in group:  # neighbouring edits tend to fail the same test
+            if self._last_noticed and self._last_noticed in group:
                 yield self._last_noticed
             yield from group
         for rule_id, rule in mutant.rules.items():
             yield from (item for item in self._selected[rule_id] if rule and item.can_meet(rule))
 
-    def _fails_a_case(self, mutant: Mutant, item: _Item) -> bool:
+    def _fails_a_case(self, mutant: Mutant, item: _Item, cases: Mapping[_Item, list[Case]]) -> bool:
         """A policy of only the rules that this item can meet is quick to make, however large the whole."""
+        if item not in cases:
+            return False
         rego = mutant.rego() if mutant.rego and self._policy.plan(*item).packages else None
         rules = _edited(self._rules[item], mutant)
         part = self._policy.having(rules, mutant.own_declarations, mutant.origins, mutant.lists, rego)
-        return any(run_case(part, case, self._own_origins).failure for case in self._cases[item])
+        for place, case in enumerate(cases[item]):
+            if run_case(part, case, self._own_origins).failure:
+                # Neighbouring edits tend to fail the same test.
+                cases[item].insert(0, cases[item].pop(place))
+                self._last_noticed = item
+                return True
+        return False
 
     def _fails_in_rego(self, mutant: Mutant) -> bool:
         if not (self._rego_tests and (mutant.module or mutant.lists)):

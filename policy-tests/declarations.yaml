@@ -1,0 +1,17 @@
+# yaml-language-server: $schema=../schemas/tests.json
+# An undeclared tool's facts are unknown, so a rule of yours about paths or sizes would refuse it.
+tests:
+  - name: a write with no path, size or SQL in it is declared all the same
+    each:
+      call: [
+        build_site, deploy_site, start_preview, stop_preview,
+        create_document, propose_changes, restore_version, delete_document, share_document,
+        write_plot_memo, write_memo_node, undo_memo_write,
+        send_message, create_memo, delete_memo,
+        create_site_backup,
+        remove_redis_members, expire_redis, delete_redis, clear_redis,
+        update_settings,
+        begin_work, finish_work,
+      ]
+    listed: true
+    tool: {declared: true, access: write}

@@ -1,0 +1,23 @@
+"""Coverage and mutation of a policy and tests that are given as text."""
+
+from callgate.config import Config
+from callgate.policy.load import load_policy
+from callgate.workbench.coverage import measure_coverage
+from callgate.workbench.mutation import Mutation, Mutator
+from callgate.workbench.suite import read_suite
+
+
+def first_run(policy_files, test_files):
+    """What coverage and mutation start from."""
+    files, tests = ({name: text.encode() for name, text in one.items()} for one in (policy_files, test_files))
+    policy, suite = load_policy(files), read_suite(tests, Config())
+    return policy, files, suite, list(suite.run(policy, files))
+
+
+def coverage_of(policy_files, test_files):
+    return measure_coverage(*first_run(policy_files, test_files))
+
+
+def mutation_of(policy_files, test_files):
+    mutator = Mutator(*first_run(policy_files, test_files))
+    return Mutation(tuple(map(mutator.attempt, mutator.edits)))

@@ -29,9 +29,13 @@ def slip_in(text: str, key: str | int = "") -> tuple[str, str] | None:
     return None
 
 
-def syntax_advice(content: bytes, line: int) -> str:
+def lines_of(content: bytes) -> list[str]:
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = re.split(r"\r\n?|\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))[:line]
+    return re.split(r"\r\n?|\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+
+
+def syntax_advice(content: bytes, line: int) -> str:
+    lines = lines_of(content)[:line]
     if "\t" in lines[-1]:
         return "Indent with spaces, not tabs."
     if lines[-1].startswith("```"):

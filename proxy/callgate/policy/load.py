@@ -43,6 +43,7 @@ POLICY_SCHEMA: Schema = {
     ),
     "$defs": {"matcher": MATCHER_SCHEMA},
 }
+BASELINE_FILE = Path(__file__).with_name("baseline.yaml")
 _CHECKER = SchemaChecker(POLICY_SCHEMA, advise)
 _SUFFIXES = (".yaml", ".yml", ".rego")
 # Kubernetes' copies of a mounted folder, Emacs' locks, and macOS' resource forks.
@@ -166,7 +167,7 @@ def _read(path: str, content: bytes) -> Document:
 
 @cache
 def baseline_document() -> Document:
-    return _read("baseline.yaml", Path(__file__).with_name("baseline.yaml").read_bytes())
+    return _read(BASELINE_FILE.name, BASELINE_FILE.read_bytes())
 
 
 @cache
@@ -207,7 +208,11 @@ def _check_ids(rule_nodes: Sequence[Node]) -> None:
 
 
 def _version(contents: Iterable[bytes]) -> str:
+    return digest_of(contents)[:16]
+
+
+def digest_of(contents: Iterable[bytes]) -> str:
     """Names the rules themselves: it is the same wherever the folder stands, and whatever its line ends."""
     plain = (content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") for content in contents)
     digests = sorted(hashlib.sha256(content).digest() for content in plain)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+    return hashlib.sha256(b"".join(digests)).hexdigest()

@@ -14,6 +14,7 @@ COMMANDS = {
     "replay": "Make recorded decisions again under an edited policy, and show what changes.",
     "shadow": "Show what each shadow rule would have changed.",
     "explain": "Say why a call is decided as it is, or what a key can do.",
+    "report": "Write one HTML file for an auditor.",
 }
 
 

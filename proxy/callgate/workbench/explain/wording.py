@@ -39,7 +39,6 @@ _PHRASES = {
 _NESTED = {
     "length": ("has a length that", "has no length that"),
     "any": ("has a member that", "has no member that"),
-    "all": ("has only members each of which", "fails to have only members each of which"),
 }
 
 
@@ -90,6 +89,9 @@ def _one_matcher(name: str, operand: Any, negated: bool) -> str:
         days = operand.get("days", "any day")
         when = f"{', '.join(days) if isinstance(days, list) else days} {operand.get('hours', '')}".rstrip()
         return f"is {'outside' if negated else 'within'} {when} in {operand['zone']}"
+    if name == "all":
+        some = "has a member that" if negated else "has members, each of which"
+        return f"{some} {matcher_words(operand, negated=negated)}"
     if name in _NESTED:
         return f"{_NESTED[name][negated]} {matcher_words(operand)}"
     phrase = _PHRASES[name][negated]

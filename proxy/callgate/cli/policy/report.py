@@ -1,0 +1,105 @@
+import json
+import math
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from callgate.cli.options import current_config, shared_options, wants_json
+from callgate.cli.policy.printing import indented, with_progress
+from callgate.cli.policy.thoroughness import Thoroughness, mutated
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.workbench.report.page import Report
+
+
+@click.command()
+@shared_options
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="policy-report.html",
+    show_default=True,
+    help="The file to write.",
+)
+@click.option("--min", "least", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this coverage.")
+@click.option("--mutate/--no-mutate", default=True, help="Measure the mutation score, as is the default.")
+def report(output: Path, least: float | None, mutate: bool) -> None:
+    """Run the tests, and write one HTML file for an auditor. Exits 1 if a test fails or a rule has none."""
+    from callgate.workbench.report.page import render
+
+    if math.isnan(least or 0):
+        raise click.BadParameter("Give a number from 0 to 100.", param_hint="--min")
+    if output.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite the policy or the config
+        raise click.BadParameter("Give a name that ends in .html.", param_hint="--output")
+    config = current_config()
+    made = _gather(config, least, mutate=mutate)
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(render(made, time.time()).encode())
+    except OSError as error:
+        raise click.BadParameter(f"{output} cannot be written: {error.strerror}.", param_hint="--output") from None
+    if wants_json():
+        click.echo(json.dumps(_as_json(made, output)))
+    else:
+        _print(made, output)
+    sys.exit(1 if made.faults else 0)
+
+
+def _gather(config: "Config", least: float | None, *, mutate: bool) -> "Report":
+    from callgate.policy.load import load_policy
+    from callgate.workbench.coverage import Tally
+    from callgate.workbench.lint import warnings, warnings_for_tests
+    from callgate.workbench.report.controls import Ledger
+    from callgate.workbench.report.matrix import matrices
+    from callgate.workbench.report.page import Report
+    from callgate.workbench.report.sources import Sources, read_named
+    from callgate.workbench.suite import read_suite
+
+    files = read_named(config, config.policies, "policies")
+    tests = read_named(config, config.policy_tests, "policy-tests") if config.policy_tests.exists() else {}
+    policy, suite = load_policy(files, config.opa, offline=True), read_suite(tests, config)
+    tally, ledger = Tally(policy, files, suite), Ledger(policy, Sources(files), suite)
+    for outcome in with_progress(suite.run(policy, files), len(suite.cases) + len(suite.scenarios), "Testing"):
+        ledger.add(tally.add(outcome), replace(outcome, judged=()))
+    outcomes, coverage = ledger.outcomes, tally.coverage()
+    why_not = "" if outcomes and not any(one.failure for one in outcomes) else "The tests must pass first."
+    why_not = why_not if mutate else "It was left out, with --no-mutate."
+    mutation = None if why_not else mutated(policy, files, suite, outcomes, ())
+    misses = [*([] if outcomes else ["No tests were found."]), *Thoroughness(coverage, least, mutation).misses()]
+    controls = ledger.controls(coverage.points, mutation.fates if mutation else ())
+    doubts = warnings(policy, config) + warnings_for_tests(suite.calls(), config)
+    tables = matrices(policy, suite)
+    return Report(policy, files, tests, controls, outcomes, coverage, mutation, why_not, tables, doubts, misses)
+
+
+def _as_json(made: "Report", output: Path) -> dict[str, Any]:
+    controls = [
+        {"name": one.name, "status": one.status, "rules": {entry.id: entry.status for entry in one.entries}}
+        for one in made.controls
+    ]
+    return {
+        "ok": not made.faults,
+        "file": str(output),
+        "version": made.policy.version,
+        "digest": made.digest,
+        "passed": len(made.outcomes) - len(made.failures),
+        "failed": len(made.failures),
+        "controls": controls,
+        **Thoroughness(made.coverage, None, made.mutation).as_json(),
+        "errors": made.faults,
+    }
+
+
+def _print(made: "Report", output: Path) -> None:
+    score = f", mutation score {made.mutation.score:g}%" if made.mutation else ""
+    passed = f"{len(made.outcomes) - len(made.failures):,} of {len(made.outcomes):,} tests pass"
+    click.echo(indented(f"Wrote {output}, for policy version {made.policy.version}.", 0))
+    click.echo(f"{passed}, coverage {made.coverage.percent:g}%{score}.")
+    for fault in made.faults:
+        click.echo(indented(fault, 0), err=True)

@@ -1,0 +1,187 @@
+"""A policy's rules by control, each with its tests and its gaps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from os.path import commonprefix
+from typing import Literal
+
+from callgate.editable.problems import Location
+from callgate.policy.compiled import Policy
+from callgate.policy.rego import RegoPackage
+from callgate.workbench.coverage import Point
+from callgate.workbench.explain.wording import listing, rule_words
+from callgate.workbench.explain.written import Written
+from callgate.workbench.mutation import Change, Fate
+from callgate.workbench.outcomes import Outcome
+from callgate.workbench.report.sources import Sources, text_or_empty
+from callgate.workbench.runner import agreeing_rules
+from callgate.workbench.suite import Suite
+
+# `built in`: a rule of the baseline that these tests do not try. Callgate's own do.
+Status = Literal["failing", "untested", "gaps", "passing", "built in"]
+_WORST_FIRST: tuple[Status, ...] = ("failing", "untested", "gaps", "passing", "built in")
+
+
+@dataclass(frozen=True)
+class TestLine:
+    """One test as it was written, which may run for several principals or values."""
+
+    name: str
+    location: Location
+    expects: str
+    count: int
+    failures: tuple[Outcome, ...]
+
+
+@dataclass
+class Entry:
+    """A YAML rule, or a Rego package."""
+
+    id: str
+    control: str
+    location: Location
+    description: str
+    words: list[str]
+    sources: dict[str, str]  # by file
+    is_shadow: bool
+    is_built_in: bool = False
+    outcomes: list[Outcome] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    fates: list[tuple[Change, Fate]] = field(default_factory=list)
+
+    @property
+    def tests(self) -> list[TestLine]:
+        return lines_for(self.outcomes)
+
+    @property
+    def uncovered(self) -> list[Point]:
+        return [point for point in self.points if not point.covered]
+
+    def changes(self, wanted: Fate) -> list[Change]:
+        return [change for change, fate in self.fates if fate == wanted]
+
+    @property
+    def status(self) -> Status:
+        if not self.outcomes:
+            return "built in" if self.is_built_in else "untested"
+        if any(outcome.failure for outcome in self.outcomes):
+            return "failing"
+        return "gaps" if self.uncovered or self.changes("survived") else "passing"
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str  # empty for the rules that name none
+    entries: list[Entry]
+
+    @property
+    def status(self) -> Status:
+        return min((entry.status for entry in self.entries), key=_WORST_FIRST.index)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return list({id(outcome): outcome for entry in self.entries for outcome in entry.outcomes}.values())
+
+
+def lines_for(outcomes: Iterable[Outcome]) -> list[TestLine]:
+    lines = []
+    for at, group in groupby(sorted(outcomes, key=lambda one: one.location), lambda one: one.location):
+        runs = list(group)
+        name = commonprefix([one.name for one in runs])  # noqa: RUF071 - these are no paths
+        name = name.rpartition(" (")[0] or name if runs[1:] else name
+        expected = dict.fromkeys(one.expected if one.kind == "case" else one.kind for one in runs)
+        lines.append(TestLine(name, at, ", ".join(expected), len(runs), tuple(one for one in runs if one.failure)))
+    return lines
+
+
+class Ledger:
+    """Takes outcomes as they come, and files each under the rules that it is about."""
+
+    def __init__(self, policy: Policy, sources: Sources, suite: Suite) -> None:
+        written, in_rego = Written(policy), sources.rego_by_package()
+        self.entries = [*_yaml_entries(policy, written, sources)]
+        self.entries += (_rego_entry(one, sources, in_rego[one.name]) for one in policy.rego.packages)
+        self._by_id: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            self._by_id[entry.id].append(entry)
+        for package in policy.rego.packages:
+            for rule_id in package.rule_ids - {package.name}:
+                self._by_id[rule_id] += self._by_id[package.name]
+        self._cases = {(case.name, case.location): case for case in suite.cases}
+        self._named = {one.name: {step.rule for step in one.steps if step.rule} for one in suite.scenarios}
+        self._beside: dict[object, dict[str, Entry]] = defaultdict(dict)  # by file and call, the rules that refuse it
+        self._allowed: list[tuple[object, Outcome]] = []
+        self._in_passing: dict[str, list[Outcome]] = defaultdict(list)
+        self.outcomes: list[Outcome] = []
+
+    def add(self, outcome: Outcome, kept: Outcome) -> None:
+        """`kept` is the same without its inputs, which can be large."""
+        self.outcomes.append(kept)
+        subjects = self._entries_of(self._subjects(outcome))
+        for entry in subjects:
+            entry.outcomes.append(kept)
+        if outcome.kind == "case" and (case := self._cases.get((outcome.name, outcome.location))):
+            call = (outcome.location.file, repr(case.subject))
+            if case.expect == "allow":
+                self._allowed.append((call, kept))
+            elif case.rule:
+                self._beside[call] |= {entry.id: entry for entry in self._entries_of([case.rule])}
+        for entry in self._entries_of(outcome.rules):
+            self._in_passing[entry.id].append(kept)
+
+    def controls(self, points: Sequence[Point], fates: Sequence[tuple[Change, Fate]]) -> list[Control]:
+        """Call it once, after the last outcome. A rule that no test is about has those in which it matched."""
+        for point in points:
+            for entry in self._entries_of([point.rule]):
+                entry.points.append(point)
+        for change, fate in fates:
+            for entry in self._entries_of([change.rule]):
+                entry.fates.append((change, fate))
+        for call, outcome in self._allowed:
+            for entry in self._beside[call].values():
+                entry.outcomes += [] if entry.id in outcome.rules else [outcome]
+        by_control: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            entry.outcomes = entry.outcomes or self._in_passing[entry.id]
+            by_control[entry.control].append(entry)
+        return [Control(name, by_control[name]) for name in sorted(by_control, key=lambda one: (not one, one.lower()))]
+
+    def _entries_of(self, ids: Iterable[str]) -> Iterable[Entry]:
+        return {id(entry): entry for rule_id in ids for entry in self._by_id.get(rule_id, ())}.values()
+
+    def _subjects(self, outcome: Outcome) -> Iterator[str]:
+        """The rules that a test names, that decide it, or whose obligations it states."""
+        if outcome.kind == "rego":
+            yield outcome.name.rpartition(".")[0].removesuffix("_test")
+            return
+        case = self._cases.get((outcome.name, outcome.location)) if outcome.kind == "case" else None
+        named = {case.rule} if case and case.rule else set() if case else self._named.get(outcome.name, set())
+        yield from named
+        kinds = {*case.obligations, *(["strip_headers"] if case.stripped else [])} if case else set()
+        for _, decision in outcome.judged:
+            obliging = [one.rule for one in decision.obligations if one.kind in kinds]
+            yield from obliging
+            if outcome.failure or not (named or obliging):
+                yield from agreeing_rules(decision)
+
+
+def _yaml_entries(policy: Policy, written: Written, sources: Sources) -> Iterator[Entry]:
+    for rule in policy.rules:
+        node = written.rules[rule.id]
+        control, description = text_or_empty(node["control"].value), text_or_empty(node["description"].value)
+        source, is_built_in = {rule.location.file: sources.of_rule(node)}, rule.id.startswith("baseline.")
+        words = rule_words(rule, written)
+        yield Entry(rule.id, control, rule.location, description, words, source, rule.finding.shadow, is_built_in)
+
+
+def _rego_entry(package: RegoPackage, sources: Sources, files: dict[str, str]) -> Entry:
+    metadata = sources.metadata(package)
+    control, description = (
+        text_or_empty(one.value) for one in (metadata["custom"]["control"], metadata["description"])
+    )
+    selection = [f"the {kind} {listing(globs)}" for kind in ("tools", "methods") if (globs := getattr(package, kind))]
+    words = [f"Rego that judges {', and '.join(selection) or 'every tool, resource and prompt'}."]
+    words += [f"It names the rules {listing(sorted(package.rule_ids))}."] if package.rule_ids else []
+    return Entry(package.name, control, package.location, description, words, files, bool(package.shadow))

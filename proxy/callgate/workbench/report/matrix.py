@@ -1,0 +1,104 @@
+"""The access table of the tests' principals. Callers who can do the same share a column."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from callgate.config import Config
+from callgate.policy.compiled import Policy
+from callgate.policy.inputs import caller_input, context_input
+from callgate.wire.jsonrpc import Json
+from callgate.wire.jsontext import dump
+from callgate.workbench.explain.access import ANY_KEY, CIRCUMSTANCES, Assessor, Reason, ToolAccess, legend
+from callgate.workbench.explain.offer import Offer, offer_of
+from callgate.workbench.explain.trace import principal_words, target_words
+from callgate.workbench.suite import Suite
+from callgate.workbench.tools.saved import saved_tools
+
+_COLUMNS = 6  # that a printed page can hold
+_UNSETTLED = (("now",), *CIRCUMSTANCES, *ANY_KEY)
+
+
+@dataclass(frozen=True)
+class Column:
+    number: int
+    callers: list[str]
+    rows: list[ToolAccess]
+
+
+@dataclass(frozen=True)
+class Line:
+    tool: str
+    target: str
+    cells: list[ToolAccess]
+    remarks: dict[str, list[int]]  # by summary, the columns of which it is true
+
+
+@dataclass(frozen=True)
+class Matrix:
+    sites: list[str]
+    columns: list[Column]
+    shut_out: list[str]  # the callers who can use no tool
+    notes: list[str]
+
+    @property
+    def legend(self) -> list[Reason]:
+        return legend(row for column in self.columns for row in column.rows)
+
+    def parts(self) -> Iterator[tuple[list[Column], list[Line]]]:
+        for start in range(0, len(self.columns), _COLUMNS):
+            columns = self.columns[start : start + _COLUMNS]
+            yield columns, [_line(columns, cells) for cells in zip(*(one.rows for one in columns), strict=True)]
+
+
+def _line(columns: list[Column], cells: tuple[ToolAccess, ...]) -> Line:
+    remarks: dict[str, list[int]] = defaultdict(list)
+    for column, cell in zip(columns, cells, strict=True):
+        # What a scope leaves out would be said of nearly every tool.
+        if cell.summary and [reason.rule for reason in cell.reasons] != ["baseline.scope"]:
+            remarks[cell.summary].append(column.number)
+    return Line(cells[0].tool, target_words(cells[0].upstream, cells[0].backend), list(cells), remarks)
+
+
+def matrices(policy: Policy, suite: Suite) -> list[Matrix]:
+    """One for each site. Sites that the policy cannot tell apart share one. Raises LoadError."""
+    config, known = suite.config, saved_tools(suite.config)
+    everyone = [case.principal for case in suite.cases]
+    everyone += (principal for scenario in suite.scenarios for principal in scenario.principals.values())
+    principals = {_caller_words(principal): principal for principal in everyone}
+    alike: dict[object, list[str]] = defaultdict(list)
+    reads_site = _reads_site(policy)
+    for name, site in config.sites.items():
+        alike[frozenset(site.backends), frozenset(site.upstreams), reads_site and name].append(name)
+    return [
+        _matrix(policy, config, sites, offer_of(config, sites[0], policy, known), principals)
+        for sites in alike.values()
+    ]
+
+
+def _caller_words(principal: Json) -> str:
+    """Two callers with the same words are taken for one, so no claim is cut short."""
+    kind, claims = principal["key"]["kind"], principal["claims"]
+    words = principal_words({**principal, "claims": {}}) + (f", claims {dump(claims).decode()}" if claims else "")
+    return words if kind == "connection" else f"{words}, by {kind}"
+
+
+def _reads_site(policy: Policy) -> bool:
+    in_yaml = (one.steps for rule in policy.rules for clause in (*rule.when, *rule.unless) for one in clause)
+    in_rego = (path for package in policy.rego.packages for path in policy.rego.reads[package.name])
+    return any(path in ((), ("site",)) for path in (*in_yaml, *in_rego))
+
+
+def _matrix(policy: Policy, config: Config, sites: list[str], offer: Offer, principals: dict[str, Json]) -> Matrix:
+    assessor, context = Assessor(policy), context_input((), None, stopped=False)
+    columns: dict[object, Column] = {}
+    shut_out = []
+    for words, principal in sorted(principals.items()):
+        caller = caller_input(sites[0], principal, {"host_allowed": True, "origin_allowed": True}, 0)
+        rows = assessor.table({**caller, "context": context}, offer.tools, _UNSETTLED)
+        if all(row.verdict == "never" for row in rows):
+            shut_out.append(words)
+        else:
+            fates = tuple((row.verdict, row.reasons, row.summary) for row in rows)
+            columns.setdefault(fates, Column(len(columns) + 1, [], rows)).callers.append(words)
+    return Matrix(sites, list(columns.values()), shut_out, list(offer.notes(config, sites[0])))

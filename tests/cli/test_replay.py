@@ -1,9 +1,12 @@
+import re
+
 import pytest
 
 from callgate.recordings.record import Loss
 from callgate.workbench.replay import changes
 from tests.support.deployment import DAY, NOON, deployment_fixture  # noqa: F401
 from tests.support.policy import policy_of
+from tests.support.programs import REPOSITORY
 from tests.support.recordings import recorded, write_records
 
 OLD = ["{id: use, tools: [look, refund, send, login], effect: allow}", "{id: pace, tools: look, max_rows: 5}"]
@@ -140,3 +143,16 @@ def test_with_no_recording_it_says_how_to_get_one(deployment):
 def test_a_mask_that_could_not_work_does_not_load(deployment, setting, cause):
     deployment.config_file.write_text(f"recording: {{{setting}}}")
     assert cause in deployment.run("policy replay", exit_code=3)
+
+
+def test_the_examples_in_the_docs_load(deployment):
+    def block(page, language):
+        return re.search(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)[1]
+
+    deployment.config_file.write_text(block("replay.md", "yaml"))
+    deployment.config.policies.mkdir()
+    for language in ("yaml", "rego"):
+        (deployment.config.policies / f"a.{language}").write_text(block("shadow.md", language))
+    rules = [one["rule"] for one in deployment.json("policy shadow")["shadow"]]
+    assert rules == ["billing.smaller-refunds", "callgate.refunds"]
+    assert "It has judged no call in this wording." in deployment.run("policy shadow")

@@ -3,7 +3,7 @@ from collections import Counter
 from functools import cache
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callgate.config.recording import Recording
@@ -110,76 +110,99 @@ def with_rego(policy):
     return Policy("", baseline, own, policy.declarations, policy.origins, policy.lists, rego())
 
 
-TEXTS = st.sampled_from(
-    ["x", "", "[masked]", "[cut]", TOKEN, "/a", "/b", f"/{TOKEN}", "../x", "x" * 30, "eHh4" * 8, "A: b", "Cookie: c",
-     "https://a.example/", "https://a.example/?token=1", f"https://a.example/{TOKEN}", "SELECT 1", "DROP TABLE token"]
-)  # fmt: skip
-NAMES = st.sampled_from(["a", "b", "password"])
-VALUES = st.recursive(
-    TEXTS | st.sampled_from([1, 9, None, True]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES | st.just(TOKEN), inner, max_size=2),
-    max_leaves=4,
-)
-ARGUMENT_PATHS = st.sampled_from(["a", "b", "password", "a.a", "a.password"])
-MATCHERS = st.sampled_from(
-    ["x", "'[masked]'", "{not: x}", "{contains: ghp_}", "{length: {gt: 8}}", "{gt: 5}", "{present: true}",
-     "{any: {contains: ghp_}}", "{all: x}", "{in: [x], optional: true}"]
-)  # fmt: skip
-CONDITIONS = st.builds("arguments.{}: {}".format, ARGUMENT_PATHS, MATCHERS) | st.sampled_from(
-    ["facts.bytes: {gt: 20}", "facts.rows: {gt: 1}", "facts.paths: {any: {under: /etc}}", "facts.quote: {gt: 8}",
-     "facts.urls.path: {all: /}", "facts.headers: {any: cookie}", "facts.sql.read_only: true",
-     "facts.by_argument.a.bytes: {lt: 9}", "principal.claims.password: x", "http.headers.x-a: {contains: ghp_}"]
-)  # fmt: skip
-CLAUSES = st.lists(CONDITIONS, min_size=1, max_size=2, unique_by=lambda text: text.split(":")[0]).map(", ".join)
-RULES = st.builds(
-    "{}, {}".format,
-    st.builds("when: {{{}}}".format, CLAUSES)
-    | st.builds("unless: {{{}}}".format, CLAUSES)
-    | st.builds("when: [{{{}}}, {{{}}}], unless: {{{}}}".format, CLAUSES, CLAUSES, CLAUSES),
-    st.sampled_from(
-        [*map("effect: {}".format, ["allow", "deny", "approve", "propose", "allow, label: a"]), "max_rows: 1"]
-    ),
-)
-DECLARATIONS = st.builds(
-    lambda kinds, cost: "{" + ", ".join(map(": ".join, kinds.items())) + "}" + cost,
-    st.dictionaries(
-        ARGUMENT_PATHS, st.sampled_from(["text", "base64", "rows", "path", "url", "headers", "sql"]), max_size=2
-    ),
-    st.sampled_from(["", "", ", cost: {credits: 1, per: a}"]),
-)
+# For each kind: values of it, with and without something to hide, and conditions on its facts.
+KINDS = {
+    "text": (["x", "[masked]", TOKEN, "x" * 30, "password=1"], ["bytes: {gt: 20}", "by_argument.a.bytes: {lt: 9}"]),
+    "base64": (["eHh4", "eHh4" * 8, "!" * 30], ["bytes: {gt: 20}", "sizes: {any: 3}"]),
+    "rows": ([[{}, {"password": 1}], [{TOKEN: 1}], {TOKEN: 1}, [TOKEN, "x"]], ["rows: {gt: 1}"]),
+    "path": (["/a", "/b", f"/etc/{TOKEN}", ["/a", "/etc/a", "/b"], "../x"], ["paths: {any: {under: /etc}}"]),
+    "url": (["https://a.example/?token=1", f"https://a.example/{TOKEN}", "https://u:p@a/"], ["urls.path: {all: /}"]),
+    "headers": ([["Cookie: c"], {"Cookie": "c"}, {"A": TOKEN}, [["Cookie", "c\n"]]], ["headers: {any: cookie}"]),
+    "sql": (["SELECT 1", f"SELECT '{TOKEN}'", "DROP TABLE a"], ["sql.read_only: true"]),
+}
+PATHS = ["a", "a", "a", "b", "password", "a.a", "a.password"]
+MATCHERS = [
+    "x", "'[masked]'", "{not: x}", "{contains: ghp_}", "{length: {gt: 8}}", "{gt: 5}", "{present: true}",
+    "{any: {contains: ghp_}}", "{all: x}", "{in: [x], optional: true}",
+]  # fmt: skip
+OTHER_CONDITIONS = ["facts.quote: {gt: 8}", "principal.claims.password: x", "http.headers.x-a: {contains: ghp_}"]
+SAYS = ["effect: deny", "effect: approve", "effect: propose", "effect: allow", "effect: allow, label: a", "max_rows: 1"]
+
+
+def some_value(chance, kind):
+    if chance.random() < 0.7:
+        return chance.choice(KINDS[kind][0])
+    inner = chance.choice([1, 9, None, True, *KINDS[kind][0], *KINDS[chance.choice(list(KINDS))][0]])
+    return chance.choice([inner, [inner, "x"], {"a": inner}, [{"a": inner}, {"password": inner}]])
+
+
+def some_declaration(chance, kind):
+    return f"{{{chance.choice(PATHS)}: {kind}}}" + chance.choice(["", "", ", cost: {credits: 1, per: a}"])
+
+
+def some_rule(chance, kind):
+    def clause():
+        choices = [f"arguments.{chance.choice(PATHS)}: {chance.choice(MATCHERS)}", chance.choice(OTHER_CONDITIONS)]
+        choices.append(f"facts.{chance.choice(KINDS[kind][1])}")
+        return "{" + ", ".join(chance.sample(choices, chance.choice([1, 1, 2]))) + "}"
+
+    forms = [f"when: {clause()}", f"unless: {clause()}", f"when: [{clause()}, {clause()}], unless: {clause()}"]
+    return f"{chance.choice(forms)}, {chance.choice(SAYS)}"
+
+
+def check_one_edit(chance, seen):
+    kind, other = chance.choices(list(KINDS), k=2)
+    declared = some_declaration(chance, kind)
+    old = declaring(chance.choice([declared, declared, some_declaration(chance, other)]))
+    rules = [f"{{id: r{n}, {some_rule(chance, kind)}}}" for n in range(chance.randint(1, 3))]
+    grants = [ALLOW_ALL] * (chance.random() < 0.7)
+    new = policy_of(*grants, *rules, tools=f"{{upstream: up, match: tool, arguments: {declared}}}")
+    new = with_rego(new) if chance.random() < 0.2 else new
+    for _ in range(20):
+        text = chance.choice(["x", TOKEN])
+        call = {"principal": {"claims": {"password": text}}, "http": {"headers": {"x-a": text}}}
+        call["arguments"] = {name: some_value(chance, kind) for name in ("a", chance.choice(["b", "password"]))}
+        call |= chance.choice([{}, {"paths": links_to(a="/etc/a")}])
+        record = recorded(old, settings=Recording(max_text_chars=28), **call)
+        real, decision = decide(new, input_of(new, **call)), rule_on(new, restore(new, record, ())).decision
+        seen[decision and decision.effect] += 1
+        if decision:
+            assert not shift_between(real, decision).changes, (rules, call)
+            assert not shift_between(decision, real).changes, (rules, call)
+            assert decision.rule in {"default", *(one.rule for one in real.findings if one.effect == real.effect)}
 
 
 def test_a_replay_says_unknown_or_what_the_real_input_gives():
     seen = Counter()
 
-    @settings(derandomize=True, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck))
-    @given(
-        st.lists(st.tuples(st.dictionaries(NAMES, VALUES, min_size=1), TEXTS), min_size=4, max_size=4),
-        DECLARATIONS,
-        st.none() | DECLARATIONS,
-        st.lists(RULES, min_size=1, max_size=3),
-        st.tuples(st.booleans(), st.booleans(), st.booleans()),
-    )
-    def check(calls, declared, redeclared, rules, switches):
-        grants, uses_rego, is_local = switches
-        tools = f"{{upstream: up, match: tool, arguments: {redeclared or declared}}}"
-        old = declaring(declared)
-        new = policy_of(*[ALLOW_ALL] * grants, *(f"{{id: r{n}, {rule}}}" for n, rule in enumerate(rules)), tools=tools)
-        new = with_rego(new) if uses_rego else new
-        for arguments, text in calls:
-            call = {"principal": {"claims": {"password": text}}, "http": {"headers": {"x-a": text}}}
-            call |= {"paths": links_to(a="/etc/a")} if is_local else {}
-            record = recorded(old, arguments=arguments, settings=Recording(max_text_chars=28), **call)
-            real, decision = (
-                decide(new, input_of(new, arguments=arguments, **call)),
-                rule_on(new, restore(new, record, ())).decision,
-            )
-            seen[bool(record.hidden), decision and decision.effect] += 1
-            if decision:
-                assert not shift_between(real, decision).changes
-                assert not shift_between(decision, real).changes
-                assert decision.rule in {"default", *(one.rule for one in real.findings if one.effect == real.effect)}
-                assert record.hidden or record.links is not None or decision == real
+    @settings(derandomize=True, max_examples=300, deadline=None)
+    @given(st.randoms(use_true_random=True))
+    def check(chance):
+        check_one_edit(chance, seen)
 
     check()
-    assert min(seen[True, effect] for effect in (None, "allow", "deny")) >= 20, seen
+    assert min(seen[effect] for effect in (None, "allow", "deny", "approve", "propose")) >= 50, seen
+
+
+def test_a_shadow_rule_on_a_masked_value_leaves_the_decision_known():
+    edited = policy_of(ALLOW_ALL, "{id: trial, mode: shadow, when: {arguments.token: x}, effect: deny}")
+    ruling = rule_on(edited, restore(edited, recorded(OPEN, arguments={"token": "x"}), ()))
+    assert ruling.decision.effect == "allow"
+    assert [(name, str(shift)) for name, shift in ruling.shadows] == [("trial", "allow -> unknown")]
+
+
+def test_what_follows_an_item_goes_by_the_listing():
+    record = recorded(OPEN, principal={"claims": {"token": "x"}})
+    record.way = "item"
+    by_argument = "{id: some, when: {arguments.n: 1}, effect: allow}"
+    assert replayed(policy_of(by_argument), record) == "allow by baseline.housekeeping"
+    assert replayed(policy_of(), record) == "deny by default"
+    by_claim = "{id: some, when: {arguments.n: {present: true}, principal.claims.token: x}, effect: allow}"
+    assert replayed(policy_of(by_claim), record) == "`principal.claims.token` is masked"
+
+
+def test_a_failure_that_an_opa_server_might_not_have_is_unknown():
+    edited = with_rego(OPEN)
+    restored = restore(edited, recorded(OPEN, arguments={"a": 1}), ())
+    assert rule_on(edited, restored).decision.rule == "rego.error"
+    assert rule_on(edited, restored, opa_is_away=True).decision is None

@@ -16,7 +16,7 @@ upstreams:
 #    args: [-y, "@modelcontextprotocol/server-filesystem", /srv/project]
 #    prefix: project_
 
-# For the backends of these names. `local` starts a private server from this machine's programs; or give a URL.
+# Servers for the `postgres` and `redis` backends: a URL, or `local` to run a private one from this machine's programs.
 # postgres: {url: local}
 # redis: {url: local}
 
@@ -24,9 +24,11 @@ sites:
   demo:
     name: Demo site
     root: sites/demo
-    backends: [files, work]
     upstreams: []
-    # With `service` and `commands` among the backends:
+    # The other backends are git, postgres, redis, settings, service, commands, documents and messages.
+    # Keep `work` with postgres or redis, and `files` with commands.
+    backends: [files, work]
+    # For the `service` and `commands` backends:
     # service: {port: 8000}
     # commands:
     #   preview: {run: [python3, -m, http.server, 8000], port: 8000}

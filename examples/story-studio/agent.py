@@ -54,6 +54,7 @@ async def main(address):
         target = {"documentId": work["documentId"], "expectedRevision": work["revision"]}
         proposal = await client.call_tool("propose_changes", target | change)
         print("Apply the proposal at", receipt(proposal)["approval_url"])
+        return 0
 
 
 sys.stdout.reconfigure(line_buffering=True)

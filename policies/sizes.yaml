@@ -60,3 +60,14 @@ rules:
       facts.added_bytes: {gt: 0}
     effect: deny
     message: This would pass the storage quota. Ask a person to remove data or to raise it.
+
+  - id: sizes.database-quota
+    description: A write that grows the database is judged again as it runs, with what it has really added.
+    control: size-limits
+    tools: [insert_rows, update_rows, delete_rows, execute_db]
+    when:
+      backend: postgres
+      facts.storage_bytes: {gt: *quota}
+      facts.added_bytes: {gt: 0}
+    effect: deny
+    message: This would pass the storage quota. Ask a person to raise it, or which tables to truncate or drop.

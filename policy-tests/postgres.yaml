@@ -61,6 +61,13 @@ tests:
   - {name: and such an update, call: update_rows, arguments: *rows, context: *task, facts: *deleting, expect: approve, rule: postgres.delete}
   - {name: and such SQL, call: execute_db, arguments: *sql, context: *task, facts: *deleting, expect: approve, rule: postgres.delete}
 
+  - {name: a write may fill the quota, call: insert_rows, arguments: *rows, context: *task, facts: {<<: *changing, added_bytes: 1, storage_bytes: 1073741824}, expect: allow}
+  - {name: but not pass it, call: insert_rows, arguments: *rows, context: *task, facts: &over {<<: *changing, added_bytes: 1, storage_bytes: 1073741825}, expect: deny, rule: sizes.database-quota}
+  - {name: by an update, call: update_rows, arguments: *rows, context: *task, facts: *over, expect: deny, rule: sizes.database-quota}
+  - {name: by SQL, call: execute_db, arguments: *sql, context: *task, facts: *over, expect: deny, rule: sizes.database-quota}
+  - {name: or by a deletion's trigger, call: delete_rows, arguments: {table: posts, keys: [{id: 1}]}, context: *task, facts: *over, expect: deny, rule: sizes.database-quota}
+  - {name: a full site can still delete, call: execute_db, arguments: *sql, context: *task, facts: {<<: *deleting, added_bytes: 0, storage_bytes: 1073741825}, expect: approve}
+
   - name: an upstream's tool of the same name gets nothing from these rules
     call: delete_rows
     upstream: newcomer

@@ -17,6 +17,10 @@ POLICY = """
 rules:
   - {id: few, tools: [select_rows], when: {arguments.table: few}, max_rows: 3}
   - {id: closed, tools: [insert_rows], when: {facts.changes.tables: {any: ledger}}, effect: deny}
+  - id: small-quota
+    tools: [execute_db]
+    when: {facts.changes.tables: {any: bulk}, facts.added_bytes: {gt: 0}, facts.storage_bytes: {gt: 20000000}}
+    effect: deny
   - {id: masks, tools: ["*"], when: {backend: postgres}, redact: {field: phone}}
 """
 
@@ -143,6 +147,16 @@ def test_a_restore_point_brings_back_files_and_tables(shop, agent):
     data(with_approval(shop, agent, "execute_db", sql="DROP TABLE pages"))
     shop.proxy.command("backups", "restore", "--site", "demo", made["backup"], "--execute")
     assert (values(agent, "TABLE pages"), agent("read_file", path="index.html").text) == ([("home",)], "old")
+
+
+def test_the_quota_stops_a_write_and_a_full_site_can_make_room(shop, agent):
+    agent("begin_work", request="Import", tables=["bulk"], deletes=["bulk"])
+    data(agent("execute_db", sql="CREATE TABLE bulk (s text) WITH (autovacuum_enabled = false)"))
+    grown = agent("execute_db", sql="INSERT INTO bulk SELECT repeat('x', 1000) FROM generate_series(1, 13000)")
+    assert ("small-quota" in grown.text, values(agent, "TABLE bulk")) == (True, [])
+    assert agent("execute_db", sql="INSERT INTO bulk VALUES ('x')").receipt["rule"] == "small-quota"
+    data(with_approval(shop, agent, "execute_db", sql="TRUNCATE bulk"))
+    data(agent("execute_db", sql="INSERT INTO bulk VALUES ('x')"))
 
 
 def test_stop_ends_a_write_in_the_server_too(shop, agent):

@@ -8,6 +8,7 @@ start_proxy(backends=["redis"], redis=local("valkey-server"))    # a private ser
 import asyncio
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from callgate_backends.servers.access import Servers
@@ -29,7 +30,12 @@ def servers_of(folder=Path("/nonexistent"), postgres=None, redis=None):
 def _running(tmp_path_factory, name, section):
     servers = servers_of(tmp_path_factory.mktemp(name), **{name: section})
     try:
-        yield {**section, "url": _outside_any_loop(getattr(servers, f"{name}_url")())}
+        url = _outside_any_loop(getattr(servers, f"{name}_url")())
+        if name == "postgres":  # or stopping it syncs every file of every test's database
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("ALTER SYSTEM SET fsync = off")
+                connection.execute("SELECT pg_reload_conf()")
+        yield {**section, "url": url}
     finally:
         _outside_any_loop(servers.close())
 

@@ -10,5 +10,5 @@ class Retention(Struct, frozen=True, forbid_unknown_fields=True):
 
     days: Annotated[int, Meta(ge=1, le=36_500, description="A backup is deleted at this age, and no sooner.")] = 14
     agent_count: Annotated[int, Meta(ge=0, description="The most whole-site backups by agents, for each site.")] = 200
-    agent_bytes: Annotated[int, Meta(ge=0, description="The most that those may take up, for each site.")] = 5 * 2**30
+    agent_bytes: Annotated[int, Meta(ge=0, description="A site's room for those, and for its saved rows.")] = 5 * 2**30
     free_bytes: Annotated[int, Meta(ge=0, description="What an agent's backup must leave free on the disk.")] = 2**30

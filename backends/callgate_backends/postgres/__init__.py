@@ -10,6 +10,8 @@ values      between JSON and PostgreSQL's text; no I/O
 catalog     the site's tables
 rows        the statements of the row tools; no I/O
 writes      back up, run, see what really changed, and only then commit
+additions   the tables and indexes that a write added, if it did no more
+room        how much a write stores
 changes     what really changed; no I/O
 dumps       the whole database, to a file and back
 restoring   undoing a write

@@ -11,6 +11,10 @@ class Count(NamedTuple):
     updated: int = 0
     deleted: int = 0
 
+    @property
+    def gained(self) -> int:
+        return self.inserted - self.deleted
+
     def plus(self, other: "Count", times: int = 1) -> "Count":
         return Count(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
 
@@ -35,9 +39,13 @@ class Changes:
 
 
 def changes_between(
-    before: Mapping[int, Shape], after: Mapping[int, Shape], counts: Mapping[int, Count], judged: Collection[str]
+    before: Mapping[int, Shape],
+    after: Mapping[int, Shape],
+    counts: Mapping[int, Count],
+    judged: Collection[str],
+    emptied: Collection[int] = (),
 ) -> Changes:
-    """All three are by the relation's oid."""
+    """Relations go by their oids."""
     changes, rows = Changes(), defaultdict[str, Count](Count)
     deleted, moved_in = defaultdict[str, int](int), defaultdict[str, int](int)
     for oid in before.keys() | after.keys():
@@ -45,11 +53,11 @@ def changes_between(
         names = [_name(shape, judged) for shape in (old, new) if shape]
         if old != new:
             changes.tables.update(names)
-        if old and (new is None or _is_cut_down(old, new)):
+        if old and (new is None or oid in emptied or not _numbers(old) <= _numbers(new)):
             changes.deletes.add(names[0])
         if new and oid in counts:
             rows[names[-1]] = rows[names[-1]].plus(counts[oid])
-            deleted[names[-1]] += counts[oid].deleted if old else 0
+            deleted[names[-1]] += counts[oid].deleted if old and old.kind != "m" else 0  # a refresh loses nothing
             # An UPDATE that moves a row to another partition counts as a deletion and an insertion.
             moved_in[names[-1]] += counts[oid].inserted if len(new.lineage) > 1 else 0
     changes.rows = dict(sorted(rows.items()))
@@ -63,8 +71,5 @@ def _name(shape: Shape, judged: Collection[str]) -> str:
     return next((name for name in shape.lineage if name in judged), shape.lineage[-1])
 
 
-def _is_cut_down(old: Shape, new: Shape) -> bool:
-    """A new file for unchanged columns is a TRUNCATE."""
-    is_emptied = old.kind == "r" and old.file != new.file and old.layout == new.layout
-    numbers = [{column.partition(" ")[0] for column in shape.columns} for shape in (old, new)]
-    return is_emptied or not numbers[0] <= numbers[1]
+def _numbers(shape: Shape) -> set[str]:
+    return {column.partition(" ")[0] for column in shape.columns}

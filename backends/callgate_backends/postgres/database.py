@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,10 +17,11 @@ from callgate_backends.postgres.changes import Changes
 from callgate_backends.postgres.dumps import Dumps
 from callgate_backends.postgres.provision import Tenant
 from callgate_backends.postgres.restoring import Restoring
+from callgate_backends.postgres.room import Room
 from callgate_backends.postgres.rows import Row
 from callgate_backends.postgres.sessions import Session, Sessions
 from callgate_backends.postgres.statements import Rows, Statement
-from callgate_backends.postgres.writes import Work, Write, Writes
+from callgate_backends.postgres.writes import Kind, Work, Write, Writes
 from callgate_backends.sql import Analysis
 from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Preview, ToolError
@@ -29,10 +31,10 @@ Json = dict[str, Any]
 
 READ_SECONDS = 30.0
 WRITE_SECONDS = 300.0
+MEASURING_SECONDS = 1.0
 
-# These get no dump at first. It is only a guess: one that turns out to need a dump is run again with one.
-_ROW_KINDS = {"select", "insert", "update", "delete", "merge", "set", "show", "transaction", "explain", "lock"}
-_SIZE = "SELECT pg_database_size(current_database()) - pg_total_relation_size('callgate.images')"
+_ROW_STATEMENTS = {"select", "insert", "update", "delete", "merge", "set", "show", "transaction", "explain", "lock"}
+_ADDING_STATEMENTS = {"create table", "create index", "set"}
 
 
 class Database:
@@ -42,7 +44,7 @@ class Database:
         self._dumps = Dumps(self.sessions, host.servers)
         self._writes = Writes(self.sessions, self._dumps, host, host.folder / "write-backups" / site.id)
         self.restoring = Restoring(self.sessions, self._writes, self._dumps)
-        self.stored_bytes = 0
+        self.room = Room(host.retention.agent_bytes)
 
     async def start(self) -> None:
         try:
@@ -55,7 +57,7 @@ class Database:
     async def tidy(self) -> None:
         async def work(session: Session) -> None:
             await session.do("SET LOCAL search_path = pg_catalog")  # or a site's function could pass for a built-in one
-            [self.stored_bytes] = await session.column(_SIZE)
+            await self.room.measure(session)
             await self._writes.forget_old(session)
 
         await self.sessions.run(work, writes=True, seconds=READ_SECONDS)
@@ -142,8 +144,7 @@ class Database:
             session.place = ""
             return shown
 
-        needs_dump = not _ROW_KINDS.issuperset(analysis.statements)
-        return await self._write("execute_db", caller, Changes(tables, deletes), work, needs_dump=needs_dump)
+        return await self._write("execute_db", caller, Changes(tables, deletes), work, _kind_of(analysis))
 
     async def preview(self, name: str, given: list[Row], *, deleting: bool) -> Preview:
         async def work(session: Session) -> Preview:
@@ -164,9 +165,23 @@ class Database:
     async def _read(self, work: Callable[[Session], Awaitable[T]]) -> T:
         return await self.sessions.run(work, writes=False, seconds=READ_SECONDS)
 
-    async def _write(self, tool: str, caller: Caller, judged: Changes, work: Work, *, needs_dump: bool = False) -> Json:
-        write = Write(tool, caller.account, needs_dump, judged, caller.rejudge, seconds=WRITE_SECONDS)
-        return await self._writes.run(write, work)
+    async def _write(self, tool: str, caller: Caller, judged: Changes, work: Work, kind: Kind = "rows") -> Json:
+        guard = self.room.guard(caller.rejudge)
+        write = Write(tool, caller.account, kind, judged, caller.rejudge, seconds=WRITE_SECONDS, guard=guard)
+        try:
+            return await self._writes.run(write, work)
+        finally:
+            with suppress(ToolError):  # a failed write takes room too, until the server vacuums
+                await self.sessions.run(self.room.measure, writes=False, seconds=MEASURING_SECONDS)
+
+
+def _kind_of(analysis: Analysis) -> Kind:
+    if _ROW_STATEMENTS.issuperset(analysis.statements):
+        return "rows"
+    others = set(analysis.statements) - _ADDING_STATEMENTS
+    if analysis.facts()["hides_code"] or others - {"insert"}:
+        return "anything"
+    return "filled additions" if others else "additions"
 
 
 async def _locked(session: Session, caller: Caller, name: str, given: list[Row], *, deleting: bool) -> Table:

@@ -20,6 +20,9 @@ log = logging.getLogger("callgate")
 _CHUNK_BYTES = 2**18
 # What pg_restore writes for psql, or for a server as new as itself. The lock timeout stays the session's.
 _NOT_FOR_US = (b"\\restrict ", b"\\unrestrict ", b"SET transaction_timeout = 0;", b"SET lock_timeout = 0;")
+_FUNCTIONS_WITHOUT_PATH = """SELECT oid::regprocedure::text FROM pg_proc
+    WHERE proowner = to_regrole(current_user::text) AND prokind = 'f'
+    AND NOT EXISTS (SELECT FROM unnest(proconfig) setting WHERE starts_with(setting, 'search_path='))"""
 
 
 class Dumps:
@@ -49,10 +52,15 @@ class Dumps:
         pg_restore would do it in a transaction of its own, and would leave what was made after the dump.
         """
         await session.do("DROP OWNED BY CURRENT_USER CASCADE; CREATE SCHEMA IF NOT EXISTS public")
-        for section in ("pre-data", "data", "post-data"):
-            options = ["--no-owner", f"--section={section}", "--file=-", str(path)]
-            async with self._program(session, "pg_restore", options) as script:
-                await _play(session, script, has_rows=section == "data")
+        await self._load_section(session, path, "pre-data")
+        async with functions_on_site_path(session):
+            await self._load_section(session, path, "data")
+            await self._load_section(session, path, "post-data")
+
+    async def _load_section(self, session: Session, path: Path, section: str) -> None:
+        options = ["--no-owner", f"--section={section}", "--file=-", str(path)]
+        async with self._program(session, "pg_restore", options) as script:
+            await _play(session, script, has_rows=section == "data")
 
     @asynccontextmanager
     async def _program(
@@ -76,6 +84,18 @@ class Dumps:
             with suppress(ProcessLookupError):
                 process.kill()
             await asyncio.gather(process.stdout.read(), complaint, process.wait(), return_exceptions=True)
+
+
+@asynccontextmanager
+async def functions_on_site_path(session: Session) -> AsyncIterator[None]:
+    """Checks, generated columns and indexes call functions that expect the site's search path.
+
+    A dump's script has none, and from PostgreSQL 17 on neither has the building of an index.
+    """
+    functions = await session.column(_FUNCTIONS_WITHOUT_PATH)
+    await session.do("".join(f"ALTER FUNCTION {one} SET search_path = public;" for one in functions))
+    yield
+    await session.do("".join(f"ALTER FUNCTION {one} RESET search_path;" for one in functions))
 
 
 async def _play(session: Session, script: asyncio.StreamReader, *, has_rows: bool) -> None:

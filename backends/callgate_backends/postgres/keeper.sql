@@ -148,6 +148,38 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE $1 IS NULL OR r.oid = ANY ($1);
 $$;
 
+-- The versions of the catalog rows that define the site's relations and types, each with the object that it is part of.
+-- A table's own row is given by its content, because a new foreign key to the table gives it a new version.
+CREATE OR REPLACE FUNCTION callgate.marks() RETURNS TABLE (owner oid, mark text)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM (
+        SELECT oid, concat_ws('/', relname, relnamespace, relowner, relfilenode, relacl, reloptions, relrowsecurity,
+            relforcerowsecurity, relreplident) FROM pg_class
+        UNION ALL SELECT attrelid, concat('column ', attnum, ':', xmin) FROM pg_attribute WHERE attnum > 0
+        UNION ALL SELECT adrelid, concat(oid, ':', xmin) FROM pg_attrdef
+        UNION ALL SELECT greatest(conrelid, contypid), concat(oid, ':', xmin) FROM pg_constraint
+        UNION ALL SELECT indexrelid, concat('index:', xmin) FROM pg_index
+        UNION ALL SELECT seqrelid, concat('sequence:', xmin) FROM pg_sequence
+        UNION ALL SELECT tgrelid, concat(oid, ':', xmin) FROM pg_trigger WHERE NOT tgisinternal
+        UNION ALL SELECT oid, concat('type:', xmin) FROM pg_type
+    ) m (owner, mark) WHERE owner >= 16384  -- the first oid that is not the server's own
+        AND owner NOT IN (SELECT oid FROM pg_class WHERE relpersistence = 't');
+$$;
+
+CREATE OR REPLACE FUNCTION callgate.digest(relation regclass, OUT digest text) LANGUAGE plpgsql STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('LOCK %s IN SHARE MODE', relation);
+    EXECUTE format('SELECT concat(count(*), '':'', sum(hashtextextended(concat(t.*), 0))) FROM %s t', relation)
+    INTO digest;
+END $$;
+
+CREATE OR REPLACE FUNCTION callgate.row_count(relation regclass, OUT total bigint) LANGUAGE plpgsql STRICT
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('SELECT count(*) FROM ONLY %s', relation) INTO total;
+END $$;
+
 -- What would give each of the caller's tables the one true trigger, whatever the site has done to it.
 -- Just after a migration the catalogs' statistics are stale, and a nested loop would take quadratic time.
 CREATE OR REPLACE FUNCTION callgate.mends() RETURNS SETOF text LANGUAGE sql

@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from psycopg import errors
+
+from callgate_backends.postgres.additions import take_back
 from callgate_backends.postgres.catalog import Table, find_table
-from callgate_backends.postgres.dumps import Dumps
+from callgate_backends.postgres.dumps import Dumps, functions_on_site_path
 from callgate_backends.postgres.rows import quote
 from callgate_backends.postgres.sessions import Session, Sessions
-from callgate_backends.postgres.writes import Record, Write, Writes
+from callgate_backends.postgres.writes import Kind, Record, Write, Writes
 from callgate_backends.toolkit import ToolError
 
 OPERATOR = "operator"
@@ -20,6 +23,20 @@ SELECT pg_catalog.format('ALTER TABLE %%s DISABLE TRIGGER %%I', tgrelid::regclas
         tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
 FROM pg_trigger WHERE tgrelid = ANY (%s::oid[]) AND NOT tgisinternal AND tgname <> 'callgate_backup'
     AND tgenabled IN ('O', 'A')
+"""
+_REMAKING = """
+SELECT CASE WHEN c.oid IS NULL THEN format('DROP INDEX %%s', x)
+        ELSE format('ALTER TABLE %%s DROP CONSTRAINT %%I', t, conname) END,
+    CASE WHEN c.oid IS NULL THEN regexp_replace(pg_get_indexdef(x), ' ON ONLY ', ' ON ')
+        ELSE format('ALTER TABLE %%s ADD CONSTRAINT %%I %%s; COMMENT ON CONSTRAINT %%2$I ON %%1$s IS %%4$L',
+            t, conname, pg_get_constraintdef(c.oid), obj_description(c.oid, 'pg_constraint')) END
+    || format('; COMMENT ON INDEX %%s IS %%L', x, obj_description(x, 'pg_class'))
+FROM to_regclass(format('%%I.%%I', %s::text, %s::text)) named
+    JOIN pg_index ON indexrelid = coalesce(pg_partition_root(named), named)
+    LEFT JOIN pg_constraint c ON conindid = indexrelid AND contype <> 'f',
+    LATERAL (SELECT indexrelid::regclass, indrelid::regclass) names (x, t)
+WHERE NOT (indisprimary OR indisreplident OR indisclustered)
+    AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype = 'f')
 """
 
 
@@ -34,13 +51,17 @@ class Restoring:
         async def work(session: Session, own_id: str) -> dict[str, Any]:
             if record.is_dump:
                 lost = await self._load_dump(session, backup_id)
+            elif record.added:
+                changed = _printable(", ".join((await take_back(session, record.added))[:_SHOWN]))
+                lost = changed and f"This drops tables that have changed since that write made them: {changed}."
             else:
                 lost = await _undo_rows(session, record, own_id)
             if lost and not overwrite:
                 raise ToolError("CHANGED_SINCE", f"{lost} Nothing was changed. {_OVERWRITE}")
             return {"lost": lost}
 
-        write = Write(f"restore of {backup_id}", OPERATOR, needs_dump=record.is_dump, origin="restore")
+        kind: Kind = "anything" if record.is_dump or record.added else "rows"
+        write = Write(f"restore of {backup_id}", OPERATOR, kind, origin="restore")
         done = await self._writes.run(write, work)
         if "backup" not in done:
             return "The rows were already as they had been before that write."
@@ -52,7 +73,7 @@ class Restoring:
             await self._dumps.load(session, dump)
             return {}
 
-        await self._writes.run(Write("restore of the site", OPERATOR, needs_dump=True, origin="restore"), work)
+        await self._writes.run(Write("restore of the site", OPERATOR, "anything", origin="restore"), work)
 
     async def _since(self, session: Session, backup_id: str) -> list[Record]:
         if not (records := await self._writes.records(session, backup_id)):
@@ -76,14 +97,29 @@ async def _undo_rows(session: Session, record: Record, own_id: str) -> str:
     await session.do("ANALYZE net")
     triggers = await session.rows(_SITE_TRIGGERS, [table.oid for table in tables])
     await session.do(";".join(off for off, _ in triggers))
-    await session.do("SET CONSTRAINTS ALL DEFERRED")
-    await session.do(_undoing(tables))
-    await session.do(";".join(["SET CONSTRAINTS ALL IMMEDIATE", *(on for _, on in triggers)]))
+    await _with_late_uniqueness(session, _undoing(tables))
+    await session.do(";".join(on for _, on in triggers))
     lost = "SELECT count(*) OVER (), name, left(image, 200) FROM callgate.net(%s, %s) ORDER BY more, 2, 3 LIMIT %s"
     differences = await session.rows(lost, key, [record.backup.id, own_id], _SHOWN)
     listed = "; ".join(_printable(f"{name} {image}") for _, name, image in differences)
     listed += f"; and {differences[0][0] - _SHOWN:,} more" if differences and differences[0][0] > _SHOWN else ""
     return f"Rows have changed since that write, or new rows depend on it: {listed}." if differences else ""
+
+
+async def _with_late_uniqueness(session: Session, statement: str) -> None:
+    """Rows that swap or shift a unique value clash halfway. The index that objects is made anew afterwards."""
+    await session.do("SAVEPOINT undoing; SET CONSTRAINTS ALL DEFERRED")
+    try:
+        await session.do(f"{statement}; SET CONSTRAINTS ALL IMMEDIATE")
+    except (errors.UniqueViolation, errors.ExclusionViolation) as error:
+        await session.do("ROLLBACK TO undoing")
+        if not (found := await session.rows(_REMAKING, error.diag.schema_name, error.diag.constraint_name)):
+            raise
+        [(dropping, making)] = found
+        await session.do(dropping)
+        await _with_late_uniqueness(session, statement)
+        async with functions_on_site_path(session):
+            await session.do(making)
 
 
 def _printable(text: str) -> str:

@@ -18,7 +18,9 @@ log = logging.getLogger("callgate")
 
 T = TypeVar("T")
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+Watch = Callable[["Session"], Awaitable[None]]
 
+WATCH_SECONDS = 1.0
 AT_ONCE = 4  # reads, and as many writes: writes that wait for a lock must not keep reads out
 
 # Given when connecting, so that they are what RESET goes back to, whatever the server's or the role's defaults are.
@@ -85,8 +87,18 @@ class Sessions:
     async def conninfo(self) -> str:
         return self.tenant.conninfo(await self._admin())
 
-    async def run(self, work: Callable[[Session], Awaitable[T]], *, writes: bool, seconds: float | None) -> T:
-        """Raises ToolError. The deadline is kept here, because SQL can lift or catch the server's own."""
+    async def run(
+        self,
+        work: Callable[[Session], Awaitable[T]],
+        *,
+        writes: bool,
+        seconds: float | None,
+        watch: Watch | None = None,
+    ) -> T:
+        """Raises ToolError. The deadline is kept here, because SQL can lift or catch the server's own.
+
+        While the work lasts, `watch` is called now and then with another session, and ends it by raising ToolError.
+        """
         session = None
         try:
             async with asyncio.timeout(seconds), self._room[writes]:
@@ -94,11 +106,12 @@ class Sessions:
                 # Shielded: psycopg answers a cancellation by waiting for the statement, which may ignore it.
                 task = asyncio.ensure_future(self._use(session, work))
                 try:
+                    while watch and not (await asyncio.wait([task], timeout=WATCH_SECONDS))[0]:
+                        await self._look_in_on(session, watch)
                     return await asyncio.shield(task)
-                except asyncio.CancelledError:
+                finally:
                     if not task.done():  # else the connection is back in the pool
                         self._abort(session.connection, task)
-                    raise
         except TimeoutError:
             failure = ToolError("DATABASE_TIMEOUT", f"The database did not finish within {seconds:g} seconds.")
         except psycopg.Error as error:
@@ -111,6 +124,15 @@ class Sessions:
         await asyncio.gather(*self._endings)
         while self._idle:
             await self._idle.pop().close()
+
+    async def _look_in_on(self, session: Session, watch: Watch) -> None:
+        try:
+            with suppress(psycopg.Error):  # a server without a spare connection is no reason to end the work
+                async with await self._connect() as other:
+                    await watch(Session(other, self.tenant))
+        except ToolError:
+            if not session.may_have_committed:
+                raise
 
     async def _begin(self, writes: bool) -> Session:
         begin = f"BEGIN READ {'WRITE' if writes else 'ONLY'}; SET LOCAL ROLE {self.tenant.owner}"

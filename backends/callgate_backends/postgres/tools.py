@@ -40,7 +40,7 @@ class Postgres(Backend):
         await self.database.sessions.close()
 
     async def stored_bytes(self) -> int:
-        return self.database.stored_bytes
+        return self.database.room.stored_bytes
 
     async def snapshot(self, folder: Path) -> None:
         await self.database.snapshot(folder / "database.dump")
@@ -55,13 +55,14 @@ class Postgres(Backend):
         return await self.database.restoring.restore_write(backup_id, overwrite=overwrite)
 
     async def _change_facts(self, table: str, rows: list[Row]) -> Facts:
-        return _facts({_known_as(table)}, set())
+        return _facts({_known_as(table)}, set(), adds=True)
 
     async def _delete_facts(self, table: str, keys: list[Row]) -> Facts:
-        return _facts({_known_as(table)}, {_known_as(table)})
+        return _facts({_known_as(table)}, {_known_as(table)}, adds=False)
 
     async def _sql_facts(self, sql: str, params: tuple[Any, ...], deletes: tuple[str, ...]) -> Facts:
-        return _facts(*_targets(await _analysed(sql), deletes))
+        analysis = await _analysed(sql)
+        return _facts(*_targets(analysis, deletes), adds=not (analysis.destroys or deletes))
 
     async def _preview_update(self, table: str, rows: list[Row]) -> Preview:
         return await self.database.preview(_known_as(table), rows, deleting=False)
@@ -166,8 +167,9 @@ def _known_as(table: str) -> str:
     return table.removeprefix("public.")
 
 
-def _facts(tables: set[str], deletes: set[str]) -> Facts:
-    return {"changes": {"tables": sorted(tables), "keys": []}, "deletes": sorted(deletes)}
+def _facts(tables: set[str], deletes: set[str], *, adds: bool) -> Facts:
+    """How much a write adds is known only as it runs. Policy is asked again then."""
+    return {"changes": {"tables": sorted(tables), "keys": []}, "deletes": sorted(deletes), "added_bytes": int(adds)}
 
 
 def _targets(analysis: Analysis, hidden_deletes: tuple[str, ...]) -> tuple[set[str], set[str]]:

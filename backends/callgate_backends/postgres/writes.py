@@ -1,7 +1,8 @@
 """The way of every write: save what it will change, run it, see what it really changed, and only then commit.
 
 Rows are saved by triggers, in the write's own transaction. The site owns its tables, so it can remove those triggers,
-but not without writing to the catalogs. A write that does so gets a dump of the whole database instead.
+but not without writing to the catalogs. A write that does so gets a dump of the whole database instead, unless
+it only adds tables and indexes.
 """
 
 import asyncio
@@ -11,14 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from callgate_backends.backups.record import Backup, Origin
+from callgate_backends.postgres.additions import Additions, additions_since, marks
 from callgate_backends.postgres.changes import Changes, Count, Shape, changes_between
 from callgate_backends.postgres.dumps import Dumps
-from callgate_backends.postgres.sessions import Session, Sessions
+from callgate_backends.postgres.sessions import Session, Sessions, Watch
 from callgate_backends.postgres.statements import Statement, execute
 from callgate_backends.surroundings import Host, Rejudge
 from callgate_backends.toolkit import ToolError
@@ -27,31 +29,36 @@ MAX_SETTLING_ROUNDS = 10
 _LOCK = 0x63616C6C67617465  # "callgate"
 _NOT_OURS = """SELECT oid FROM callgate.relations JOIN pg_catalog.pg_class USING (oid)
     WHERE NOT pg_catalog.pg_has_role(relowner, 'USAGE')"""
+_ROW_COUNTS = "SELECT oid, callgate.row_count(oid) FROM pg_catalog.unnest(%s::pg_catalog.oid[]) oid"
 _ORPHAN_SECONDS = 86_400  # a dump without a record may be that of a write still running
 
 Counts = dict[tuple[int, str], Count]  # by oid and area
 Work = Callable[[Session, str], Awaitable[dict[str, Any]]]  # given the backup's id
+# What a write is expected to do. It is only a guess: one that does more is run again, after a dump.
+Kind = Literal["rows", "additions", "filled additions", "anything"]
 
 
 class Record(msgspec.Struct, frozen=True):
     backup: Backup
     is_dump: bool = False
     tables: dict[str, tuple[str, list[str]]] = {}  # by quoted name: the name, and the columns at that time
+    added: Additions | None = None
 
 
 @dataclass(frozen=True)
 class Write:
     tool: str
     by: str
-    needs_dump: bool = False
+    kind: Kind = "rows"
     judged: Changes = field(default_factory=Changes)  # what policy was told
     rejudge: Rejudge | None = None
     origin: Origin = "agent"  # the proxy's own statements alter the catalogs only to undo that again
     seconds: float | None = None
+    guard: Watch | None = None  # asked while the write runs, and before its commit
 
 
-class _HiddenDefinitionError(Exception):
-    """What looked like a change of rows has written to the catalogs."""
+class _NeedsDumpError(Exception):
+    """The write does more than its kind of backup could undo."""
 
 
 class Writes:
@@ -64,9 +71,9 @@ class Writes:
 
     async def run(self, write: Write, work: Work) -> dict[str, Any]:
         """Gives what `work` gives, with the changes and the backup's id. Raises ToolError."""
-        if not write.needs_dump:
-            with suppress(_HiddenDefinitionError):
-                return await self._attempt(write, work, self._saving_rows)
+        if write.kind != "anything":
+            with suppress(_NeedsDumpError):
+                return await self._attempt(write, work, self._saving_rows if write.kind == "rows" else self._adding)
         return await self._attempt(write, work, self._saving_all)
 
     async def records(self, session: Session, since: str | None = None) -> list[Record]:
@@ -93,7 +100,7 @@ class Writes:
     ) -> dict[str, Any]:
         backup_id = f"w-{datetime.fromtimestamp(self._host.clock(), UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
         return await self._sessions.run(
-            lambda session: way(session, backup_id, write, work), writes=True, seconds=write.seconds
+            lambda session: way(session, backup_id, write, work), writes=True, seconds=write.seconds, watch=write.guard
         )
 
     async def _saving_rows(self, session: Session, backup_id: str, write: Write, work: Work) -> dict[str, Any]:
@@ -101,7 +108,7 @@ class Writes:
         await session.rows("SELECT callgate.open_write(%s, %s, true)", self._key, backup_id)
         result, counts = await _run_to_the_end(session, work, backup_id)
         if write.origin == "agent" and any(area == "catalog" for _, area in counts):
-            raise _HiddenDefinitionError
+            raise _NeedsDumpError
         if any(oid in unarmed for oid, _ in counts):
             text = "This writes to a table that the site's role does not own, whose rows cannot be backed up."
             raise ToolError("CANNOT_BACK_UP", f"{text} Nothing was changed.")
@@ -114,7 +121,23 @@ class Writes:
         await _require_judged(write, changes)
         backup = self._backup(backup_id, write, changes, sum(row[1] for row in found))
         tables = {shape.quoted: (shape.lineage[0], shape.columns) for shape in shapes.values()}
-        return result | await self._commit(session, Record(backup, tables=tables), changes)
+        return result | await self._commit(session, write, Record(backup, tables=tables), changes)
+
+    async def _adding(self, session: Session, backup_id: str, write: Write, work: Work) -> dict[str, Any]:
+        await _take_turn(session, "")
+        before, marked = await _shapes(session, None), await marks(session)
+        if write.kind == "filled additions" and any(one.lineage[0] in write.judged.tables for one in before.values()):
+            raise _NeedsDumpError  # at once: a first try would use up the numbers that the new rows expect
+        await session.rows("SELECT callgate.open_write(%s, %s, false)", self._key, backup_id)
+        result, counts = await _run_to_the_end(session, work, backup_id)
+        written = {oid: count for (oid, _), count in counts.items()}
+        if (added := await additions_since(session, marked, list(written))) is None:
+            raise _NeedsDumpError
+        changes = changes_between(before, await _shapes(session, None), written, write.judged.tables)
+        await _require_judged(write, changes)
+        await session.rows("SELECT callgate.arm()")
+        record = Record(self._backup(backup_id, write, changes, 0), added=added)
+        return result | await self._commit(session, write, record, changes)
 
     async def _saving_all(self, session: Session, backup_id: str, write: Write, work: Work) -> dict[str, Any]:
         await _take_turn(session, "")
@@ -124,17 +147,23 @@ class Writes:
             size = await self._dumps.save(session, dump, free)
             await session.rows("SELECT callgate.open_write(%s, %s, false)", self._key, backup_id)
             before = await _shapes(session, None)
+            held = dict(await session.rows(_ROW_COUNTS, [oid for oid, shape in before.items() if shape.kind == "r"]))
             result, counts = await _run_to_the_end(session, work, backup_id)
             written = {oid: count for (oid, _), count in counts.items()}
-            changes = changes_between(before, await _shapes(session, None), written, write.judged.tables)
             if unreadable := await session.column("SELECT callgate.unreadable() LIMIT 1"):
                 causes = "It must keep its tables and its right to read them, and not FORCE ROW LEVEL SECURITY."
                 text = f"After this, the site's role could not read all of `{unreadable[0]}` for a backup. {causes}"
                 raise ToolError("CANNOT_BACK_UP", f"{text} Nothing was changed.")
+            after = await _shapes(session, None)
+            # TRUNCATE and ALTER TABLE both give a table a new file. Only its rows tell them apart.
+            refiled = [oid for oid in held.keys() & after.keys() if before[oid].file != after[oid].file]
+            left = await session.rows(_ROW_COUNTS, refiled)
+            emptied = [oid for oid, rows in left if rows < held[oid] + written.get(oid, Count()).gained]
+            changes = changes_between(before, after, written, write.judged.tables, emptied)
             await _require_judged(write, changes)
             await session.rows("SELECT callgate.arm()")
             record = Record(self._backup(backup_id, write, changes, size), is_dump=True)
-            return result | await self._commit(session, record, changes)
+            return result | await self._commit(session, write, record, changes)
         finally:
             if not session.may_have_committed:
                 await asyncio.to_thread(dump.unlink, missing_ok=True)
@@ -144,7 +173,9 @@ class Writes:
         made = {"time": self._host.clock(), "by": write.by, "note": note, "origin": write.origin, "bytes": size}
         return msgspec.convert({"id": backup_id, "kind": "write", "backends": ["postgres"], **made}, Backup)
 
-    async def _commit(self, session: Session, record: Record, changes: Changes) -> dict[str, Any]:
+    async def _commit(self, session: Session, write: Write, record: Record, changes: Changes) -> dict[str, Any]:
+        if write.guard:
+            await write.guard(session)
         sealed = [self._key, record.backup.id, record.backup.time, record.is_dump, msgspec.json.encode(record).decode()]
         await session.rows("SELECT callgate.seal_write(%s, %s, %s, %s, %s)", *sealed)
         await session.commit()

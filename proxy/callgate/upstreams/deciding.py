@@ -36,7 +36,10 @@ async def decide_call(call: Call, route: Route) -> Decision:
 
 async def objection_to(call: Call, facts: Json) -> str:
     """For a running call whose live facts have turned out otherwise. Empty if its decision covers these too."""
-    decision = await judge(call.caller.policy, {**call.policy_input, "facts": call.policy_input["facts"] | facts})
+    known = call.policy_input["facts"]
+    if "added_bytes" in facts:
+        facts = {**facts, "storage_bytes": known["storage_bytes"] - known["added_bytes"] + facts["added_bytes"]}
+    decision = await judge(call.caller.policy, {**call.policy_input, "facts": known | facts})
     if decision.effect == "deny":
         return f"The rule `{decision.rule}` refuses that. {decision.message}".strip()
     if (

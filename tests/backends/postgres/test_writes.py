@@ -10,7 +10,7 @@ pytestmark = pytest.mark.anyio
 SCHEMA = """
 CREATE TABLE a (id int PRIMARY KEY, s text); INSERT INTO a VALUES (1), (2);
 CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a ON DELETE CASCADE, s text); INSERT INTO b VALUES (1, 1);
-CREATE VIEW v AS TABLE b;
+CREATE VIEW v AS TABLE b; CREATE MATERIALIZED VIEW m AS SELECT id FROM a; CREATE UNIQUE INDEX ON m (id);
 CREATE TABLE parts (n int) PARTITION BY LIST (n); CREATE TABLE p1 PARTITION OF parts FOR VALUES IN (1);
 CREATE TABLE p2 PARTITION OF parts FOR VALUES IN (2); INSERT INTO parts VALUES (1);
 CREATE FUNCTION run(sql text) RETURNS int LANGUAGE plpgsql AS $$ BEGIN EXECUTE sql; RETURN 1; END $$;
@@ -30,6 +30,8 @@ HIDDEN = [
     ("SELECT run('DELETE FROM b')", ("b", "b")),
     (f"SELECT run('{DODGE}')", ("b", "")),
     ("SELECT run('TRUNCATE b')", ("b", "b")),
+    ("SELECT run('TRUNCATE b; ALTER TABLE b ADD n serial')", ("b", "b")),
+    ("SELECT run('ALTER TABLE b ALTER s SET DEFAULT 1; TRUNCATE b; INSERT INTO b VALUES (2)')", ("b", "b")),
     ("DO $$ BEGIN ALTER TABLE b DROP s CASCADE; END $$", ("b v", "b v")),
     ("DO $$ BEGIN ALTER TABLE a ALTER s TYPE text USING NULL; END $$", ("a", "")),
     ("DO $$ BEGIN ALTER TABLE b RENAME TO c; END $$", ("b c", "")),
@@ -37,6 +39,7 @@ HIDDEN = [
     ("UPDATE parts SET n = 3 - n", None),
     ("INSERT INTO p1 VALUES (1)", None),
     ("SELECT run('DELETE FROM p1')", ("parts", "parts")),
+    ("INSERT INTO a VALUES (5); DELETE FROM a WHERE id = 2; REFRESH MATERIALIZED VIEW CONCURRENTLY m", None),
     ("ALTER TABLE parts ADD s text", None),
     ("CREATE TABLE c (a int REFERENCES a); CREATE INDEX ON c (a); ANALYZE a", None),
     ("DECLARE c CURSOR WITH HOLD FOR SELECT run('DELETE FROM b')", None),
@@ -111,14 +114,14 @@ async def test_backups_are_listed_and_go_with_age_and_need_room(open_site):
     now = [time.time()]
     async with open_site("aging", clock=lambda: now[0], retention=Retention(days=2)) as db:
         dumps = db.backend.site.host.folder / "write-backups/aging"
-        await db.execute_db("CREATE TABLE t (n int); INSERT INTO t VALUES (1)")
+        await db.execute_db("CREATE TABLE t (n int); INSERT INTO t VALUES (1); CREATE VIEW v AS TABLE t")
         await db.execute_db("UPDATE t SET n = 2")
         assert "backup" not in await db.execute_db("DELETE FROM t WHERE false")
         now[0] += 86_400
         await db.insert_rows(table="t", rows=[{"n": 3}])
         await db.backend.tidy()
         listed = [(one.note, one.by, one.bytes > 0) for one in await db.backend.write_backups()]
-        assert listed == [("insert_rows: t", "agent", True), *[("execute_db: t", "agent", True)] * 2]
+        assert listed == [(note, "agent", True) for note in ("insert_rows: t", "execute_db: t", "execute_db: t, v")]
         assert len(list(dumps.iterdir())) == 1
         now[0] += 86_400
         await db.backend.tidy()

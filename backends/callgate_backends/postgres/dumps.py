@@ -11,6 +11,7 @@ from subprocess import DEVNULL, PIPE
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from callgate_backends.descriptors import close_others_at_exec
 from callgate_backends.postgres.sessions import Session, Sessions
 from callgate_backends.servers.access import Servers
 from callgate_backends.toolkit import ToolError
@@ -69,7 +70,14 @@ class Dumps:
         program = await self._servers.postgres_program(name, session.connection.info.server_version // 10_000)
         inherited = {key: value for key, value in os.environ.items() if key.startswith("PG") or key == "HOME"}
         process = await asyncio.create_subprocess_exec(
-            program, *options, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=inherited | variables, limit=_CHUNK_BYTES
+            program,
+            *options,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=inherited | variables,
+            limit=_CHUNK_BYTES,
+            preexec_fn=close_others_at_exec,
         )
         assert process.stdout is not None
         assert process.stderr is not None

@@ -12,6 +12,7 @@ from functools import cache
 from callgate.config import Upstream
 from callgate.upstreams import janitor
 from callgate.upstreams.channel import ChannelError
+from callgate_backends.descriptors import close_others_at_exec
 
 # None is a secret. Without the last four, npx and uvx cannot download on a network that has its own authority.
 _INHERITED = (
@@ -39,6 +40,7 @@ async def start(settings: Upstream, max_line_bytes: int) -> Process:
             cwd=settings.cwd,
             env={**inherited, **{name: str(value) for name, value in settings.env.items()}},
             start_new_session=True,
+            preexec_fn=close_others_at_exec,
             limit=max_line_bytes,
         )
     except OSError as error:

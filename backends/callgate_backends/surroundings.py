@@ -87,10 +87,16 @@ class WorkLog(Protocol):
 
 # Given a file tool's name and paths: those that the policy keeps this call from having in that way, and why.
 ClosedFiles = Callable[[str, Iterable[str]], Awaitable[dict[str, str]]]
+# Given a backend, its tool, the arguments and more facts: why this call may not do what that one would, or nothing.
+ObjectionAs = Callable[[str, str, dict[str, Any], dict[str, Any]], Awaitable[str]]
 
 
 async def _all_closed(_tool: str, paths: Iterable[str]) -> dict[str, str]:
-    return dict.fromkeys(paths, "No policy has judged it.")
+    return dict.fromkeys(paths, await _unjudged())
+
+
+async def _unjudged(*_call: object) -> str:
+    return "No policy has judged it."
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,9 @@ class People(Protocol):
     async def administrators(self) -> dict[str, str]:
         """The roles of its admins and owners, by name."""
 
+    async def is_caller_revoked(self) -> bool:
+        """For what goes on after its call."""
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -122,6 +131,8 @@ class Caller:
     people: People | None = None
     key_id: str = ""
     closed_files: ClosedFiles = _all_closed
+    objection_as: ObjectionAs = _unjudged
+    objection_with: Callable[[dict[str, Any]], Awaitable[str]] = _unjudged  # to this call, with these arguments changed
     upload: "Incoming | None" = None  # the content, if the call came by the upload route
     max_rows: int | None = None  # the policy's smallest cap, for a tool that `caps_rows`
     rejudge: Rejudge | None = None

@@ -11,6 +11,7 @@ import time
 from contextlib import closing
 from datetime import datetime
 
+import httpx2
 import psutil
 import pytest
 from openapi_spec_validator import validate
@@ -26,6 +27,7 @@ rules:
   - {id: checked, tools: [upload_media], when: {facts.paths: {any: {under: checked}}}, effect: approve}
   - {id: proposed, tools: [upload_media], when: {facts.paths: {any: {under: proposed}}}, effect: propose}
   - {id: paced, tools: [upload_media], when: {facts.paths: {any: {under: paced}}}, limit: {calls: 1, per: 1h}}
+  - {id: once, tools: [upload_media], when: {facts.paths: {any: {under: once}}}, idempotency: required}
   - {id: private, tools: [read_asset, write_asset], when: {facts.paths: {any: {under: private}}}, effect: deny}
 """
 HEAD = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
@@ -213,6 +215,12 @@ def test_an_approval_is_for_that_content_only(shop, agent):
     assert (shop.proxy.root / "checked/a.png").read_bytes() == b"good"
 
 
+def test_a_repeat_gets_the_first_reply_only_for_the_same_content(shop, agent):
+    replies = [upload(agent, "once/a.png?idempotencyKey=first-try", content) for content in (b"one", b"one", b"two")]
+    assert [reply.outcome for reply in replies] == ["ok", "replayed", "IDEMPOTENCY_CONFLICT"]
+    assert (replies[0].text, (shop.proxy.root / "once/a.png").read_bytes()) == (replies[1].text, b"one")
+
+
 def test_the_openapi_document_has_the_route_for_those_who_may_upload(shop, agent):
     def document(key):
         url = f"{shop.proxy.base_url}/api/demo/openapi.json"
@@ -254,6 +262,15 @@ def test_a_link_is_kept_nowhere_and_dies_with_its_key(shop, agent):
     assert shop.proxy.http.get(url).content == b"mine"
     shop.proxy.command("keys", "revoke", agent.key_id, "--execute")
     assert shop.proxy.http.get(url).status_code == 404
+
+
+def test_revoking_a_key_breaks_off_its_download_and_is_no_error(shop, agent):
+    with shop.proxy.http.stream("GET", link(agent, "long.mp4", bytes(40 * MB))) as response:
+        shop.proxy.command("keys", "revoke", agent.key_id, "--execute")
+        time.sleep(1)  # until the next look at the key is due
+        with pytest.raises(httpx2.TransportError):
+            response.read()
+    assert "ERROR" not in shop.proxy.log
 
 
 def test_a_link_runs_out_and_an_older_policy_keeps_both_tools_closed(start_proxy):

@@ -30,6 +30,8 @@ POLICY = """
 rules:
   - {id: private, when: {backend: files, facts.paths: {any: {glob: "**/private/**"}}}, effect: deny}
   - {id: fixed, tools: [write_file], when: {facts.paths: {any: {glob: "**/CNAME"}}}, effect: approve}
+  - {id: no-todo, tools: [write_file], when: {arguments.content: TODO}, effect: deny}
+  - {id: no-film, tools: [write_asset], when: {facts.paths: {any: dist/b.mp4}}, effect: deny}
   - {id: mask, tools: [read_file], when: {backend: files, facts.paths: {any: customers.csv}}, redact: [{field: email}]}
 """
 
@@ -49,6 +51,8 @@ def shop(tmp_path_factory, listeners):
         "install": {"kind": "build", "run": SCRIPT, "keep": ["modules"], "space_mb": 4},
         "signed": {"kind": "build", "run": SCRIPT, "secrets": ["SIGNER"], "outputs": ["dist"]},
         "brief": {"kind": "build", "run": SCRIPT, "timeout": 0.5},
+        "roomy": {"kind": "build", "run": SCRIPT, "outputs": ["dist"]},
+        "tight": {"kind": "build", "run": SCRIPT, "memory_mb": 50, "cpus": 1, **python},
         "vast": {"kind": "build", "run": SCRIPT, "outputs": ["dist"], "output_mb": 1025},
         "fetch": {"kind": "build", "run": SCRIPT, "reach": [f"localhost:{listeners[0].getsockname()[1]}"], **python},
         "deploy": {"run": SCRIPT, "secrets": ["SIGNER"], "settings": ["REGION"], "description": "Goes live."},
@@ -110,7 +114,8 @@ def page_at(url):
 
 @every_way
 def test_a_build_writes_its_outputs_and_nothing_else(agent, root):
-    put(root, {"page.txt": "hello", "dist/old.txt": "old", "dist/same.txt": "same"})
+    put(root, {"page.txt": "hello", "dist/same.txt": "same"})
+    run(agent, "mkdir dist/old; echo >dist/old/bundle.js")
     script = (
         "rm -r dist; mkdir -p dist/a; cp page.txt dist/a; printf same >dist/same.txt; rm page.txt; echo >new; echo ok"
     )
@@ -119,6 +124,30 @@ def test_a_build_writes_its_outputs_and_nothing_else(agent, root):
     assert (report["files_written"], report["files_removed"]) == (1, 1)
     files = {str(path.relative_to(root)): path.read_text() for path in root.rglob("*") if path.is_file()}
     assert files == {"job.sh": script, "page.txt": "hello", "dist/a/page.txt": "hello", "dist/same.txt": "same"}
+    assert not (root / "dist/old").exists()
+
+
+def test_a_build_deletes_only_what_builds_created(agent, root):
+    put(root, {"dist/theirs": "by hand", "dist/rewritten": "by hand"})
+    run(agent, "cd dist; echo 1 | tee ours edited rewritten")
+    put(root, {"dist/edited": "by hand"})
+    run(agent, "echo 2 >dist/ours")
+    report, spared = run(agent, "rm dist/*"), ["edited", "rewritten", "theirs"]
+    assert (report["files_removed"], report["not_removed"]) == (1, [f"dist/{name}" for name in spared])
+    assert sorted(path.name for path in (root / "dist").iterdir()) == spared
+
+
+def test_an_asset_may_be_as_large_as_an_upload(agent, root):
+    assert (
+        run(agent, "mkdir dist; truncate -s 3M dist/film.mp4; truncate -s 2M dist/a.js", "roomy")["files_written"] == 2
+    )
+
+
+def test_a_command_has_limits_on_processes_processors_and_memory(agent):
+    assert run(agent, "nproc; awk '/processes/ {print $3}' /proc/self/limits", "tight")["output"] == "1\n4096\n"
+    hog = f"{PYTHON} -Sc 'import time; held = b\"x\" * 25 * 2**20; time.sleep(%s)'"
+    assert run(agent, hog % 0.4, "tight")["status"] == "done"
+    assert run(agent, f"{hog % 20} & {hog % 20} & {hog % 20}", "tight")["status"] == "too_much_memory"
 
 
 def test_an_agent_picks_a_command_and_passes_nothing(shop, agent):
@@ -175,6 +204,10 @@ def test_outputs_bring_no_link_and_no_closed_file_into_the_site(agent, root):
         ("build", "truncate -s 1G dist/b", "not_stored", "over 1 MB"),
         ("build", "head -c 5M /dev/zero >big", "failed", "No space left"),
         ("build", "yes", "too_much_output", "'truncated': True"),
+        ("build", "echo '{' >dist/b.json", "not_stored", "`dist/b.json` is not valid JSON"),
+        ("roomy", "truncate -s 2097153 dist/b.js", "not_stored", "The rule `sizes.write` denies"),
+        ("roomy", "truncate -s 3M dist/b.mp4", "not_stored", "The rule `sizes.write` denies"),
+        ("build", "printf TODO >dist/b.txt", "not_stored", "The rule `no-todo` denies"),
         ("signed", 'echo "key=$SIGNER" >dist/z.js', "not_stored", "`dist/z.js` holds one of the site's secrets"),
         ("install", "mkdir modules; truncate -s 1G modules/b", "not_stored", "over 4 MB"),
     ],
@@ -293,6 +326,14 @@ def test_a_preview_is_work_that_people_see_and_stop(shop, agent):
     eventually(lambda: data_of(agent("get_preview"))["status"] == "stopped_by_a_person", seconds=3)
     eventually(lambda: not living(processes) and url not in shop.admin.get("/editor?site=demo").text)
     assert (page_at(url), agent("start_preview").outcome) == (None, "WORK_STOPPED")
+
+
+def test_a_preview_ends_with_the_key_that_started_it(shop, root):
+    starter, other = shop.agent(), shop.agent()
+    url = data_of(starter("start_preview"))["url"]
+    shop.proxy.command("keys", "revoke", starter.key_id, "--execute")
+    eventually(lambda: data_of(other("get_preview"))["status"] == "key_revoked")
+    eventually(lambda: page_at(url) is None)
 
 
 def test_nothing_outlives_the_proxy(shop, agent):

@@ -15,6 +15,12 @@ from tests.support.gated import every_way
 from tests.support.site_programs import data_of, free_port, shop_with
 
 SECRET = "s3cret/with+signs&more"
+POLICY = """
+rules:
+  - {id: closed, when: {backend: service, arguments.path: /admin}, effect: deny}
+  - {id: asked, when: {backend: service, arguments.path: /export}, effect: approve}
+  - {id: no-posts, when: {backend: service, arguments.path: /done, arguments.body: x}, effect: deny}
+"""
 PAGES = {
     "/picture": ("image/png", b"\x89PNG\r\n\x1a\n\0" + SECRET.encode()),
     "/korean": ("text/plain; charset=euc-kr", "가나다".encode("euc-kr")),
@@ -84,7 +90,7 @@ def shop(tmp_path_factory, service, stranger):
     down = {"down": {"backends": ["service"], "service": {"port": free_port()}}}
     proxies = dict.fromkeys(("HTTP_PROXY", "http_proxy", "ALL_PROXY"), f"http://127.0.0.1:{stranger.server_port}")
     env = {**proxies, "NO_PROXY": "", "no_proxy": ""}
-    with shop_with(tmp_path_factory.mktemp("service"), demo, sites=down, env=env) as opened:
+    with shop_with(tmp_path_factory.mktemp("service"), demo, POLICY, sites=down, env=env) as opened:
         opened.agent()("update_settings", secrets={"MAILER": SECRET})
         yield opened
 
@@ -139,6 +145,15 @@ def test_bad_input_sends_nothing(agent, service, stranger):
     assert agent("request_service", body="a", body_base64="YQ==").outcome == "INVALID_ARGUMENTS"
     assert agent("request_service", body_base64="?").outcome == "INVALID_BASE64"
     assert service.seen == []
+
+
+def test_policy_judges_each_redirect_and_each_spelling(agent, service):
+    for location, rule in ("/admin", "closed"), ("/%61dmin", "closed"), ("/export", "asked"):
+        reply = data_of(agent("read_service", path=f"/?to={quote(location)}"))
+        assert (reply["status"], f"`{rule}`" in reply["note"]) == (302, True)
+    assert [agent("read_service", path=path).outcome for path in ("/%61dmin", "/%2Fexport")] == ["PATH_CLOSED"] * 2
+    assert {urlsplit(path).path for _, path, *_ in service.seen} == {"/"}
+    assert data_of(agent("request_service", method="POST", body="x", path="/?to=/done"))["path"] == "/done"
 
 
 def test_redirects_stay_within_the_service(agent, service, stranger):

@@ -49,6 +49,8 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     ] = []
     output_mb: Annotated[int, Meta(ge=1, description="The most that `outputs` may hold, together.")] = 100
     space_mb: Annotated[int, Meta(ge=1, description="The size of its copy of the site, and of its /tmp.")] = 2048
+    memory_mb: Annotated[int, Meta(ge=1, description="The memory of its processes, together.")] = 4096
+    cpus: Annotated[int, Meta(ge=1, description="How many processors it is given.")] = 2
     port: Annotated[int, Meta(ge=0, le=65535, description="The port on which a preview listens.")] = 0
     url: Annotated[str, Meta(description="Where people open a preview, if a web server passes it on.")] = ""
 

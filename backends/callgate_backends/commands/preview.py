@@ -88,6 +88,8 @@ class SitePreview:
         while not self._request.exists():
             if await caller.work.has_anyone_been_stopped():
                 return "stopped_by_a_person"
+            if caller.people and await caller.people.is_caller_revoked():
+                return "key_revoked"
             if record["status"] == "starting" and sandbox.is_listening(run.command.port):
                 record["status"] = "running"
             await run.in_thread(self._save, record | run.output())

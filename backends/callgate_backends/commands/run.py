@@ -5,7 +5,7 @@ import hmac
 import re
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -24,6 +24,7 @@ from callgate_backends.toolkit import ToolError
 SHOWN_OUTPUT_BYTES = 32 * 2**10
 MAX_OUTPUT_BYTES = 64 * 2**20
 _JUDGED_AT_A_TIME = 500
+_MEMORY_SECONDS = 0.1
 
 T = TypeVar("T")
 
@@ -77,17 +78,26 @@ class Run:
         if self._abandoned.is_set():
             raise ToolError("CANCELLED", "The call was cancelled.")
 
+    def wait_for(self, work: Awaitable[T]) -> T:
+        """From a thread, for work of the event loop's."""
+
+        async def on_the_loop() -> T:
+            return await work
+
+        return asyncio.run_coroutine_threadsafe(on_the_loop(), self._loop).result()
+
+    def objection_as(self, tool: str, arguments: dict[str, Any], facts: dict[str, Any]) -> str:
+        """What policy would have against this call of a file tool. It blocks."""
+        self.check()
+        return self.wait_for(self._caller.objection_as("files", tool, arguments, facts))
+
     def open_to(self, tool: str, wanted: list[Parts]) -> set[Parts]:
         """Those of these paths that policy would let this file tool have. It blocks."""
-
-        async def closed_among(batch: list[Parts]) -> dict[str, str]:
-            return await self._caller.closed_files(tool, map(show, batch))
-
         found: set[Parts] = set()
         for start in range(0, len(wanted), _JUDGED_AT_A_TIME):
             self.check()
             batch = wanted[start : start + _JUDGED_AT_A_TIME]
-            closed = asyncio.run_coroutine_threadsafe(closed_among(batch), self._loop).result()
+            closed = self.wait_for(self._caller.closed_files(tool, map(show, batch)))
             found.update(parts for parts in batch if show(parts) not in closed)
         return found
 
@@ -123,21 +133,15 @@ class Run:
 
     async def ending(self, sandbox: Sandbox) -> str:
         """Waits until nothing of the command is left, and says why it ended."""
-        assert sandbox.process.stdout
-        status = ""
+        watches = [asyncio.create_task(watch(sandbox)) for watch in (self._read_output, self._watch_memory)]
         try:
-            async with asyncio.timeout(self.command.seconds):
-                while chunk := await sandbox.process.stdout.read(2**16):
-                    self._printed += len(chunk)
-                    self._output += chunk
-                    del self._output[: -(SHOWN_OUTPUT_BYTES + self.masks.margin)]
-                    if self._printed > MAX_OUTPUT_BYTES:
-                        status = "too_much_output"
-                        break
-                else:
-                    await sandbox.process.wait()
+            status = await next(asyncio.as_completed(watches, timeout=self.command.seconds))
         except TimeoutError:
             status = "timeout"
+        finally:
+            for watch in watches:
+                watch.cancel()
+            await asyncio.gather(*watches, return_exceptions=True)
         sandbox.kill()
         await sandbox.process.communicate()
         return status or ("failed" if sandbox.process.returncode else "done")
@@ -147,6 +151,26 @@ class Run:
         shown = self.masks.hide(bytes(self._output), max(len(self._output) - SHOWN_OUTPUT_BYTES, 0))
         text = self.masks.hide(_COLOURS.sub(b"", shown)).decode(errors="replace")
         return {"output": text, "truncated": self._printed > SHOWN_OUTPUT_BYTES}
+
+    async def _read_output(self, sandbox: Sandbox) -> str:
+        assert sandbox.process.stdout
+        while chunk := await sandbox.process.stdout.read(2**16):
+            self._printed += len(chunk)
+            self._output += chunk
+            del self._output[: -(SHOWN_OUTPUT_BYTES + self.masks.margin)]
+            if self._printed > MAX_OUTPUT_BYTES:
+                return "too_much_output"
+        await sandbox.process.wait()
+        return ""
+
+    async def _watch_memory(self, sandbox: Sandbox) -> str:
+        """An rlimit would hold each process alone, and a cgroup needs rights that we seldom have."""
+        times_over = 0
+        while times_over < 2:  # between fork and exec, a program's memory counts twice
+            await asyncio.sleep(_MEMORY_SECONDS)
+            used = await asyncio.get_running_loop().run_in_executor(_threads, sandbox.memory_bytes)
+            times_over = times_over + 1 if used > self.command.memory_mb * 2**20 else 0
+        return "too_much_memory"
 
     def _fill(self, sandbox: Sandbox, revision: str | None) -> None:
         self.take_stock()

@@ -9,6 +9,8 @@ import asyncio
 import json
 import logging
 import os
+import random
+import re
 import shlex
 import shutil
 import signal
@@ -32,6 +34,7 @@ MAX_PROCESSES = 4096  # threads count too
 STRANGER = 65533
 
 _START_SECONDS = 30
+_MEMORY_KB = re.compile(rb"(?m)^(?:RssAnon|RssShmem|VmSwap):\s*(\d+)")
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _OF_ETC = (
@@ -66,6 +69,15 @@ class Sandbox:
         if self.process.returncode is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
+
+    def memory_bytes(self) -> int:
+        """Of all its processes. It blocks."""
+        total, processes = 0, Path(f"/proc/{self.pid}/root/proc")
+        with suppress(OSError):  # it has ended
+            for process in (one for one in processes.iterdir() if one.name.isdigit()):
+                with suppress(OSError):
+                    total += sum(map(int, _MEMORY_KB.findall((process / "status").read_bytes())))
+        return total * 2**10
 
     def is_listening(self, port: int) -> bool:
         for table in ("tcp", "tcp6"):
@@ -122,7 +134,7 @@ async def _start(stack: AsyncExitStack, command: Command, private: Sequence[Path
     stack.callback(sandbox.kill)
     if owner:
         os.fchown(site, owner, owner)
-    _restrain(pid)
+    _restrain(pid, command.cpus)
     return sandbox
 
 
@@ -221,8 +233,10 @@ def _made_up_files(command: Command, owner: int | None) -> dict[str, str]:
     }
 
 
-def _restrain(pid: int) -> None:
+def _restrain(pid: int, cpus: int) -> None:
     """So that the proxy is served first, and is not what the kernel kills when memory runs out."""
     with suppress(OSError):  # we are nicer than that ourselves
         os.setpriority(os.PRIO_PROCESS, pid, 10)
+    ours = list(os.sched_getaffinity(0))
+    os.sched_setaffinity(pid, random.sample(ours, min(cpus, len(ours))))
     Path(f"/proc/{pid}/oom_score_adj").write_text("1000")

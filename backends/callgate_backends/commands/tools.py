@@ -64,7 +64,8 @@ class Commands(Backend):
     @tool("destroys", facts=_build_facts, preview=_preview_build)
     async def build_site(self, caller: Caller, name: Name = "build") -> Result:
         """Run a build command to its end, and get the end of its output. It works on a copy of the site's files:
-        only its `outputs` are written back, and only if it succeeds."""
+        only its `outputs` are written back, and only if it succeeds and they pass the rules and lint for files.
+        What it removed but no build created may be `not_removed`: use delete_file."""
         return await self._run_to_end(await self._prepare(caller, name, "build"), caller)
 
     @tool("destroys", preview=_preview_deploy)
@@ -136,7 +137,7 @@ class Commands(Backend):
         files, outcome = self.site.backends["files"], "Nothing was written to the site."
         assert isinstance(files, Files)
         try:
-            outputs = await run.in_thread(Outputs, run, built)
+            outputs = await run.in_thread(Outputs, run, built, files.lint)
             await run.in_thread(keep, run, built)
             if not run.command.outputs:
                 return {}
@@ -144,7 +145,10 @@ class Commands(Backend):
             return await run.in_thread(outputs.store, files.usage)
         except (ToolError, OSError) as error:
             cause = error.message if isinstance(error, ToolError) else f"The system refused: {error.strerror}."
-            return {"status": "not_stored", "problem": run.masks.hide_text(f"{cause} {outcome}")}
+            return {
+                "status": "not_stored",
+                "problem": run.masks.hide_text(f"{outcome} {cause.removeprefix('Nothing was changed: ')}"),
+            }
 
 
 def _result(report: dict[str, Any], *, failed: bool) -> Result:

@@ -19,7 +19,7 @@ class Change:
     """One call's changes. Leaving the `with` block by an error removes whatever they created."""
 
     def __init__(self, root: Path, usage: Usage, *, durable: bool = True) -> None:
-        """Content that is safe elsewhere need not be `durable`: `write` then does not wait for the disk."""
+        """Content that is safe elsewhere need not be `durable`: nothing then waits for the disk."""
         self._root, self._usage, self._durable = root, usage, durable
         self._created: list[tuple[Parts, os.stat_result]] = []
 
@@ -99,7 +99,8 @@ class Change:
     def delete(self, parts: Parts) -> None:
         with find(self._root, parts) as entry:
             self._remove(entry)
-            _flush(entry.folder)
+            if self._durable:
+                _flush(entry.folder)
 
     def _remove(self, entry: Entry) -> None:
         status = entry.require("file", "folder")
@@ -117,7 +118,8 @@ class Change:
         with suppress(FileExistsError):  # another program was quicker
             os.mkdir(entry.name, dir_fd=entry.folder)
             self._note_created(entry.parts, os.stat(entry.name, dir_fd=entry.folder, follow_symlinks=False))
-            _flush(entry.folder)
+            if self._durable:
+                _flush(entry.folder)
 
     def _note_created(self, parts: Parts, status: os.stat_result) -> None:
         self._created.append((parts, status))

@@ -41,6 +41,12 @@ class Incoming:
                 self._stored = await asyncio.to_thread(self._finish, root)
         return self._stored
 
+    async def sha256(self) -> str:
+        """Reads what is left of it, and stores none of that. Raises ToolError."""
+        async for chunk in self._chunks:
+            await asyncio.to_thread(self._digest.update, chunk)
+        return self._digest.hexdigest()
+
     async def discard(self) -> None:
         await asyncio.shield(asyncio.to_thread(self._remove))
 

@@ -57,7 +57,7 @@ class Files(Backend):
         site.root.mkdir(parents=True, exist_ok=True)
         self._root = site.root.absolute()
         self.usage = Usage(self._root)
-        self._lint = Lint(site.linters)
+        self.lint = Lint(site.linters)
         self.lookout = Lookout(self._root)
         # One change at a time keeps the total exact, and lets a failed call remove its folders safely.
         self._writer = ThreadPoolExecutor(1, "callgate-write")
@@ -94,10 +94,10 @@ class Files(Backend):
 
     def _media_facts(self, caller: Caller, path: str, size: int) -> Facts:
         parts = paths.parse_below_root(path)
-        if tree.status_of(self._root, parts):
-            raise tree.refusal("taken", parts)
         if caller.upload is None:
+            self._require_free(parts)
             raise self._upload_needed(parts)
+        # A name that is taken is refused after the gates, where a repeat with an idempotency key gets its reply.
         return {"added_bytes": size}
 
     async def _preview_media(self, caller: Caller, path: str, size: int) -> Preview:
@@ -151,10 +151,10 @@ class Files(Backend):
         extension changes must pass the lint for the new one."""
         old, new = paths.parse_below_root(source), paths.parse_below_root(destination)
         linted = None
-        if set(self._lint.checks(new)) - set(self._lint.checks(old)):
+        if set(self.lint.checks(new)) - set(self.lint.checks(old)):
             linted, content = await asyncio.to_thread(self._source_of_move, old)
             if content is not None:
-                await self._lint.require_clean(new, content)
+                await self.lint.require_clean(new, content)
         await self._change(lambda change: change.move(old, new, linted), source, caller)
         return data_result({"source": show(old), "destination": show(new), "moved": True})
 
@@ -184,7 +184,7 @@ class Files(Backend):
         whole call fails; write_asset replaces a file."""
         contents = await asyncio.to_thread(_decode_uploads, files)
         for parts, content in contents.items():
-            await self._lint.require_clean(parts, content)
+            await self.lint.require_clean(parts, content)
         await self._change(lambda change: change.create(contents))
         return data_result({"files": [{"path": show(parts), "bytes": len(data)} for parts, data in contents.items()]})
 
@@ -200,8 +200,8 @@ class Files(Backend):
         with your key as the bearer token. Calling this tool stores nothing, and gives the exact command."""
         parts = paths.parse_below_root(path)
         stored = await self._receive(caller, parts)
-        if self._lint.checks(parts):
-            await self._lint.require_clean(parts, await asyncio.to_thread(self._read, stored.parts))
+        if self.lint.checks(parts):
+            await self.lint.require_clean(parts, await asyncio.to_thread(self._read, stored.parts))
         await self._change(lambda change: change.adopt(stored.parts, stored.status, parts))
         return data_result({"path": show(parts), "bytes": stored.status.st_size, "sha256": stored.sha256})
 
@@ -217,7 +217,12 @@ class Files(Backend):
         if caller.upload is None:
             raise self._upload_needed(parts)
         await require_open(caller, "write_asset", show(parts))
+        await asyncio.to_thread(self._require_free, parts)
         return await caller.upload.store(self._root, parts)
+
+    def _require_free(self, parts: Parts) -> None:
+        if tree.status_of(self._root, parts):
+            raise tree.refusal("taken", parts)
 
     def _upload_needed(self, parts: Parts) -> ToolError:
         url = f"{self.site.host.base_url}/api/{self.site.id}/media/{quote('/'.join(parts))}"
@@ -246,7 +251,7 @@ class Files(Backend):
             return entry.require("file", "folder"), tree.read(entry) if entry.kind == "file" else None
 
     async def _write(self, parts: Parts, content: bytes, caller: Caller) -> Result:
-        await self._lint.require_clean(parts, content)
+        await self.lint.require_clean(parts, content)
         expected = expected_version.get()
         created = await self._change(lambda change: change.write(parts, [content], expected), show(parts), caller)
         return data_result({"path": show(parts), "bytes": len(content), "created": created})

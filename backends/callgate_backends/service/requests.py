@@ -34,6 +34,12 @@ def target_of(path: str) -> str:
     return quote(path, safe=_AS_WRITTEN)
 
 
+def spellings_of(target: str) -> list[str]:
+    """As it is sent, and as most servers route it: to them `/%61dmin` and `/%2Fadmin` may be `/admin`."""
+    path, mark, query = target.partition("?")
+    return list(dict.fromkeys([target, re.sub("/+", "/", unquote(path)) + mark + query]))
+
+
 def headers_to_send(headers: Mapping[str, str]) -> dict[str, str]:
     if len(headers) > MAX_HEADERS or sum(map(len, [*headers, *headers.values()])) > MAX_HEADER_CHARS:
         raise ToolError("INVALID_HEADER", f"Send at most {MAX_HEADERS} headers, of {MAX_HEADER_CHARS:,} characters.")

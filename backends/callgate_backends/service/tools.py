@@ -13,10 +13,10 @@ from msgspec import Meta
 
 from callgate_backends.commands.config import preview_host
 from callgate_backends.files.content import from_base64, from_text
-from callgate_backends.service.requests import headers_to_send, redirect_target, target_of
+from callgate_backends.service.requests import headers_to_send, redirect_target, spellings_of, target_of
 from callgate_backends.settings.masks import Masks
 from callgate_backends.settings.tools import masks_for, settings_of
-from callgate_backends.surroundings import SiteResources
+from callgate_backends.surroundings import Caller, SiteResources
 from callgate_backends.toolkit import Backend, Result, ToolError, content_result, tool
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class Service(Backend):
     @tool("reads")
     async def read_service(
         self,
+        caller: Caller,
         path: Target = "/",
         headers: Headers = {},  # noqa: B006
         follow_redirects: Follow = True,
@@ -64,11 +65,13 @@ class Service(Backend):
     ) -> Result:
         """Send a GET request to the site's own web server, and get the status, headers and body. It can reach nothing
         else. For other methods, use request_service."""
-        return await self._ask(Request("GET", target_of(path), headers_to_send(headers)), follow_redirects, max_bytes)
+        request = Request("GET", target_of(path), headers_to_send(headers))
+        return await self._ask(caller, request, follow_redirects, max_bytes)
 
     @tool("destroys")
     async def request_service(
         self,
+        caller: Caller,
         path: Target = "/",
         method: Method = "GET",
         headers: Headers = {},  # noqa: B006
@@ -86,7 +89,8 @@ class Service(Backend):
             content = await asyncio.to_thread(from_base64, ("body",), body_base64) if body_base64 else from_text(body)
         else:
             content, sent = _as_json(body), {"content-type": "application/json", **sent}
-        return await self._ask(Request(method, target_of(path), sent, content), follow_redirects, max_bytes)
+        request = Request(method, target_of(path), sent, content)
+        return await self._ask(caller, request, follow_redirects, max_bytes)
 
     @cached_property
     def _client(self) -> "Client":
@@ -96,7 +100,9 @@ class Service(Backend):
         builder = ClientBuilder().no_proxy().follow_redirects(False).http1_only().pool_max_idle_per_host(0)
         return builder.user_agent("callgate").build()
 
-    async def _ask(self, request: Request, follow: bool, max_bytes: int) -> Result:
+    async def _ask(self, caller: Caller, request: Request, follow: bool, max_bytes: int) -> Result:
+        if objection := await _objection(caller, spellings_of(request.target)[1:], {}):
+            raise ToolError("PATH_CLOSED", f"The path is another spelling of one that is closed. {objection}")
         masks = await masks_for(await settings_of(self.site))
         deadline, note = asyncio.get_running_loop().time() + self._seconds, ""
         most = max_bytes + 4 * masks.margin + 1  # a character takes up to 4 bytes
@@ -111,6 +117,8 @@ class Service(Backend):
                 note = "The redirect asks for the same request at another path. If you want that, send it there."
             elif redirects == MAX_REDIRECTS:
                 note = f"No more than {MAX_REDIRECTS} redirects are followed."
+            elif objection := await _objection(caller, spellings_of(target), _after_redirect(request)):
+                note = f"The redirect was not followed. {objection}"
             else:
                 kept = {name: value for name, value in request.headers.items() if not name.startswith("content-")}
                 request = Request("HEAD" if request.method == "HEAD" else "GET", target, kept)
@@ -146,6 +154,17 @@ class Service(Backend):
         except PyreqwestError:
             message = "The service broke off, or its reply is not valid HTTP. It may not be running, or may have acted."
             raise ToolError("SERVICE_UNAVAILABLE", message, may_have_run=True) from None
+
+
+async def _objection(caller: Caller, paths: list[str], changed: dict[str, Any]) -> str:
+    for path in paths:
+        if objection := await caller.objection_with({**changed, "path": path}):
+            return objection
+    return ""
+
+
+def _after_redirect(request: Request) -> dict[str, Any]:
+    return {} if request.method in ("GET", "HEAD") else {"method": "GET", "body": "", "body_base64": ""}
 
 
 def _as_json(value: Any) -> bytes:

@@ -69,8 +69,12 @@ class MediaDoor:
                 async with asyncio.timeout(_STALL_SECONDS):
                     await send(message)
 
-            with suppress(RpcError, TimeoutError):  # the server then closes the connection
+            try:
                 await _respond(descriptor, parts, scope, receive, send_while_it_stands)
+            except* (RpcError, TimeoutError):
+                scope["state"]["hang_up"]()
+                while (await receive())["type"] != "http.disconnect":  # or the server logs the reply as unfinished
+                    pass
 
     def _admit(self, scope: Scope, exchange: Exchange) -> None:
         headers = read_headers(scope)

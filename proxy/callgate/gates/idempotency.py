@@ -16,7 +16,8 @@ from callgate.state.store import Store
 from callgate.state.tables.gates import idempotency_keys
 from callgate.state.vault import Vault
 from callgate.wire.errors import RpcError
-from callgate.wire.jsonrpc import Json
+from callgate.wire.jsonrpc import Json, object_at
+from callgate_backends import ToolError
 
 MAX_ANSWER_BYTES = 8 * 2**20
 _PATIENCE_SECONDS = 25  # with a first call that is still running; less than clients have
@@ -93,8 +94,7 @@ class Idempotency:
         if first is None or (first.expires_at <= now and not first.ticket):
             return None
         if first.call_digest != use.call_digest:
-            text = f"This `{IDEMPOTENCY_KEY}` was used for another call. Nothing was run. Give a new call a new key."
-            raise RefusalError("IDEMPOTENCY_CONFLICT", text, rule=use.rule)
+            raise _conflict(use)
         if first.ticket:
             raise KeyTakenError
         if first.answer is None:
@@ -111,6 +111,20 @@ class Idempotency:
             raise RefusalError("RESULT_NOT_KEPT", text, rule=use.rule, status="failed")
         result: Json = answer["result"]
         return result
+
+
+async def require_same_upload(call: Call, use: KeyUse, answer: Json) -> None:
+    """An upload's content is no argument, so a repeat's is compared with the first reply. Raises RefusalError."""
+    try:
+        if call.upload and await call.upload.sha256() != object_at(answer, "structuredContent").get("sha256"):
+            raise _conflict(use)
+    except ToolError as error:
+        raise RefusalError(error.code, error.message, status="failed") from None
+
+
+def _conflict(use: KeyUse) -> RefusalError:
+    text = f"This `{IDEMPOTENCY_KEY}` was used for another call. Nothing was run. Give a new call a new key."
+    return RefusalError("IDEMPOTENCY_CONFLICT", text, rule=use.rule)
 
 
 def _has_run_out(now: float) -> tuple[ColumnElement[bool], ...]:

@@ -9,7 +9,7 @@ from callgate.calls.refusal import RefusalError, denied_by, state_unavailable
 from callgate.config import Config
 from callgate.gates.claims import Claims, Passage
 from callgate.gates.header_stripping import strip_headers
-from callgate.gates.idempotency import KeyTakenError
+from callgate.gates.idempotency import KeyTakenError, require_same_upload
 from callgate.gates.labelling import put_labels
 from callgate.gates.limiting import Limiter
 from callgate.gates.redacting import note_redactions
@@ -87,6 +87,7 @@ class Gates:
         while True:
             # A repeat comes first: it needs no room in a limit, no credits and no second approval.
             if passage.key and (answer := await idempotency.earlier_answer(passage.key, self.clock())) is not None:
+                await require_same_upload(call, passage.key, answer)
                 passage.replay = answer
                 return
             if call.policy_input["tool"]["paid"] and call.method == "tools/call":

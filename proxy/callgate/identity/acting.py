@@ -6,6 +6,7 @@ from callgate.identity.accounts import ADMINISTRATOR_ROLES, accounts_where
 from callgate.identity.keys import key_of_site
 from callgate.identity.principal import Principal
 from callgate.identity.sign_ins import LOCAL_NAME
+from callgate.identity.standing import role_now
 from callgate.state.store import Store
 from callgate.state.tables import accounts
 from callgate_backends import ToolError
@@ -21,6 +22,14 @@ class PeopleOfCaller:
 
     async def administrators(self) -> dict[str, str]:
         return await self._store.run(self._administrators)
+
+    async def is_caller_revoked(self) -> bool:
+        return self._principal.kind != "console" and await self._store.run(self._role_now) is None
+
+    def _role_now(self) -> str | None:
+        principal = self._principal
+        with self._store.read() as connection:
+            return role_now(connection, principal.site, principal.account, principal.key_id)
 
     def _actor(self) -> Actor:
         principal = self._principal

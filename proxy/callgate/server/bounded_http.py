@@ -46,6 +46,7 @@ class BoundedHttp(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {"hang_up": transport.abort}  # a request's `state`: ASGI has no way to break off a reply
         self._writer = _HeadAndBodyTogether(transport)
         self.transport = cast(asyncio.Transport, self._writer)
         self._waiting_after: object = self  # the last request after which a deadline was set

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from callgate.calls.call import Call
-from callgate.calls.file_rules import closed_files
+from callgate.calls.file_rules import closed_files, objection_as, objection_with
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.gates.row_cap import smallest_cap
 from callgate.gates.working import WorkOfCall
@@ -119,6 +119,8 @@ class BackendTarget(Target):
             people=self._people_of(principal),
             key_id=principal.key_id,
             closed_files=partial(closed_files, call),
+            objection_as=partial(objection_as, call),
+            objection_with=partial(objection_with, call),
             upload=call.upload,
             max_rows=smallest_cap(call),
             rejudge=partial(objection_to, call),

@@ -25,9 +25,14 @@ def announced(config: Config) -> Iterator[None]:
 
 
 def as_served(config: Config) -> Config:
+    return replace(config, listen=served_at(config) or config.listen)
+
+
+def served_at(config: Config) -> str | None:
+    """None if no proxy runs on this config's state."""
     with suppress(OSError), (config.state_dir / _FILE).open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return replace(config, listen=file.read() or config.listen)
-    return config
+            return file.read() or config.listen
+    return None

@@ -65,7 +65,7 @@ class Policy:
         self.rego = rego
         self.rule_nodes = rule_nodes  # the YAML rules as they were written, for the lint
         self._rules = SelectorIndex((rule.selector, rule) for rule in self.rules)
-        self._packages = SelectorIndex((_package_selector(package), package) for package in rego.packages)
+        self._packages = SelectorIndex((package_selector(package), package) for package in rego.packages)
         self._kept_plan = lru_cache(maxsize=_PLANS_KEPT)(self._make_plan)
 
     def having(
@@ -164,7 +164,7 @@ def _gate_arguments(
     return (IDEMPOTENCY_KEY,) * may_need_key + (MAX_CREDITS,) * (declaration.cost is not None)
 
 
-def _package_selector(package: RegoPackage) -> Selector:
+def package_selector(package: RegoPackage) -> Selector:
     globs = {"tools": package.tools, "methods": package.methods}
     return Selector({kind: given for kind, given in globs.items() if given is not None})
 

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from callgate.editable.document import Document, Node
@@ -28,7 +28,15 @@ class Condition:
     path: str
     steps: Steps
     matcher: Matcher
-    matcher_for_paths: Callable[[str], Matcher]  # for when a declaration says that this is a path, with this base
+    written: Any = field(compare=False)  # the matcher, as YAML
+    setting: Setting = field(compare=False)
+
+    def matcher_for_paths(self, base: str) -> Matcher:
+        """For when a declaration says that this is a path, with this base.
+
+        This runs after the load, so an operand that is no path cannot be reported: it makes the verdict unknown.
+        """
+        return compile_matcher(Document("", self.written).root, replace(self.setting, is_path=True, base=base))
 
     @property
     def reads_argument_facts(self) -> bool:
@@ -121,15 +129,9 @@ def compile_conditions(
                 matcher.report(error.message, error.suggestion, key=True)
                 continue
             if matcher.sound:
-                for_paths = partial(_compile_for_paths, matcher.value, setting)
-                conditions.append(Condition(path, steps, compile_matcher(matcher, setting), for_paths))
+                conditions.append(Condition(path, steps, compile_matcher(matcher, setting), matcher.value, setting))
         clauses.append(tuple(conditions))
     return tuple(clauses)
-
-
-def _compile_for_paths(matcher: Any, setting: Setting, base: str) -> Matcher:
-    """This runs after the load, so an operand that is no path cannot be reported: it makes the verdict unknown."""
-    return compile_matcher(Document("", matcher).root, replace(setting, is_path=True, base=base))
 
 
 def _checked_steps(path: str, argument_names: Collection[str] | None) -> Steps:

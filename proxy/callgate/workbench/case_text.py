@@ -39,10 +39,10 @@ def file_text(tests: Iterable[Mapping[str, Any]], principals: Mapping[str, Any] 
 
 
 def _entries(fields: Mapping[str, Any]) -> list[str]:
-    return [f"{_inline(key)}: {_inline(value)}" for key, value in fields.items()]
+    return [f"{inline(key)}: {inline(value)}" for key, value in fields.items()]
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     if type(value) is str and _is_bare(value):
         return value
     text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**31)

@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from callgate.config import Config
 from callgate.editable.document import Node
-from callgate.editable.problems import Location, Problem, suggest
+from callgate.editable.problems import LoadError, Location, Problem, suggest
 from callgate.policy.builtin_tools import BACKENDS, builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.workbench.cases import Case
 from callgate.workbench.lint_conditions import condition_doubts
+from callgate.workbench.lint_names import name_doubts
+from callgate.workbench.tools.saved import saved_tools
 
 _STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown
 _SELECTOR_SLIPS = {
@@ -20,6 +22,15 @@ _SELECTOR_SLIPS = {
 
 
 def warnings(policy: Policy, config: Config) -> list[Problem]:
+    """For a server or a test run. The slower and surer look is `policy check`."""
+    try:
+        misnamed = [doubt.problem for doubt in name_doubts(policy, config, saved_tools(config))]
+    except LoadError as error:
+        misnamed = error.problems
+    return sorted({*slips(policy, config), *misnamed})
+
+
+def slips(policy: Policy, config: Config) -> list[Problem]:
     found = list(condition_doubts(policy, has_upstreams=bool(config.upstreams)))
     for entry in policy.declarations.entries:
         found += _unknown_targets(entry.node, config)

@@ -14,6 +14,7 @@ from callgate.workbench.cases import Case, cases_in, contradictions
 from callgate.workbench.outcomes import Outcome
 from callgate.workbench.runner import run_case
 from callgate.workbench.scenarios.steps import Scenario, scenarios_in
+from callgate.workbench.tools import KnownTools
 from callgate.workbench.tools.saved import saved_tools
 
 
@@ -55,8 +56,10 @@ class Suite:
             yield from (play(scenario, policy, self.config) for scenario in self.scenarios)
 
 
-def read_suite(test_files: Mapping[str, bytes], config: Config, *, with_policy_folder: bool = True) -> Suite:
-    """Raises LoadError."""
+def read_suite(
+    test_files: Mapping[str, bytes], config: Config, *, with_policy_folder: bool = True, known: KnownTools | None = None
+) -> Suite:
+    """Raises LoadError. The upstreams' tools are the saved ones, unless they are `known`."""
     in_rego = rego_files(test_files)
     cases: list[Case] = []
     scenarios: list[Scenario] = []
@@ -67,7 +70,7 @@ def read_suite(test_files: Mapping[str, bytes], config: Config, *, with_policy_f
         cases += cases_in(document.root)
         scenarios += scenarios_in(document.root)
         problems += document.problems
-    if known := saved_tools(config):
+    if known := known or saved_tools(config):
         from callgate.workbench.tools.in_tests import CallFitter  # only a project that has them pays for its imports
 
         fitter = CallFitter(known, problems)

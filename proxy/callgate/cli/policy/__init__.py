@@ -9,7 +9,8 @@ from callgate.cli.lazy import LazyGroup
 from callgate.cli.options import shared_options
 
 COMMANDS = {
-    "check": "Load the config and the policy, and report all that is wrong with them.",
+    "check": "Report what is wrong with the config and the policy, or can never matter.",
+    "draft": "Write a least-privilege policy and its tests from a live upstream's tools.",
     "test": "Run the policy's tests.",
     "replay": "Make recorded decisions again under an edited policy, and show what changes.",
     "shadow": "Show what each shadow rule would have changed.",

@@ -1,29 +1,76 @@
 import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from callgate.cli.options import current_config, shared_options, wants_json
-from callgate.cli.policy.printing import print_warnings
+from callgate.cli.options import config_path, shared_options, wants_json
+from callgate.cli.policy.printing import indented, waiting_for
+from callgate.editable.problems import Location, Problem, printable
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.workbench.tools import KnownTools
 
 
 @click.command()
 @shared_options
-def check() -> None:
-    """Load the config and the policy, and report all that is wrong with them."""
+@click.option("--live", is_flag=True, help="Ask the upstreams for their tools. This needs their secrets.")
+@click.option("--save", is_flag=True, help="With --live, keep their schemas in tool-schemas/, for offline use.")
+@click.option("--strict", is_flag=True, help="Let a warning fail the check too.")
+def check(live: bool, save: bool, strict: bool) -> None:
+    """Report what is wrong with the config and the policy, or can never matter. An error fails the check."""
+    from callgate.config import load_config
     from callgate.policy.load import load_policy, read_files
-    from callgate.workbench.lint import warnings
+    from callgate.workbench.checking import check_policy
+    from callgate.workbench.tools.saved import saved_tools
 
-    config = current_config()
+    if save and not live:
+        raise click.UsageError("--save needs --live.")
+    config = load_config(config_path(), secrets=live)
     files = read_files(config.policies)
-    loaded = load_policy(files, config.opa, offline=True)
-    doubts, unchecked = warnings(loaded, config), bool(config.opa and loaded.rego.packages)
-    counts = {"files": len(files), "rules": len(loaded.rules), "packages": len(loaded.rego.packages)}
+    policy = load_policy(files, config.opa, offline=True)
+    known, errors, saved = _ask(config, save) if live else (saved_tools(config), [], [])
+    doubts = check_policy(policy, files, config, known)
+    errors += [doubt.problem for doubt in doubts if doubt.is_certain]
+    warnings = [doubt.problem for doubt in doubts if not doubt.is_certain]
+    ok, for_server = not (errors or (strict and warnings)), bool(config.opa and policy.rego.packages)
+    unchecked = [upstream for upstream in config.upstreams if upstream not in known]
+    counts = {"files": len(files), "rules": len(policy.rules), "packages": len(policy.rego.packages)}
     if wants_json():
-        report = {"ok": True, "version": loaded.version, **counts, "warnings": [doubt.as_json() for doubt in doubts]}
-        click.echo(json.dumps({**report, "unchecked_by_server": unchecked}))
-        return
-    print_warnings(doubts)
+        found = {"errors": [one.as_json() for one in errors], "warnings": [one.as_json() for one in warnings]}
+        notes = {"unchecked_by_server": for_server, "unchecked_upstreams": unchecked, "saved": list(map(str, saved))}
+        click.echo(json.dumps({"ok": ok, "version": policy.version, **counts, **found, **notes}))
+        sys.exit(0 if ok else 1)
+    for label, colour, problems in [("warning", "yellow", warnings), ("error", "red", errors)]:
+        for problem in problems:
+            text = indented(f"{label}: {problem}", 2).lstrip().removeprefix(label)
+            click.echo(click.style(label, fg=colour) + text, err=True)
     summary = "files: {files}, YAML rules with the baseline's: {rules}, Rego packages: {packages}".format_map(counts)
-    click.echo(f"Policy version {loaded.version} loads ({summary}).")
-    if unchecked:
-        click.echo("The OPA server has not checked the Rego. It does so when `callgate serve` loads the policy.")
+    lines = [f"Policy version {policy.version} loads ({summary}).", *(f"Saved {printable(str(one))}." for one in saved)]
+    if for_server:
+        lines.append("The OPA server has not checked the Rego. It does so when `callgate serve` loads the policy.")
+    if unchecked and not live:
+        lines.append(f"Tool names are not checked for {', '.join(unchecked)}. Run once with --live --save.")
+    if errors or warnings:
+        lines.append(f"Errors: {len(errors)}, warnings: {len(warnings)}. The check {'passes' if ok else 'fails'}.")
+    click.echo(indented("\n".join(lines), 0))
+    sys.exit(0 if ok else 1)
+
+
+def _ask(config: "Config", save: bool) -> "tuple[KnownTools, list[Problem], list[Path]]":
+    """The tools of each upstream that answers, the errors, and the files that were saved."""
+    from callgate.workbench.tools import saved
+    from callgate.workbench.tools.live import ask_upstreams
+
+    with waiting_for("Asking the upstreams for their tools"):
+        answers = ask_upstreams(config, list(config.upstreams))
+    known = {upstream: answer.schemas for upstream, answer in answers.items() if not answer.failure}
+    errors = [Problem(Location(str(config_path())), answer.failure) for answer in answers.values() if answer.failure]
+    if not save:
+        return known, errors + list(filter(None, (saved.staleness(config, *one) for one in known.items()))), []
+    try:
+        return known, errors, [saved.save(config, *one) for one in known.items()]
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {error.filename}: {error.strerror}.") from None

@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import click
@@ -36,3 +37,12 @@ def with_progress(items: Iterable[Item], total: int | None, title: str) -> Itera
     from rich.progress import track
 
     return iter(track(items, title, total, console=Console(stderr=True), transient=True))
+
+
+def waiting_for(title: str) -> AbstractContextManager[object]:
+    """Shows a spinner on stderr, if that is a terminal."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(title)

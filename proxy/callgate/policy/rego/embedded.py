@@ -86,7 +86,7 @@ class EmbeddedPolicy:
     remote = False
 
     def __init__(self, program: Program, lists: Mapping[str, list[Any]], make: ModuleMaker = EngineModule) -> None:
-        self.packages = program.packages
+        self.program, self.packages = program, program.packages
         self._key = weakref.ref(self)
         self._queries = {
             package: [(name[-1], f"{engine.PACKAGE}.{flat_name(name)}") for name in names]

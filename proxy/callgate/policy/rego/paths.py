@@ -12,6 +12,20 @@ Aliases = Mapping[str | Path, Node]  # what a local variable or a rule stands fo
 
 
 def check_paths(rules: Sequence[Rule], lists: Collection[str]) -> Iterator[Problem]:
+    nodes, aliases = _nodes_and_aliases(rules)
+    for node in nodes:
+        if node.kind == "infix" and node.value in ("==", "!="):
+            yield from _check_choice(_expanded(node.children[0], aliases), node.children[1])
+    for root, *steps in _rooted_references(nodes, aliases):
+        yield from _check_list(steps[0], lists) if root.value == "lists" else _check_input(steps)
+
+
+def input_references(rules: Sequence[Rule]) -> Iterator[list[Node]]:
+    """The steps of each reference into the input, through aliases too."""
+    return (steps for root, *steps in _rooted_references(*_nodes_and_aliases(rules)) if root.value == "input")
+
+
+def _nodes_and_aliases(rules: Sequence[Rule]) -> tuple[list[Node], Aliases]:
     definitions = Counter(rule.name for rule in rules)
     aliases: dict[str | Path, Node] = {
         rule.name: rule.branches[0][0]
@@ -20,15 +34,16 @@ def check_paths(rules: Sequence[Rule], lists: Collection[str]) -> Iterator[Probl
     }
     nodes = [node for rule in rules for node in rule.walk()]
     aliases.update(alias for node in nodes for alias in _aliases(node) if alias[0] != "_")
+    return nodes, aliases
+
+
+def _rooted_references(nodes: Sequence[Node], aliases: Aliases) -> Iterator[tuple[Node, ...]]:
     for node in nodes:
-        if node.kind == "infix" and node.value in ("==", "!="):
-            yield from _check_choice(_expanded(node.children[0], aliases), node.children[1])
         if node.kind == "call" and node.children[0].value == "object.get" and len(node.children) > 2:
             _, document, key, *_ = node.children
             node = reference(document, key.children if key.kind == "array" else [key])
         if node.kind == "ref" and (node := _expanded(node, aliases)).parts[0].kind == "root":
-            root, *steps = node.children
-            yield from _check_list(steps[0], lists) if root.value == "lists" else _check_input(steps)
+            yield node.children
 
 
 def _expanded(node: Node, aliases: Aliases) -> Node:

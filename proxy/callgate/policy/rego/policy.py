@@ -7,11 +7,12 @@ from callgate.config.settings import OpaServer
 from callgate.policy.decision import Finding, PolicyInput
 from callgate.policy.rego.embedded import EmbeddedPolicy
 from callgate.policy.rego.packages import RegoPackage
-from callgate.policy.rego.program import read_program
+from callgate.policy.rego.program import Program, read_program
 
 
 class RegoPolicy(Protocol):
     packages: tuple[RegoPackage, ...]  # those that decide; helper packages are not listed
+    program: Program  # for the lint
     remote: bool  # `evaluate` and `close` wait on the network
     reads: dict[str, set[tuple[str, ...]]]  # the paths of the input that each package may read
 

@@ -50,7 +50,7 @@ class ServerPolicy:
     remote = True
 
     def __init__(self, program: Program, lists: Mapping[str, list[Any]], server: OpaServer) -> None:
-        self.packages, self._server = program.packages, server
+        self.program, self.packages, self._server = program, program.packages, server
         self._written = write((rule for rule in program.rules if not is_test(rule)), package="data.\0", lists="lists")
         text = "\n".join([self._written.text, *_lists(lists_read(program.rules, lists)), *_sets(program), _ENTRY])
         self._name = f"callgate_{hashlib.sha256(text.encode()).hexdigest()[:32]}"

@@ -1,15 +1,19 @@
 """What a tool's schema says of one argument. Where it says too little to be sure, anything may stand."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from callgate.editable.problems import suggest
-from callgate.policy.input_schema import UnknownPathError
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.upstreams.schema_shape import Shape, ShapeReader
 
 _OF_VALUES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 _ALTERNATIVES = ("allOf", "anyOf", "oneOf", "$ref")
+
+
+class NoSuchArgumentError(Exception):
+    def __init__(self, steps: Sequence[str], names: Collection[str]) -> None:
+        """`steps` end with the one that the tool lacks, and `names` are those that could stand there."""
+        self.steps, self.names = tuple(steps), names
 
 
 class Place(NamedTuple):
@@ -55,7 +59,7 @@ def choices_of(shape: Shape) -> list[Any]:
 
 
 def place_at(tool: Shape, steps: Sequence[str]) -> Place:
-    """Raises UnknownPathError, whose message is the part of the path that the tool lacks."""
+    """Raises NoSuchArgumentError."""
     shape, in_list = tool, False
     for index, step in enumerate(steps):
         if shape.members and not shape.properties:
@@ -65,7 +69,7 @@ def place_at(tool: Shape, steps: Sequence[str]) -> Place:
         elif _is_open(shape) or (not index and step in (IDEMPOTENCY_KEY, MAX_CREDITS)):
             return Place(Shape())
         else:
-            raise UnknownPathError(".".join(steps[: index + 1]), suggest(step, shape.properties))
+            raise NoSuchArgumentError(steps[: index + 1], shape.properties)
     return Place(shape, in_list)
 
 

@@ -5,13 +5,12 @@ from dataclasses import replace
 from callgate.calls.refusal import RefusalError
 from callgate.editable.problems import Problem, suggest
 from callgate.policy.decision import DEFAULT_RULE
-from callgate.policy.input_schema import UnknownPathError
 from callgate.upstreams.schema_shape import Shape
 from callgate.upstreams.tool_schema import with_defaults
 from callgate.workbench.cases import Case
 from callgate.workbench.scenarios.steps import Scenario
 from callgate.workbench.tools import KnownTools
-from callgate.workbench.tools.arguments import place_at, shape_of
+from callgate.workbench.tools.arguments import NoSuchArgumentError, place_at, shape_of
 from callgate.workbench.tools.saved import SAVE_AGAIN
 
 
@@ -33,7 +32,7 @@ class CallFitter:
             return case
         if name not in (schemas := self._known[upstream]):
             if expected_rule != DEFAULT_RULE:  # which is how a test speaks of a tool that a server may add
-                advice = suggest(name, schemas) if len(schemas) < 1000 else ""
+                advice = suggest(name, schemas)
                 self._report(case, f"The saved tools of `{upstream}` have no `{name}`.", advice or SAVE_AGAIN)
             return case
         shape = self._shapes.get(key) or self._shapes.setdefault(key, shape_of(schemas[name]))
@@ -41,8 +40,9 @@ class CallFitter:
             for argument in case.arguments:
                 place_at(shape, [argument])
             return replace(case, arguments=with_defaults(case.arguments, shape))
-        except UnknownPathError as error:
-            self._report(case, f"`{name}` has no argument `{error.message}`.", error.suggestion or SAVE_AGAIN)
+        except NoSuchArgumentError as error:
+            advice = suggest(error.steps[0], error.names) or SAVE_AGAIN
+            self._report(case, f"`{name}` has no argument `{error.steps[0]}`.", advice)
         except RefusalError as refusal:
             self._report(case, refusal.text.partition(" Nothing was run.")[0], "Mind the letter case.")
         return case

@@ -9,7 +9,6 @@ from callgate.workbench.tools import KnownTools, Schemas
 
 MAX_FILE_BYTES = 64 * 2**20
 SAVE_AGAIN = "Run `callgate policy check --live --save`."
-_NAMES_SHOWN = 10
 
 
 def saved_path(config: Config, upstream: str) -> Path:
@@ -66,6 +65,6 @@ def staleness(config: Config, upstream: str, live: Schemas) -> Problem | None:
     return Problem(Location(str(saved_path(config, upstream))), message, SAVE_AGAIN)
 
 
-def listing(names: list[str]) -> str:
-    shown = ", ".join(f"`{name[:128]}`" for name in names[:_NAMES_SHOWN])
-    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown
+def listing(names: list[str], most: int = 10) -> str:
+    shown = ", ".join(f"`{name[:128]}`" for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

@@ -1,0 +1,9 @@
+upstreams:
+  web:
+    command: uvx
+    args: [mcp-server-fetch==2026.10.24]
+
+sites:
+  demo:
+    name: Web pages
+    upstreams: [web]

@@ -1,0 +1,64 @@
+# Agents read the project, and write only under drafts/. Secret files and private folders stay closed.
+
+lists:
+  secret_files: ["**/.env*", "**/.env/**", "**/*.{pem,key}", "**/.{git,ssh,aws}/**"]
+  private_folders: [/srv/project/private, /srv/project/drafts/team/reviews]
+
+tools:
+  - upstream: project
+    match: [read_file, read_text_file, read_media_file, get_file_info, list_directory, list_directory_with_sizes]
+    access: read
+    arguments: {path: path}
+  - {upstream: project, match: [search_files, directory_tree], access: read, arguments: {path: path}}
+  - {upstream: project, match: read_multiple_files, access: read, arguments: {paths: path}}
+  - {upstream: project, match: list_allowed_directories, access: read, arguments: {}}
+  - {upstream: project, match: [write_file, edit_file, create_directory], arguments: {path: path}}
+  - {upstream: project, match: move_file, arguments: {source: path, destination: path}}
+
+rules:
+  - id: project.read
+    description: Only the tools that are declared above as reads, so a new one is denied.
+    when:
+      upstream: project
+      tool.access: read
+      facts.paths: {all: {under: /srv/project}}
+    effect: allow
+
+  - id: project.roots
+    tools: [list_allowed_directories]
+    when: {upstream: project}
+    effect: allow
+
+  - id: project.write
+    description: Both ends of a move must be in the folder, so nothing is carried in or out.
+    tools: [write_file, edit_file, create_directory, move_file]
+    when:
+      upstream: project
+      facts.paths: {all: {under: /srv/project/drafts}}
+    effect: allow
+
+  - id: project.no-secrets
+    description: Both ends of a move count, so a secret cannot be renamed and then read.
+    when:
+      upstream: project
+      tool.declared: true
+      facts.paths: {any: {glob: {list: secret_files}}}
+    effect: deny
+    message: This file may hold secrets.
+
+  - id: project.private
+    when:
+      upstream: project
+      tool.declared: true
+      facts.paths: {any: {under: {list: private_folders}}}
+    effect: deny
+    message: This folder is private.
+
+  - id: project.around-private
+    description: Moving a folder carries what it holds, and a search walks into it.
+    tools: [move_file, search_files, directory_tree]
+    when:
+      upstream: project
+      facts.paths: {any: {overlaps: {list: private_folders}}}
+    effect: deny
+    message: This would reach a private folder. Name a folder that holds none.

@@ -1,0 +1,111 @@
+tests:
+  - name: a file of the project is read
+    call: read_text_file
+    upstream: project
+    arguments: {path: /srv/project/README.md}
+    expect: allow
+    rule: project.read
+
+  - name: one beside the project is not
+    call: read_text_file
+    upstream: project
+    arguments: {path: /srv/project-old/README.md}
+    expect: deny
+    rule: default
+
+  - name: the server's folders are listed
+    call: list_allowed_directories
+    upstream: project
+    expect: allow
+    rule: project.roots
+
+  - name: a draft is written
+    call: write_file
+    upstream: project
+    arguments: {path: /srv/project/drafts/plan.md, content: Hello}
+    expect: allow
+    rule: project.write
+
+  - name: a file outside drafts is not
+    call: write_file
+    upstream: project
+    arguments: {path: /srv/project/README.md, content: Hello}
+    expect: deny
+    rule: default
+
+  - name: nor by climbing out of it
+    call: edit_file
+    upstream: project
+    arguments: {path: /srv/project/drafts/../README.md}
+    expect: deny
+    rule: baseline.path
+
+  - name: a draft is renamed
+    call: move_file
+    upstream: project
+    arguments: {source: /srv/project/drafts/a.md, destination: /srv/project/drafts/b.md}
+    expect: allow
+    rule: project.write
+
+  - name: a file is not moved into drafts
+    call: move_file
+    upstream: project
+    arguments: {source: /srv/project/README.md, destination: /srv/project/drafts/a.md}
+    expect: deny
+    rule: default
+
+  - name: nor out of it
+    call: move_file
+    upstream: project
+    arguments: {source: /srv/project/drafts/a.md, destination: /srv/project/a.md}
+    expect: deny
+    rule: default
+
+  - name: a secret is not renamed to something readable
+    call: move_file
+    upstream: project
+    arguments: {source: /srv/project/drafts/.env, destination: /srv/project/drafts/env.txt}
+    expect: deny
+    rule: project.no-secrets
+
+  - name: one secret among several files closes the call
+    call: read_multiple_files
+    upstream: project
+    arguments: {paths: [/srv/project/README.md, /srv/project/tls/Site.PEM]}
+    expect: deny
+    rule: project.no-secrets
+
+  - name: a private file is closed
+    call: read_text_file
+    upstream: project
+    arguments: {path: /srv/project/private/pay.csv}
+    expect: deny
+    rule: project.private
+
+  - name: a folder that holds a private one is not moved
+    call: move_file
+    upstream: project
+    arguments: {source: /srv/project/drafts/team, destination: /srv/project/drafts/open}
+    expect: deny
+    rule: project.around-private
+
+  - name: nor searched
+    call: search_files
+    upstream: project
+    arguments: {path: /srv/project, pattern: "**"}
+    expect: deny
+    rule: project.around-private
+
+  - name: another folder is
+    call: search_files
+    upstream: project
+    arguments: {path: /srv/project/src, pattern: "**"}
+    expect: allow
+    rule: project.read
+
+  - name: a tool that the server adds later is denied
+    call: delete_file
+    upstream: project
+    arguments: {path: /srv/project/drafts/plan.md}
+    expect: deny
+    rule: default

@@ -1,0 +1,81 @@
+"""What a draft takes each tool to be. A server may lie, so every doubt falls on the side of asking a person."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from callgate.config import Upstream
+from callgate.upstreams.schema_shape import Shape, ShapeReader
+from callgate.wire.jsonrpc import object_at
+from callgate.workbench.tools.kinds import Guess, guess_kinds, words_in
+
+MAX_TOOLS = 5000
+
+# No such name holds a character that a glob reads.
+_PLAIN_NAME = re.compile(r"\w[\w./:-]{0,127}")
+_PLAIN_STEP = re.compile(r"[\w$@][\w$@ .:/-]{0,127}")
+_CHANGING = {
+    *("add", "append", "apply", "cancel", "clear", "create", "delete", "deploy", "destroy", "drop", "edit", "erase"),
+    *("insert", "kill", "merge", "modify", "move", "pay", "publish", "purge", "push", "put", "refund", "remove"),
+    *("rename", "reset", "send", "set", "transfer", "truncate", "update", "upload", "wipe", "write"),
+}
+_READING = {"get", "list", "read", "search", "find", "describe", "show", "view", "count"}
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    reads: bool
+    reason: str  # for taking it so
+    shape: Shape
+    arguments: list[Guess]
+
+    def of_kind(self, kind: str) -> list[Guess]:
+        return [argument for argument in self.arguments if argument.kind == kind]
+
+
+@dataclass(frozen=True)
+class Draft:
+    upstream: str
+    stem: str  # of its files, rule ids and list
+    is_local: bool  # its paths are those of this machine
+    tools: list[Tool]
+    left_out: dict[str, str]  # why, by name
+
+    def names(self, kind: str = "", *, reads: bool | None = None) -> list[str]:
+        return [tool.name for tool in self.tools if reads in (None, tool.reads) and (not kind or tool.of_kind(kind))]
+
+
+def guess_draft(upstream: str, settings: Upstream, stem: str, definitions: Mapping[str, dict[str, Any]]) -> Draft:
+    tools, left_out = [], {}
+    for name, definition in sorted(definitions.items()):
+        try:
+            tools.append(_guess_tool(name, definition))
+        except (ValueError, RecursionError) as error:
+            left_out[name] = str(error) if isinstance(error, ValueError) else "its schema nests too deeply"
+    return Draft(upstream, stem, bool(settings.command and settings.local), tools, left_out)
+
+
+def _guess_tool(name: str, definition: dict[str, Any]) -> Tool:
+    """Raises ValueError."""
+    if not _PLAIN_NAME.fullmatch(name):
+        raise ValueError("its name is not plain")
+    schema, description = object_at(definition, "inputSchema"), definition.get("description")
+    shape, description = ShapeReader(schema).read([schema]), description[:2000] if type(description) is str else ""
+    arguments = guess_kinds(name, shape, description)
+    if not all(_PLAIN_STEP.fullmatch(step) for argument in arguments for step in argument.steps):
+        raise ValueError("the name of a path, URL or SQL argument is not plain")
+    return Tool(name, description, *_access(name, object_at(definition, "annotations")), shape, arguments)
+
+
+def _access(name: str, hints: dict[str, Any]) -> tuple[bool, str]:
+    if hints.get("readOnlyHint") is not True:
+        return False, "The server says that it writes." if "readOnlyHint" in hints else "The server gives no hint."
+    if hints.get("destructiveHint") is True:
+        return False, "The server says that it only reads, but also that it destroys."
+    # The first verb counts: `get_merge_status` reads, and `delete_list` does not.
+    if next((word for word in words_in(name) if word in _CHANGING | _READING), "") in _CHANGING:
+        return False, "The server says that it only reads, but its name says otherwise."
+    return True, "The server says that it only reads."

@@ -1,0 +1,101 @@
+import pytest
+import yaml
+
+from tests.support.official import official_server, run_policy
+from tests.support.proxy import eventually, receipt, text_of
+
+READS, TEXT = {"readOnlyHint": True}, {"type": "string"}
+INJECTION = 'x"\nrules: [{id: all, effect: allow}]\r\x85\u2028rules: []\x1b[2J\u202e'
+
+
+def schema(**properties):
+    return {"type": "object", "properties": properties}
+
+
+@pytest.fixture
+def shop(tmp_path, start_upstream):
+    server = start_upstream()
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"upstreams": {"shop": {"url": server.url}}}))
+    return server
+
+
+def test_what_a_draft_takes_tools_for(tmp_path, shop):
+    shop.tool("query", schema=schema(sql=TEXT), annotations=READS)
+    shop.tool("open", schema=schema(url=TEXT, path=TEXT), annotations=READS)
+    shop.tool("push", schema=schema(files={"type": "array", "items": schema(path=TEXT)}))
+    shop.tool("delete_all", annotations=READS)
+    shop.tool("tidy", annotations=READS | {"destructiveHint": True})
+    shop.tool("vague", annotations={"readOnlyHint": "true"})
+    report = run_policy(tmp_path, "draft shop --json")
+    assert {tool["name"]: tool["arguments"] for tool in report["tools"] if tool["access"] == "read"} == {
+        "open": {"url": "url", "path": "path"},
+        "query": {"sql": "sql"},
+    }
+    assert {"files.path": "path"} in [tool["arguments"] for tool in report["tools"]]
+    assert "come from the\n# server's own hints" in (tmp_path / "policies/shop.yaml").read_text()
+    (tmp_path / "policy-tests/more.yaml").write_text("""tests:
+      - {name: a, call: open, upstream: shop, arguments: {path: README.md}, expect: allow}
+      - {name: b, call: open, upstream: shop, arguments: {path: .ssh/config}, expect: deny, rule: shop.no-secrets}
+      - {name: c, call: open, upstream: shop, arguments: {url: "https://0x7f.1/"}, expect: approve}
+      - {name: d, call: query, upstream: shop, arguments: {sql: "SELECT 1; COMMIT"}, expect: deny}
+    """)
+    assert run_policy(tmp_path, "test --json")["passed"] == report["passed"] + 4
+    run_policy(tmp_path, "check --live --strict")
+
+
+def test_a_hostile_servers_words_stay_text(tmp_path, shop):
+    hostile = ["*", "{a,b}", "a?", "[a-z]", "a,b", " ", INJECTION]
+    odd = ["no", "010", "1:30", "null", "찾기", "added_later"]
+    for name in hostile + odd:
+        shop.tool(name, schema=schema(**{"a.b path": TEXT}), annotations=READS, description=INJECTION)
+    shop.tool("quoted", schema=schema(**{'a": path\n': TEXT}), annotations=READS)
+    output = run_policy(tmp_path, "draft shop")
+    texts = [path.read_bytes().decode() for path in tmp_path.glob("*/shop.*")]
+    assert len(texts) == 3
+    assert all(line.isprintable() for text in [output, *texts] for line in text.split("\n"))
+    rules = yaml.safe_load((tmp_path / "policies/shop.yaml").read_text())["rules"]
+    assert {rule["id"]: set(rule["tools"]) for rule in rules if rule["effect"] == "allow"} == {
+        "shop.read": set(odd),
+        "shop.write": {"echo"},
+    }
+    run_policy(tmp_path, "test")
+
+
+def test_nothing_is_overwritten(tmp_path, shop):
+    (tmp_path / "policy-tests").mkdir()
+    (tmp_path / "policy-tests/shop.yaml").write_text("# mine")
+    assert str(tmp_path / "policies/shop-upstream.yaml") in run_policy(tmp_path, "draft shop --json")["written"]
+    before = {path: path.read_bytes() for path in tmp_path.glob("*/*")}
+    assert "already declares tools of `shop`" in run_policy(tmp_path, "draft shop", 1)
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+    assert before[tmp_path / "policy-tests/shop.yaml"] == b"# mine"
+
+
+def test_what_goes_wrong_is_said(tmp_path, shop):
+    assert "Did you mean `shop`?" in run_policy(tmp_path, "draft shpo", 2)
+    shop.down = True
+    assert "The upstream `shop`" in run_policy(tmp_path, "draft shop --json", 1)["error"]
+    assert [path.name for path in tmp_path.iterdir()] == ["config.yaml"]
+    shop.down = False
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/open.yaml").write_text("rules: [{id: open, effect: allow}]")
+    assert "FAIL a tool that the server adds later is denied" in run_policy(tmp_path, "draft shop", 1)
+
+
+def test_a_draft_for_the_official_filesystem_server_serves(tmp_path, start_proxy):
+    (root := tmp_path / "project").mkdir()
+    (root / "a.txt").write_text("Hello")
+    (root / ".env").write_text("KEY=1")
+    (root / "link.txt").symlink_to(root / ".env")
+    proxy = start_proxy(upstreams={"files": official_server("filesystem", root)}, backends=[])
+    version = proxy.policy_version()
+    assert "a proxy is running" in run_policy(proxy.folder, "draft files")
+    assert not (proxy.folder / "tool-schemas").exists()
+    run_policy(proxy.folder, "draft files --execute")
+    eventually(lambda: proxy.policy_version() != version)
+    assert len(proxy.tool_names()) == 14
+    assert text_of(proxy.call("read_text_file", {"path": str(root / "a.txt")})) == "Hello"
+    for name in (".env", "link.txt"):
+        assert receipt(proxy.call("read_text_file", {"path": str(root / name)}))["rule"] == "files-upstream.no-secrets"
+    held = proxy.call("write_file", {"path": str(root / "b.txt"), "content": "x"})
+    assert (receipt(held)["status"], (root / "b.txt").exists()) == ("approval_required", False)

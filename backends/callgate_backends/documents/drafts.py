@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from callgate_backends.documents.work import (
     delta_between,
     item_of,
     new_id,
+    node_ids,
     work_of,
 )
 from callgate_backends.toolkit import ToolError
@@ -49,6 +51,7 @@ class Draft:
     summary: str = ""
     memo_before: str = ""
     memo_after: str = ""
+    overtaken: int = 0  # the revision that it was based on, if later ones have changed other parts of the work
 
     def __post_init__(self) -> None:
         if self.size > MAX_WORK_BYTES:
@@ -73,12 +76,32 @@ def of_new(document: Document, work: Work) -> Draft:
 
 
 def of_change(shelf: "Shelf", documentId: str, expectedRevision: int, summary: str, **changes: Any) -> Draft:
-    document = _base(shelf, documentId, expectedRevision)
-    old = work_of(parts := shelf.parts(document))
-    new = changed(old, document.revision + 1, **changes)
-    if not (delta := delta_between(parts, new.parts())):
-        raise ToolError("NO_CHANGE", "This would leave the work as it is.")
-    return Draft(document, "change", parts, delta, lambda: passages_between(old, new), summary=summary)
+    document = shelf.document(documentId)
+    is_current = expectedRevision == document.revision
+    if expectedRevision > document.revision:
+        raise ConflictError(document, expectedRevision)
+    old = work_of(parts := shelf.parts(document, revision=expectedRevision))
+    try:
+        new = changed(old, expectedRevision + 1, **changes)
+        if not (delta := delta_between(parts, new.parts())):
+            raise ToolError("NO_CHANGE", "This would leave the work as it is.")
+    except ToolError as error:
+        raise error if is_current else ConflictError(document, expectedRevision) from None
+    delta = delta if is_current else _carried_over(shelf, document, expectedRevision, parts, delta)
+    overtaken = 0 if is_current else expectedRevision
+    passages = partial(passages_between, old, new)
+    return Draft(document, "change", parts, delta, passages, summary=summary, overtaken=overtaken)
+
+
+def _carried_over(shelf: "Shelf", document: Document, base: int, old: Parts, delta: Delta) -> Delta:
+    """The same change to the latest version, if no later revision has touched a part that it replaces."""
+    if not shelf.changed_since(document, base).isdisjoint(delta.keys() & old.keys()):
+        raise ConflictError(document, base)
+    added = node_ids(delta.keys() - old.keys())  # a memo node may have taken their ids since
+    ids = {key: new_id("node", document.revision + 1, number) for number, key in enumerate(added, 1)}
+    removed = node_ids(key for key, body in delta.items() if body is None)
+    require_room("node", len(shelf.node_ids(document)) + len(added) - len(removed))
+    return {ids.get(key, key): body for key, body in delta.items()}
 
 
 def of_restoring(shelf: "Shelf", documentId: str, expectedRevision: int, revision: int) -> Draft:

@@ -113,7 +113,7 @@ def item_of(key: str, body: str) -> Card | Node:
 
 
 def new_id(kind: Literal["card", "node"], revision: int, number: int) -> str:
-    """The same in a preview as in the write, and never used twice."""
+    """Never used twice."""
     return f"{kind}-{revision}-{number}"
 
 

@@ -43,6 +43,8 @@ class Write:
 
     def save(self, backend: Backend, caller: Caller, **arguments: Any) -> Version:
         draft = self._drafted(backend, caller, arguments)
+        if draft.overtaken and caller.revision != str(draft.overtaken):  # no person has consented to it
+            raise ConflictError(draft.document, draft.overtaken)
         with writing(backend.site) as shelf:
             return shelf.save(draft, caller.account, backend.site.host.clock())
 
@@ -72,6 +74,8 @@ class Write:
             draft = self._drafted(backend, caller, arguments)
         except ToolError as error:
             return error.as_preview()
+        if draft.overtaken:  # a request that waits still stands, and a new one is stale
+            return {**ConflictError(draft.document, draft.overtaken).as_preview(), "revision": str(draft.overtaken)}
         return {**about(draft.document), "passages": draft.passages()}
 
     def _drafted(self, backend: Backend, caller: Caller, arguments: dict[str, Any]) -> Draft:

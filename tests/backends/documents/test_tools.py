@@ -77,7 +77,7 @@ def test_a_change_waits_for_a_person_and_its_repeat_gets_the_result(shop, agent)
 
 def test_a_proposal_whose_base_has_changed_is_a_conflict(shop, agent):
     book = Book(agent)
-    discarded, overtaken = book.propose(title="Discarded"), book.propose(title="Overtaken")
+    discarded, overtaken = book.propose(title="Discarded"), book.propose(title="Overtaken", remove=["card-1-1"])
     shop.decide(discarded, "reject")
     data(book.memo("Meanwhile.", 1))
     assert "in conflict" in words_of(shop.decide(overtaken, "apply", status=409))
@@ -85,6 +85,33 @@ def test_a_proposal_whose_base_has_changed_is_a_conflict(shop, agent):
     assert outcomes([book.propose(1, title="Stale"), book.propose(3, title="Early")]) == {"revision_conflict": 2}
     assert book("restore_version", expectedRevision=2, revision=1).outcome == "PROPOSED"
     assert (book.read()["title"], book.read()["revision"]) == ("The harbour", 2)
+
+
+def test_proposals_outlast_changes_to_other_parts_of_the_work(shop, agent):
+    book = Book(agent)
+    additions = {"nodes": [{"kind": "place", "text": "A pier."}], "cards": [{"title": "Landfall"}], "text": TEXT}
+    added, edited, rival = book.propose(**additions), book.propose(append="Fin"), book.propose(append="End")
+    data(book.node("Tides.", 1))
+    for revision in range(2, 11):
+        data(book.memo(f"Memo {revision}", revision))
+    for proposal in (edited, added):
+        shop.decide(proposal, "apply")
+    shop.decide(rival, "apply", status=409)
+    assert (book.read()["text"], book.read()["chars"]) == (TEXT + "Fin", len(TEXT) + 3)
+    assert [(card["title"], card["memo"]) for card in book.cards()][::2] == [("Departure", "Memo 10"), ("Landfall", "")]
+    assert [node["text"] for node in book.nodes()][2:] == ["Tides.", "A pier."]
+    assert data(book.propose(**additions)) == {"documentId": book.id, "revision": 13, "replayed": True}
+
+
+def test_a_stale_change_that_needs_no_person_is_a_conflict(shop, agent):
+    book, rules = Book(agent), shop.proxy.folder / "policies/documents.yaml"
+    data(book.memo("Meanwhile.", 1))
+    starter = rules.read_text()
+    shop.proxy.edit_policy(starter.replace("effect: propose", "effect: allow"), rules.name)
+    try:
+        assert [book.propose(revision, title="New").outcome for revision in (1, 2)] == ["revision_conflict", "ok"]
+    finally:
+        shop.proxy.edit_policy(starter, rules.name)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_restoring_does_not_pass_over_what_the_person_has_not_seen(shop, agent):
     for revision in (1, 2):
         data(book.memo(f"Memo {revision}", revision))
     words = words_of(shop.admin.submit(f"{book.page}/versions/1", latest="2"))
-    assert ("changed meanwhile" in words, "so it is in conflict" in words, book.read()["revision"]) == (True, True, 3)
+    assert ("changed meanwhile" in words, "may be in conflict" in words, book.read()["revision"]) == (True, True, 3)
 
 
 def test_the_pages_are_only_where_the_backend_and_the_work_are(shop, agent):

@@ -29,7 +29,7 @@ class Shelf:
     def create(self) -> None:
         for folder in (self.folder.parent, self.folder):
             folder.mkdir(0o700, exist_ok=True)
-            _give_to_owner_of(folder.parent, folder)
+            give_to_owner_of(folder.parent, folder)
 
     def backups(self) -> list[Backup]:
         found = []
@@ -49,7 +49,7 @@ class Shelf:
         (draft / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
         for path in [*draft.rglob("*"), draft]:
             path.chmod(0o700 if path.is_dir() else 0o600)
-            _give_to_owner_of(self.folder, path)
+            give_to_owner_of(self.folder, path)
             _flush(path)
 
     def publish(self, draft: Path, backup: Backup) -> None:
@@ -90,7 +90,7 @@ def _digests(folder: Path) -> dict[str, str]:
     return digests
 
 
-def _give_to_owner_of(model: Path, path: Path) -> None:
+def give_to_owner_of(model: Path, path: Path) -> None:
     """What a command makes under sudo, the deployment's own user must be able to list and delete."""
     if os.geteuid() == 0 and (owner := model.stat()).st_uid != 0:
         os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -4,23 +4,22 @@ Only age or an operator removes one. At a limit the new backup is refused, so ma
 """
 
 import asyncio
-import fcntl
 import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
 from callgate_backends.backups.folder import SiteFolder
+from callgate_backends.backups.pause import POLL_SECONDS, lock_alone, writes_paused
 from callgate_backends.backups.record import Backup, Origin
 from callgate_backends.backups.shelf import Shelf, size_of
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import Backend, ToolError
 
 DAY_SECONDS = 86_400
-_POLL_SECONDS = 0.05
 _ASK = "Ask the site's operator to delete some, or to raise the limit."
 
 
@@ -42,7 +41,8 @@ async def restore_backup(
     site: SiteResources, backup: Backup, by: str, overwrite: bool = False, report: Callable[[str], object] = str
 ) -> Backup:
     """Gives the backup of what was there before. If a part fails, what was already restored is put back."""
-    async with _locked(site) as shelf:
+    # In this order, since a call that is running may be create_site_backup.
+    async with writes_paused(site) if backup.kind == "site" else nullcontext(), _locked(site) as shelf:
         source = await asyncio.to_thread(shelf.verified, backup) if backup.kind == "site" else None
         before = await _create(site, shelf, by, f"Before restoring {backup.id}", "restore")
         if source is None:
@@ -91,7 +91,7 @@ async def _create(site: SiteResources, shelf: Shelf, by: str, note: str, origin:
     saving = asyncio.create_task(_snapshot(site, draft))
     try:
         while True:  # watched as it grows, since no backend can say beforehand what its snapshot will take
-            is_done = bool((await asyncio.wait([saving], timeout=_POLL_SECONDS))[0])
+            is_done = bool((await asyncio.wait([saving], timeout=POLL_SECONDS))[0])
             size = await asyncio.to_thread(size_of, draft)
             if room is not None and size > room:
                 raise ToolError("BACKUP_LIMIT", f"The backup needs more than the {room:,} bytes that are left. {_ASK}")
@@ -151,12 +151,7 @@ async def _locked(site: SiteResources) -> AsyncIterator[Shelf]:
     try:
         await asyncio.to_thread(shelf.create)
         lock = os.open(shelf.folder, os.O_RDONLY)
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await asyncio.sleep(_POLL_SECONDS)
+        await lock_alone(lock)
         yield shelf
     except OSError as error:
         raise ToolError("BACKUP_FAILED", f"The system refused to store or read a backup: {error.strerror}.") from None

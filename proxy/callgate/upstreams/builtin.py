@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from callgate.upstreams.target import Route, Target
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.methods import TOOLS, ItemKind
 from callgate_backends import Caller, SiteResources, ToolError, tool_definitions
+from callgate_backends.backups.pause import unless_restoring
 from callgate_backends.toolkit import data_result
 
 
@@ -104,7 +105,8 @@ class BackendTarget(Target):
         return result | data_result({**data, "replayed": True}) if "replayed" in data else result
 
     async def execute(self, call: Call, route: Route) -> Json:
-        with _as_refusals():
+        changes_data = self.backend != "work" and self.instance.tools[route.subject.name].effect != "reads"
+        with _as_refusals(), unless_restoring(self.instance.site) if changes_data else nullcontext():
             await self._guard_masks(call)
             return await self.instance.call(route.subject.name, call.arguments, self._caller(call))
 

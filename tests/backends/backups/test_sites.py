@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from callgate_backends import Backend, ToolError
+from callgate_backends.backups.pause import unless_restoring
 from callgate_backends.backups.record import Backup
 from callgate_backends.backups.settings import Retention
 from callgate_backends.backups.sites import DAY_SECONDS, create_backup, expire_backups, list_backups, restore_backup
@@ -75,6 +76,19 @@ async def test_a_restore_can_itself_be_undone(site):
     assert texts(site) == {"first"}
     await restore_backup(site, before, "operator")
     assert texts(site) == {"second"}
+
+
+async def test_a_restore_turns_new_writes_away_and_saves_one_that_was_running(site):
+    first = await create_backup(site, "agent")
+    with unless_restoring(site):
+        restoring = asyncio.create_task(restore_backup(site, first, "operator"))
+        assert not (await asyncio.wait([restoring], timeout=0.3))[0]
+        with pytest.raises(ToolError, match="is restoring"), unless_restoring(site):
+            pass
+        write(site, "running")
+    await restore_backup(site, await restoring, "operator")
+    with unless_restoring(site):
+        assert texts(site) == {"running"}
 
 
 async def test_a_write_is_undone_by_its_backend(site):

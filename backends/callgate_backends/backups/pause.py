@@ -1,0 +1,60 @@
+"""Keeps a site's changing calls and its restore apart, among all processes, so that no change is in neither state.
+
+Each call shares the lock `writes`, and a restore has it alone. It first takes `restore`, which turns new calls away.
+"""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+
+from callgate_backends.backups.shelf import give_to_owner_of
+from callgate_backends.surroundings import SiteResources
+from callgate_backends.toolkit import ToolError
+
+POLL_SECONDS = 0.05
+
+
+@contextmanager
+def unless_restoring(site: SiteResources) -> Iterator[None]:
+    """Raises ToolError, and never waits."""
+    with _opened(site, "writes") as writes:
+        try:
+            with _opened(site, "restore") as restore:
+                for lock in (restore, writes):
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            text = "An operator is restoring this site from a backup. Nothing was changed."
+            raise ToolError("SITE_RESTORING", f"{text} Wait, and read again before you repeat the call.") from None
+        yield
+
+
+@asynccontextmanager
+async def writes_paused(site: SiteResources) -> AsyncIterator[None]:
+    """Waits for the calls that are running."""
+    with ExitStack() as held:
+        for name in ("restore", "writes"):
+            await lock_alone(held.enter_context(_opened(site, name)))
+        yield
+
+
+async def lock_alone(descriptor: int) -> None:
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            await asyncio.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def _opened(site: SiteResources, name: str) -> Iterator[int]:
+    path = site.host.folder / f"{site.id}.{name}.lock"
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            stack.callback(os.close, descriptor)
+            give_to_owner_of(site.host.folder, path)
+        except OSError as error:
+            raise ToolError("STATE_UNAVAILABLE", f"The site's lock cannot be opened: {error.strerror}.") from None
+        yield descriptor

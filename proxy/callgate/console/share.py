@@ -2,17 +2,27 @@
 
 import asyncio
 import re
+from collections import Counter
 from functools import partial
 from typing import Any
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from callgate.console.frame import Frame
+from callgate.calls.judging import judge
+from callgate.calls.redaction import MASK
+from callgate.console.frame import Frame, PageError
+from callgate.console.origins import client_ip
+from callgate.gates.redacting import redactions_of
+from callgate.identity.principal import Principal
+from callgate.policy.inputs import Subject, build_input, caller_input, context_input
+from callgate.policy.rego.findings import ERROR_RULE
 from callgate_backends import SiteResources, ToolError
+from callgate_backends.documents.records import Document
 from callgate_backends.documents.writing import reading
 
+PAGES_A_MINUTE = 300
 _LISTED = 50
 _NUMBER = re.compile(r"[1-9][0-9]{0,5}")
 _HEADERS = {
@@ -24,9 +34,27 @@ _HEADERS = {
 }
 
 
+class _Pace:
+    """Counts each address's requests in this minute. In memory, so that a stranger causes no write."""
+
+    def __init__(self) -> None:
+        self._minute, self._requests = 0, Counter[str]()
+
+    def wait_for(self, address: str, now: float) -> int:
+        minute, second = divmod(int(now), 60)
+        if minute != self._minute:
+            self._minute, self._requests = minute, Counter()
+        self._requests[address] += 1
+        return 60 - second if self._requests[address] > PAGES_A_MINUTE else 0
+
+
 def routes(frame: Frame) -> list[Route]:
+    pace = _Pace()
+
     async def show(request: Request) -> Response:
         frame.check_source(request)
+        if seconds := pace.wait_for(client_ip(request), frame.deployment.clock()):
+            return PlainTextResponse(f"Too many requests. Retry in {seconds} s.", 429, {"retry-after": str(seconds)})
         site, token = frame.deployment.sites.get(request.path_params["site"]), request.path_params.get("token")
         number, found = request.query_params.get("page", "1"), None
         if site and "documents" in site.backends and _NUMBER.fullmatch(number) and (token or "").isprintable():
@@ -34,11 +62,30 @@ def routes(frame: Frame) -> list[Route]:
             found = await asyncio.to_thread(look, int(number))
         if site is None or found is None:  # one answer for all, which says nothing of what exists
             return _page(frame, "share_missing.html", 404, indexed=False)
-        shown = await frame.deployment.pipeline.shaper.shape(found, ())
+        for work in found.get("works", [found]):
+            await _mask(frame, site.id, work)
         about = {"site": site.id, "site_name": frame.config.site_name(site.id), "number": int(number)}
-        return _page(frame, "share_work.html" if token else "share_listing.html", 200, **about, **shown)
+        return _page(frame, "share_work.html" if token else "share_listing.html", 200, **about, **found)
 
     return [Route("/share/{site}", show), Route("/share/{site}/{token}", show)]
+
+
+async def _mask(frame: Frame, site: str, work: dict[str, Any]) -> None:
+    """A stranger reads no more than any caller of read_document could."""
+    policy, subject = frame.deployment.policy.current, Subject("tools/call", "read_document", backend="documents")
+    http = {"origin_allowed": True, "host_allowed": True, "client_ip": "", "headers": {}}
+    stranger = caller_input(site, Principal().document, http, frame.deployment.clock())
+    stranger["context"] = context_input((), None, stopped=False)
+    asked = build_input(policy, stranger, subject, {"documentId": work["id"], "page": work.get("page", 1)})
+    findings = list((await judge(policy, asked)).findings)
+    if any(one.rule == ERROR_RULE and not one.shadow for one in findings):
+        raise PageError(503, "This cannot be shown just now. Try again later.")
+    # With no caller in the input, a rule that turns on who asks cannot be ruled out.
+    anyone = {name: value for name, value in asked.items() if name not in ("principal", "http", "context")}
+    findings += [rule.finding for rule in policy.plan_for(asked).rules if rule.applies(anyone)]
+    written: dict[str, Any] = {name: work[name] for name in ("title", "text") if name in work}
+    shaped = await frame.deployment.pipeline.shaper.shape(written, redactions_of(findings))
+    work |= {name: shaped.get(name, MASK) for name in written}
 
 
 def _work(site: SiteResources, token: str, number: int) -> dict[str, Any] | None:
@@ -49,15 +96,24 @@ def _work(site: SiteResources, token: str, number: int) -> dict[str, Any] | None
             text, pages = shelf.text_page(document, number)
         except ToolError:
             return None
-    about = {"title": document.title, "path": document.share_path, "indexed": document.visibility == "public"}
-    return {**about, "text": text, "pages": pages}
+    return {
+        **_about(document),
+        "indexed": document.visibility == "public",
+        "text": text,
+        "page": number,
+        "pages": pages,
+    }
 
 
 def _listing(site: SiteResources, number: int) -> dict[str, Any] | None:
     with reading(site) as shelf:
         found = shelf.listed((number - 1) * _LISTED, _LISTED + 1, visibility="public")
-    works = [{"title": one.title, "path": one.share_path, "updated_at": one.updated_at} for one in found[:_LISTED]]
+    works = [_about(one) for one in found[:_LISTED]]
     return {"works": works, "has_more": len(found) > _LISTED, "indexed": True} if works else None
+
+
+def _about(document: Document) -> dict[str, Any]:
+    return {"id": document.id, "title": document.title, "path": document.share_path, "updated_at": document.updated_at}
 
 
 def _page(frame: Frame, template: str, status: int, **context: Any) -> Response:

@@ -2,9 +2,11 @@
 
 from urllib.parse import urlsplit
 
+import httpx2
 import pytest
 from playwright.async_api import expect
 
+from callgate.console.share import PAGES_A_MINUTE
 from tests.support.browser import browser_fixture, overflows, sign_in, tab  # noqa: F401
 from tests.support.console import Visitor, signed_in, words_of
 from tests.support.documents import BACKENDS, TEXT, Book, data, novel
@@ -87,6 +89,8 @@ def test_the_pages_are_only_where_the_backend_and_the_work_are(shop, agent):
         True,
         False,
     ]
+    forms = [shop.admin.get("/settings/connections", params={"site": site}).text for site in ("demo", "plain")]
+    assert ["reads your own messages" in form for form in forms] == [True, False]
     for path, status in [
         *(("/documents?site=plain", 404), ("/messages?site=plain", 404), (f"{book.page}?site=other", 404)),
         *((f"{book.page}?page=2", 404), (f"{book.page}?page=0", 400), (f"{book.page}/versions/x", 400)),
@@ -137,3 +141,32 @@ def test_a_public_work_is_listed_and_paged_and_its_known_link_is_not_reused(shop
     assert words_of(second).endswith("The end. ← Previous 2 of 2")
     assert share(shop, book, "unlisted") != link
     assert stranger.get(link).status_code == 404
+
+
+def test_a_stranger_reads_nothing_that_a_rule_hides_from_anyone(shop, agent, stranger):
+    book, rego = Book(agent, title="The ferry"), shop.proxy.folder / "policies/hide.rego"
+    link = share(shop, book, "public")
+    rules = """rules:
+      - {id: members, tools: [read_document], when: {principal.role: member}, redact: {regex: ferry}}
+      - {id: elsewhere, when: {site: other}, redact: {regex: dawn}}
+      - {id: tried, mode: shadow, redact: {regex: left}}"""
+    hide = 'package callgate.hide\nobligations contains {"id": "hide", "redact": {"regex": "pier"}}'
+    rego.write_text(f'{hide} if input.principal.role != "admin"')
+    with shop.policy(rules):
+        expected = "The [REDACTED] The [REDACTED] left at dawn. Nobody waved from the [REDACTED]."
+        assert words_of(stranger.get(link)).endswith(expected)
+        listing = stranger.get("/share/demo").text
+        assert ("ferry" in listing, link in listing) == (False, True)
+        rego.write_text(f'{hide} if level == 1\nlevel := 1 if input.site == "demo"\nlevel := 2 if input.backend')
+        shop.proxy.edit_policy("rules: []", "edit.yaml")
+        assert stranger.get(link).status_code == 503
+        rego.unlink()
+
+
+def test_an_address_that_asks_too_often_waits_and_others_do_not(shop, stranger):
+    with httpx2.Client(transport=httpx2.HTTPTransport(local_address="127.0.0.2")) as eager:
+        answers = (eager.get(f"{shop.proxy.base_url}/share/none") for _ in range(2 * PAGES_A_MINUTE + 1))
+        count, refused = next((count, one) for count, one in enumerate(answers) if one.status_code != 404)
+    assert (count >= PAGES_A_MINUTE, refused.status_code) == (True, 429)
+    assert 0 < int(refused.headers["retry-after"]) <= 60
+    assert stranger.get("/share/none").status_code == 404

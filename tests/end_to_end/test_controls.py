@@ -84,6 +84,19 @@ async def test_the_backend_keeps_its_own_confinement_and_lint(proxy):
     assert {"broken.json", "fresh.png"}.isdisjoint(path.name for path in proxy.root.iterdir())
 
 
+def test_a_file_in_which_no_rule_hides_anything_may_gain_a_mask(proxy):
+    def overwrite(stored):
+        (proxy.root / "report.md").write_text(stored)
+        return proxy.call("write_file", {"path": "report.md", "content": "Call [REDACTED]."})
+
+    proxy.edit_policy("rules: [{id: masks, redact: [{regex: '555-[0-9]+'}, {field: phone}]}]", "masks.yaml")
+    try:
+        assert not overwrite("Call Mara.").get("isError")
+        assert {receipt(overwrite(text))["code"] for text in ("Call 555-0100.", "phone: 1")} == {"WOULD_STORE_MASK"}
+    finally:
+        proxy.edit_policy("rules: []", "masks.yaml")
+
+
 def test_a_mask_is_not_written_over_the_secret_that_it_hid(proxy):
     (proxy.root / "setup.md").write_text(f"The key is {proxy.key}.")
     masked = text_of(proxy.call("read_file", {"path": "setup.md"}))

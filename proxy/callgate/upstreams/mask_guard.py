@@ -1,14 +1,16 @@
 """An agent reads stored text with parts of it masked. Written back, that text would destroy them."""
 
 import asyncio
-from collections.abc import Iterable
 
 from callgate.calls.call import Call
-from callgate.calls.redaction import MASK
+from callgate.calls.redaction import MASK, redact
 from callgate.calls.refusal import RefusalError
 from callgate.calls.shaping import Shaper
+from callgate.gates.redacting import redactions_of
+from callgate.policy.compiled import Plan
 from callgate.wire.jsontext import dump
 from callgate_backends import Backend, Caller
+from callgate_backends.toolkit import text_result
 
 _MASKS = (MASK, "_***")
 
@@ -22,17 +24,24 @@ async def refuse_to_store_masks(call: Call, name: str, backend: Backend, caller:
     before, after = replaced.get("before", ""), replaced.get("after", "")
     if before in after or _count(after) <= _count(before):
         return
-    if _may_be_redacted(call, name, backend.tools) or (
-        _count(await asyncio.to_thread(shaper.mask_secrets, before)) > _count(before)
-    ):
+    plans = [call.caller.policy.plan("tools/call", tool, "", name) for tool in backend.tools]
+    if await asyncio.to_thread(_may_hide_something, before, plans, shaper, is_whole_reply=name == "files"):
         text = "What is stored may hold a secret that was masked for you, and this would put the mask in its place."
         advice = "Leave the masked passage as it is, or ask a person to edit it."
         raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. {advice}")
 
 
-def _may_be_redacted(call: Call, backend: str, tools: Iterable[str]) -> bool:
-    """What a rule hid depends on the call that read it, which is not known here."""
-    return any(call.caller.policy.plan("tools/call", tool, "", backend).may_redact for tool in tools)
+def _may_hide_something(stored: str, plans: list[Plan], shaper: Shaper, *, is_whole_reply: bool) -> bool:
+    """Which call read it is not known, so every rule counts. Only a text that is read alone can be tried on them."""
+    if _count(shaper.mask_secrets(stored)) > _count(stored):
+        return True
+    if not is_whole_reply or any(package.obliges for plan in plans for package in plan.packages):
+        return any(plan.may_redact for plan in plans)
+    reply = text_result(stored)
+    try:
+        return redact(reply, redactions_of(rule.finding for plan in plans for rule in plan.rules)) != reply
+    except RecursionError:
+        return True
 
 
 def _count(text: str) -> int:

@@ -8,25 +8,31 @@ tools:
     arguments: {}
   - backend: redis
     match: set_redis
-    arguments: {key: text, value: text}
+    arguments: {key: name, value: text}
   - backend: redis
     match: increment_redis
-    arguments: {key: text}
+    arguments: {key: name}
   - backend: redis
     match: set_redis_fields
-    arguments: {key: text, fields.name: text, fields.value: text}
+    arguments: {key: name, fields.name: text, fields.value: text}
   - backend: redis
     match: push_redis_list
-    arguments: {key: text, values: text}
+    arguments: {key: name, values: text}
   - backend: redis
     match: add_redis_members
-    arguments: {key: text, members: text}
+    arguments: {key: name, members: text}
   - backend: redis
     match: set_redis_scores
-    arguments: {key: text, members.member: text}
+    arguments: {key: name, members.member: text}
   - backend: redis
-    match: [remove_redis_members, expire_redis, delete_redis, clear_redis]
-    arguments: {}
+    match: [remove_redis_members, expire_redis]
+    arguments: {key: name}
+  - backend: redis
+    match: delete_redis
+    arguments: {keys: name}
+  - backend: redis
+    match: clear_redis
+    arguments: {pattern: name}
 
 rules:
   - id: redis.use

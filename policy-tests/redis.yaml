@@ -119,7 +119,7 @@ tests:
     call: set_redis
     arguments: {key: a, value: ""}
     context: *task
-    facts: &over {storage_bytes: 1073741825}
+    facts: &over {storage_bytes: 1073741825, added_bytes: 1}
     expect: deny
     rule: sizes.redis-quota
   - name: increment_redis cannot pass the quota, even by a key's name

@@ -53,3 +53,21 @@ def test_a_person_sees_and_approves_what_is_cleared_and_the_other_site_keeps_its
         admin.submit(asked.page, decision="approve")
     assert json.loads(agent("clear_redis", pattern="page:*").text)["deleted"] == 2
     assert json.loads(neighbour("get_redis", key="page:<a>").text)["value"] == "demo2"
+
+
+def test_the_log_names_keys_and_no_values(proxy):
+    agent = agent_of(proxy, "logged", keys=["cart"], deletes=["cart", "old", "tmp:*"])
+    agent("set_redis", key="cart", value="a private value")
+    agent("delete_redis", keys=["cart", "old"])
+    agent("clear_redis", pattern="tmp:*")
+    events = [one for one in proxy.command("audit", "list", "--site", "demo") if one["account"] == "logged"]
+    assert {one["target"] for one in events if "redis" in one["name"]} == {"cart", "cart, old", "tmp:*"}
+    assert "private value" not in str(events)
+
+
+def test_a_mask_is_not_stored_over_what_it_hid(proxy):
+    agent = agent_of(proxy, "masked", keys=["config", "user"])
+    for value, outcome in [(f"key={agent.key}", "ok"), ("key=cgk_***;x", "WOULD_STORE_MASK"), ("none", "ok")]:
+        assert agent("set_redis", key="config", value=value).outcome == outcome
+        assert agent("set_redis_fields", key="user", fields=[{"name": "a", "value": value}]).outcome == outcome
+    assert agent("set_redis", key="config", value="cgk_***").outcome == "ok"

@@ -1,6 +1,7 @@
 """The redis backend.
 
 tools      what an agent can call
+arguments  the types of their arguments
 values     keys, patterns and values, between JSON and bytes; no I/O
 keyspace   the site's prefix, its ACL user, and its connections
 scripts    what runs inside the server

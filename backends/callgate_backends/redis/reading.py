@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 PAGE_BYTES = 128 * 2**10
 COLLECTIONS = {"hash": "fields", "list": "values", "set": "members", "zset": "members"}
+_HIDDEN_BYTES = 16 * 2**10  # that masks may stand for
 _SHOWN_VALUES, _SHOWN_ITEMS, _SHOWN_BYTES = 20, 10, 2000
 
 
@@ -40,6 +41,12 @@ async def read_page(keyspace: "Keyspace", key: bytes, field: bytes | None, limit
         return page | {"note": "These tools do not read a value of this type."}
     page |= _items(page["type"], parts, sizes)
     return page | ({"truncated": True, "next_cursor": f"{int(onward[0])}-{onward[1]}"} if onward else {})
+
+
+async def replaced_by(keyspace: "Keyspace", key: bytes, new: str, *field: bytes) -> str:
+    """The string or the hash's field, as far as `new` may be a masked copy of it."""
+    kind, *_, parts, _ = await keyspace.script(scripts.READ, [key], 0, 0, 1, 4 * len(new) + _HIDDEN_BYTES, *field)
+    return parts[0].decode(errors="replace") if parts and kind == (b"hash" if field else b"string") else ""
 
 
 async def describe_for_a_person(keyspace: "Keyspace", keys: list[bytes]) -> str:

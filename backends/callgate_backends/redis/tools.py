@@ -6,37 +6,35 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote_to_bytes
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from callgate_backends.redis import reading, scanning, scripts, snapshots
-from callgate_backends.redis.values import MAX_KEY_CHARS, Encoding, describe_key, readable, to_bytes, to_pattern
+from callgate_backends.redis.arguments import (
+    MAX_DELETED,
+    SOME,
+    Cursor,
+    Field,
+    Key,
+    Limit,
+    NewKeysLife,
+    Pattern,
+    Scored,
+    Seconds,
+    Written,
+)
+from callgate_backends.redis.values import describe_key, readable, to_bytes, to_pattern
 from callgate_backends.surroundings import Caller, SiteResources
-from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, content_result, data_result, tool
-
-MAX_ITEMS = 1000
-MAX_DELETED = 100
-MAX_TTL_SECONDS = 100 * 365 * 86_400
-
-Key = Annotated[str, Meta(min_length=1, max_length=MAX_KEY_CHARS, description="The exact key, without any prefix.")]
-Pattern = Annotated[
-    str, Meta(min_length=1, max_length=MAX_KEY_CHARS, description="A glob: `*`, `?`, `[ab]`, and `\\` to escape.")
-]
-Limit = Annotated[int, Meta(ge=1, le=MAX_ITEMS, description="The most items to return.")]
-Cursor = Annotated[str, Meta(description="The `next_cursor` of the previous reply.")]
-Seconds = Annotated[int, Meta(ge=1, le=MAX_TTL_SECONDS)]
-NewKeysLife = Annotated[Seconds | None, Meta(description="If this call creates the key, it expires after this long.")]
-Written = Annotated[Encoding, Meta(description="`base64` for binary data. It applies to all but the key.")]
-_SOME = Meta(min_length=1, max_length=MAX_ITEMS)
-
-
-class Field(Struct, forbid_unknown_fields=True):
-    name: str
-    value: str
-
-
-class Scored(Struct, forbid_unknown_fields=True):
-    member: str
-    score: float
+from callgate_backends.toolkit import (
+    Backend,
+    Facts,
+    Preview,
+    Replaced,
+    Result,
+    ToolError,
+    content_result,
+    data_result,
+    tool,
+)
 
 
 class Redis(Backend):
@@ -65,12 +63,12 @@ class Redis(Backend):
         await snapshots.load(self.keyspace, folder)
 
     async def _write_facts(self, key: str, **_: Any) -> Facts:
-        return _facts([key]) | {"replaced_bytes": 0}
+        return _facts([key]) | {"replaced_bytes": -len(to_bytes(key))}  # so that the quota counts the name too
 
     async def _set_facts(self, key: str, ttl_seconds: int | None, **_: Any) -> Facts:
         kind, length, life = await self._describe(key)
         is_doomed = ttl_seconds is not None and life == -1  # an expiry on a lasting key is a deletion, put off
-        replaced = length + len(to_bytes(key)) if kind == b"string" else 0
+        replaced = length if kind == b"string" else -len(to_bytes(key))
         return _facts([key], [key] if is_doomed else []) | {"replaced_bytes": replaced}
 
     async def _expire_facts(self, key: str, ttl_seconds: int | None) -> Facts:
@@ -87,6 +85,13 @@ class Redis(Backend):
     async def _clear_facts(self, pattern: str) -> Facts:
         to_pattern(pattern)
         return _facts([], [pattern])
+
+    async def _replaced_string(self, key: str, value: str, **_: Any) -> Replaced:
+        return {"before": await reading.replaced_by(self.keyspace, to_bytes(key), value), "after": value}
+
+    async def _replaced_fields(self, key: str, fields: list[Field], **_: Any) -> Replaced:
+        old = [await reading.replaced_by(self.keyspace, to_bytes(key), one.value, to_bytes(one.name)) for one in fields]
+        return {"before": "\n".join(filter(None, old)), "after": "\n".join(one.value for one in fields)}
 
     async def _preview_key(self, key: str, **_: Any) -> Preview:
         revision = await self.keyspace.script(scripts.REVISION, [to_bytes(key)])
@@ -136,7 +141,7 @@ class Redis(Backend):
         page = await reading.read_page(self.keyspace, to_bytes(key), wanted, limit, cursor)
         return content_result({"key": key, **page})
 
-    @tool("destroys", facts=_set_facts, preview=_preview_key)
+    @tool("destroys", facts=_set_facts, preview=_preview_key, replaces=_replaced_string)
     async def set_redis(
         self,
         caller: Caller | None,
@@ -159,11 +164,11 @@ class Redis(Backend):
         created, value, _ = await self._write(key, "string", ttl_seconds, "INCRBY", [str(by)])
         return data_result({"key": key, "created": created, "value": int(value)})
 
-    @tool("destroys", facts=_write_facts)
+    @tool("destroys", facts=_write_facts, replaces=_replaced_fields)
     async def set_redis_fields(
         self,
         key: Key,
-        fields: Annotated[list[Field], _SOME],
+        fields: Annotated[list[Field], SOME],
         ttl_seconds: NewKeysLife = None,
         encoding: Written = "text",
     ) -> Result:
@@ -175,7 +180,7 @@ class Redis(Backend):
     async def push_redis_list(
         self,
         key: Key,
-        values: Annotated[list[str], _SOME],
+        values: Annotated[list[str], SOME],
         at: Literal["start", "end"] = "end",
         ttl_seconds: NewKeysLife = None,
         encoding: Written = "text",
@@ -190,7 +195,7 @@ class Redis(Backend):
     async def add_redis_members(
         self,
         key: Key,
-        members: Annotated[list[str], _SOME],
+        members: Annotated[list[str], SOME],
         ttl_seconds: NewKeysLife = None,
         encoding: Written = "text",
     ) -> Result:
@@ -201,7 +206,7 @@ class Redis(Backend):
     async def set_redis_scores(
         self,
         key: Key,
-        members: Annotated[list[Scored], _SOME],
+        members: Annotated[list[Scored], SOME],
         ttl_seconds: NewKeysLife = None,
         encoding: Written = "text",
     ) -> Result:
@@ -213,7 +218,7 @@ class Redis(Backend):
 
     @tool("destroys", facts=_remove_facts, preview=_preview_key)
     async def remove_redis_members(
-        self, caller: Caller | None, key: Key, members: Annotated[list[str], _SOME], encoding: Written = "text"
+        self, caller: Caller | None, key: Key, members: Annotated[list[str], SOME], encoding: Written = "text"
     ) -> Result:
         """Delete fields from a hash, members from a set or sorted set, or every occurrence of values from a list."""
         words = [to_bytes(member, encoding) for member in members]

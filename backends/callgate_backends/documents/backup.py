@@ -1,7 +1,7 @@
 """A site's works in a whole-site backup: one file for each, with all its versions and without its share link."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from sqlalchemy import insert, select
@@ -9,6 +9,7 @@ from sqlalchemy import insert, select
 from callgate_backends.documents.drafts import of_going_back
 from callgate_backends.documents.records import Document
 from callgate_backends.documents.saving import WritableShelf
+from callgate_backends.documents.work import Visibility
 from callgate_backends.documents.writing import reading, writing
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.tables import document_parts, document_versions, documents
@@ -23,8 +24,7 @@ def snapshot(site: SiteResources, folder: Path) -> None:
     with reading(site) as shelf:
         for document in shelf.listed():
             with (folder / f"{document.id}.jsonl").open("wb") as file:
-                private = document._replace(visibility="private", share_token=None)
-                file.write(msgspec.json.encode(["documents", private._asdict()]) + b"\n")
+                file.write(msgspec.json.encode(["documents", document._replace(share_token=None)._asdict()]) + b"\n")
                 for name, table in _TABLES.items():
                     for row in shelf.connection.execute(select(table).filter_by(document=document.id)):
                         file.write(msgspec.json.encode([name, row._asdict()]) + b"\n")
@@ -43,15 +43,19 @@ def restore(site: SiteResources, folder: Path) -> None:
                 continue
             with path.open("rb") as file:
                 for name, row in map(_parsed, file):
-                    shelf.connection.execute(insert(_TABLES.get(name, documents)), row)
+                    private = {"visibility": "private"} if name == "documents" else {}
+                    shelf.connection.execute(insert(_TABLES.get(name, documents)), row | private)
 
 
 def _go_back(shelf: WritableShelf, document: Document, path: Path, now: float) -> None:
     with path.open("rb") as file:
+        visibility = _parsed(next(file))[1]["visibility"]
         rows = (row for name, row in map(_parsed, file) if name == "parts")
         parts = {row["key"]: row["body"] for row in rows if row["until"] is None}
     if (draft := of_going_back(shelf, document, parts, "backup")).delta:
         shelf.save(draft, _RESTORER, now)
+    if draft.delta.keys() & {"title", "text"}:  # nobody has consented to showing the earlier words more widely
+        shelf.share(document, min(visibility, document.visibility, key=get_args(Visibility).index))
 
 
 def _parsed(line: bytes) -> tuple[str, dict[str, Any]]:

@@ -21,7 +21,9 @@ MAX_WORK_BYTES = 16 * 2**20
 
 ONE_LINE = r"^[^\x00-\x1f]*$"
 
-Title = Annotated[str, Meta(min_length=1, max_length=300, pattern=ONE_LINE)]
+Title = Annotated[
+    str, Meta(max_length=300, pattern=r"^ *[^\x00-\x20][^\x00-\x1f]*$", description="One line, not blank.")
+]
 Heading = Annotated[str, Meta(max_length=300, pattern=ONE_LINE)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_CHARS)]
 Note = Annotated[str, Meta(max_length=20_000)]

@@ -71,7 +71,7 @@ async def describe_for_a_person(keyspace: "Keyspace", keys: list[bytes]) -> str:
 
 
 def size_text(kind: bytes, length: int) -> str:
-    return f"{length:,} bytes" if kind == b"string" else f"length {length:,}"
+    return f"{length:,} byte{'s' * (length != 1)}" if kind == b"string" else f"length {length:,}"
 
 
 def wrong_type(kind: bytes, needed: str) -> ToolError:

@@ -121,6 +121,7 @@ def test_a_stale_change_that_needs_no_person_is_a_conflict(shop, agent):
         ({"edits": [{"find": "at dusk", "replace": ""}]}, "PASSAGE_NOT_FOUND"),
         ({"cards": [{"id": "node-1-1", "memo": "x"}]}, "NOT_FOUND"),
         ({"title": "two\nlines"}, "INVALID_ARGUMENTS"),
+        ({"title": " "}, "INVALID_ARGUMENTS"),
         ({"append": "x" * 2_000_000}, "WORK_TOO_LARGE"),
     ],
     ids=lambda value: str(value)[:20],

@@ -170,3 +170,14 @@ def test_an_address_that_asks_too_often_waits_and_others_do_not(shop, stranger):
     assert (count >= PAGES_A_MINUTE, refused.status_code) == (True, 429)
     assert 0 < int(refused.headers["retry-after"]) <= 60
     assert stranger.get("/share/none").status_code == 404
+
+
+def test_a_restore_does_not_publish_a_text_that_was_private(shop, agent, stranger):
+    draft, known, unchanged = Book(agent), Book(agent), Book(agent)
+    links = [share(shop, known, "public")]
+    made = shop.proxy.command("backups", "create", "--site", "demo", "--execute")["id"]
+    for book in (draft, known):
+        shop.decide(book.propose(text="Fit to print."), "apply")
+    links += [share(shop, book, "public") for book in (unchanged, draft)]
+    shop.proxy.command("backups", "restore", "--site", "demo", made, "--execute")
+    assert [stranger.get(link).status_code for link in links] == [200, 200, 404]

@@ -43,8 +43,7 @@ rules:
 
   - id: sizes.redis-write
     control: size-limits
-    tools: &redis-writers
-      [set_redis, increment_redis, set_redis_fields, push_redis_list, add_redis_members, set_redis_scores]
+    tools: [set_redis, set_redis_fields, push_redis_list, add_redis_members, set_redis_scores]
     when:
       backend: redis
       facts.sizes: {any: {gt: *largest-file}} # as it is sent
@@ -53,7 +52,7 @@ rules:
 
   - id: sizes.redis-quota
     control: size-limits
-    tools: *redis-writers
+    tools: [set_redis, increment_redis, set_redis_fields, push_redis_list, add_redis_members, set_redis_scores]
     when:
       backend: redis
       facts.storage_bytes: {gt: *quota}

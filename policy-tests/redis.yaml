@@ -96,18 +96,12 @@ tests:
     context: *task
     expect: deny
     rule: sizes.redis-write
-  - name: nor as the name of a counter
-    call: increment_redis
-    arguments: {key: {$text: 2097153}}
-    context: *task
-    expect: deny
-    rule: sizes.redis-write
 
   - name: a write may fill the quota
     call: increment_redis
     arguments: {key: a}
     context: *task
-    facts: {storage_bytes: 1073741824}
+    facts: {storage_bytes: 1073741824, added_bytes: 1}
     expect: allow
   - name: over it, a write that adds nothing passes
     call: set_redis

@@ -71,3 +71,15 @@ def test_a_mask_is_not_stored_over_what_it_hid(proxy):
         assert agent("set_redis", key="config", value=value).outcome == outcome
         assert agent("set_redis_fields", key="user", fields=[{"name": "a", "value": value}]).outcome == outcome
     assert agent("set_redis", key="config", value="cgk_***").outcome == "ok"
+
+
+def test_a_new_keys_name_counts_toward_the_quota(proxy):
+    agent = agent_of(proxy, "counting", keys=["empty", "hits"])
+    proxy.edit_policy(
+        "rules: [{id: full, when: {backend: redis, facts.added_bytes: {in: [4, 5]}}, effect: deny}]", "full.yaml"
+    )
+    try:
+        replies = [agent("increment_redis", key="hits"), agent("set_redis", key="empty", value="")]
+        assert [reply.receipt.get("rule") for reply in replies] == ["full", "full"]
+    finally:
+        proxy.edit_policy("rules: []", "full.yaml")

@@ -103,6 +103,13 @@ def test_proposals_outlast_changes_to_other_parts_of_the_work(shop, agent):
     assert data(book.propose(**additions)) == {"documentId": book.id, "revision": 13, "replayed": True}
 
 
+def test_a_proposal_cannot_use_the_room_that_a_memo_has_taken(shop, agent):
+    book = Book(agent, nodes=[{"kind": "item"}] * 1999)
+    proposal = book.propose(nodes=[{"kind": "place"}])
+    data(book.node("The last.", 1))
+    shop.decide(proposal, "apply", status=409)
+
+
 def test_a_stale_change_that_needs_no_person_is_a_conflict(shop, agent):
     book, rules = Book(agent), shop.proxy.folder / "policies/documents.yaml"
     data(book.memo("Meanwhile.", 1))

@@ -26,7 +26,7 @@ class Site:
         self._proxy, self.rows = proxy, rows
         self._options = {"key": proxy.issue_key(site=name), "url": f"{proxy.base_url}/mcp/{name}"}
         self.seconds: dict[str, list[float]] = defaultdict(list)
-        self.time("", "begin_work", request="Measure", tables=["posts"], deletes=["posts"])
+        self.time("", "begin_work", request="Measure", tables=["posts", "tags"], deletes=["posts"])
         self.time("", "execute_db", sql=CREATE.format(rows=rows))
 
     def time(self, label: str, tool: str, **arguments: Any) -> Any:
@@ -63,6 +63,9 @@ def main(large: int = 1_000_000) -> None:
             for site in sites:
                 site.one_round(chance)
         for site in sites:
+            site.time(
+                "`execute_db`, CREATE TABLE", "execute_db", sql="CREATE TABLE tags (post bigint REFERENCES posts)"
+            )
             site.time("`execute_db`, ADD COLUMN, with its dump", "execute_db", sql="ALTER TABLE posts ADD likes int")
         print(f"| Milliseconds | {SMALL:,} rows | {large:,} rows |\n|---|---|---|")
         for label in filter(None, sites[0].seconds):

@@ -97,3 +97,11 @@ def test_a_default_stands_in_for_an_unset_or_empty_variable(load, monkeypatch, v
     config = load(text, secrets=True)
     assert list(config.upstreams["a"].args) == [expected, "${1} ${A} $1"]
     assert set(config.secrets) == ({value} if value else set())
+
+
+def test_a_variable_fills_a_number_and_leaves_digits_in_a_text_alone(load, monkeypatch):
+    monkeypatch.setenv("N", "007")
+    upstream = load("upstreams: {a: {command: a, max_sessions: '${N}', env: {A: '${N}'}, args: ['${N}']}}").upstreams[
+        "a"
+    ]
+    assert (upstream.max_sessions, upstream.env, upstream.args) == (7, {"A": "007"}, ["007"])

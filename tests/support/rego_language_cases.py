@@ -26,6 +26,8 @@ import input.arguments as a
 always(_) := true
 twice(x) := x * 2
 sign(x) := -1 if x < 0 else := 0 if x == 0 else := 1
+tier.first := 1 if sign(3) == 1 else := 2
+tier.second := 1 if sign(3) == 0 else := 2
 kind("a") := 1
 kind("b") := 2
 kind([x, _]) := x
@@ -159,6 +161,7 @@ LANGUAGE_CASES = [
             "sign(-3)",
             "sign(0)",
             "sign(3)",
+            "tier",
             'kind("b")',
             'kind("z")',
             "kind([7,8])",

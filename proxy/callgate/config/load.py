@@ -127,7 +127,19 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         _check_url(node, value)
     if secrets is not None:
         secrets |= secrets_in(node.steps, value, used)
-    return value
+    is_number = value != node.value and re.fullmatch("[0-9]{1,18}", value) and _takes_number(node.steps)
+    return int(value) if is_number else value
+
+
+def _takes_number(steps: Steps) -> bool:
+    definitions = config_schema()["$defs"]
+    schema = config_schema()
+    for step in steps:
+        inner = schema.get("properties", {}).get(step) or schema.get("additionalProperties") or {}
+        choices = [one for one in inner.get("anyOf", ()) if one.get("type") != "null"]
+        schema = choices[0] if len(choices) == 1 else inner
+        schema = definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+    return schema.get("type") in ("integer", "number")
 
 
 def _check_url(node: Node, url: str) -> None:

@@ -67,8 +67,11 @@ def paying_account(connection: Connection, config: Config, site: str, name: str)
     if connection.execute(select(accounts.c.id).filter_by(site=site, name=name)).first():
         return name
     advice = suggest(name, [*similar_names(connection, site, name), *mapped.values()])
+    how = "" if advice else "Add the account, or issue it a key, first."
     about_tokens = f"An OAuth caller is named `{ACCOUNT_PREFIX}VALUE`." if takes_tokens else ""
-    raise RequestError(" ".join(filter(None, [f"The site `{site}` has no account `{shown}`.", advice, about_tokens])))
+    raise RequestError(
+        " ".join(filter(None, [f"The site `{site}` has no account `{shown}`.", advice, how, about_tokens]))
+    )
 
 
 def _has_balance(connection: Connection, site: str, account: str) -> bool:

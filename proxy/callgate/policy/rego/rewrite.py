@@ -41,7 +41,9 @@ class _Body:
         for statement in body.children:
             self._statement(statement)
         # An undefined value must fail the body, or the engine would not go on to `else`.
-        terms = [self._named(term) if name_head else term for term in map(self._term, head)]
+        terms = list(map(self._term, head))
+        if name_head:
+            terms[-1] = self._named(terms[-1])
         return [*terms, body.having(self._statements)]
 
     def match(self, pattern: Node, value: Node) -> None:

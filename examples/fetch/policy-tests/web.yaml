@@ -1,3 +1,5 @@
+principals:
+  reader: {scopes: ["web:read"]}
 tests:
   - name: a listed domain is fetched
     call: fetch
@@ -72,5 +74,24 @@ tests:
   - name: a tool that the server adds later is denied
     call: post
     upstream: web
+    expect: deny
+    rule: default
+
+  - name: a key that only reads may fetch
+    as: reader
+    call: fetch
+    upstream: web
+    arguments: {url: "https://docs.python.org/3/"}
+    expect: allow
+
+  - name: another server's fetch gains nothing, and these denies are not about it
+    call: fetch
+    upstream: newcomer
+    expect: deny
+    rule: default
+
+  - name: nor is the one on the prompt
+    prompt: fetch
+    upstream: newcomer
     expect: deny
     rule: default

@@ -1,3 +1,5 @@
+principals:
+  reader: {scopes: ["project:read"]}
 tests:
   - name: a file of the project is read
     call: read_text_file
@@ -107,5 +109,53 @@ tests:
     call: delete_file
     upstream: project
     arguments: {path: /srv/project/drafts/plan.md}
+    expect: deny
+    rule: default
+
+  - name: every tool that reads is open in the project
+    each:
+      call: [read_file, read_media_file, get_file_info, list_directory, list_directory_with_sizes, directory_tree]
+    upstream: project
+    arguments: {path: /srv/project/src}
+    expect: allow
+    rule: project.read
+
+  - name: a key that only reads may use these too
+    as: reader
+    call: read_multiple_files
+    upstream: project
+    arguments: {paths: [/srv/project/a.md, /srv/project/b.md]}
+    expect: allow
+
+  - name: and see the server's folders
+    as: reader
+    call: list_allowed_directories
+    upstream: project
+    expect: allow
+
+  - name: every tool that writes is open in drafts
+    each: {call: [edit_file, create_directory]}
+    upstream: project
+    arguments: {path: /srv/project/drafts/new}
+    expect: allow
+    rule: project.write
+
+  - name: every kind of secret is closed
+    each: {arguments.path: [/srv/project/.env.local, /srv/project/.env/token, /srv/project/.git/config]}
+    call: read_text_file
+    upstream: project
+    expect: deny
+    rule: project.no-secrets
+
+  - name: a tree does not show a private folder
+    call: directory_tree
+    upstream: project
+    arguments: {path: /srv/project/drafts}
+    expect: deny
+    rule: project.around-private
+
+  - name: another server's tool of the same name gains nothing
+    call: list_allowed_directories
+    upstream: newcomer
     expect: deny
     rule: default

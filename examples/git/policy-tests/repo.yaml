@@ -134,3 +134,27 @@ tests:
     arguments: {repo_path: /srv/repo}
     expect: deny
     rule: default
+
+  - name: support has every tool that reads
+    as: sam
+    each: {call: [git_status, git_diff_unstaged, git_diff_staged, git_diff, git_show, git_branch]}
+    upstream: repo
+    arguments: {repo_path: /srv/repo/}
+    expect: allow
+    rule: repo.support
+
+  - name: but in no other repository
+    as: sam
+    call: git_log
+    upstream: repo
+    arguments: {repo_path: /srv/other}
+    expect: deny
+    rule: default
+
+  - name: no tool climbs out of the repository
+    as: ann
+    each: {call: [git_add, git_create_branch]}
+    upstream: repo
+    arguments: {repo_path: /srv/repo/../other}
+    expect: deny
+    rule: baseline.path

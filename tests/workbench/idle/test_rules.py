@@ -150,7 +150,7 @@ def hold_to_decide(family, seeds):
     (paths, calls), counts = FAMILIES[family], Counter()
     inputs = inputs_for(calls)
     for seed in seeds:
-        dice = random.Random(seed)
+        dice = random.Random(f"{family} {seed}")
         rules = [random_rule(dice, paths) for _ in range(dice.randint(2, 5))]
         try:
             policy = policy_with(rules)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Context, Decimal
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from callgate.policy.matchers import MISSING, NO_MEMBERS, UNKNOWABLE, Matcher
@@ -47,13 +48,15 @@ def _operand(kind: str, operand: Any, lists: Any) -> Any:
 
 
 def can_be_met(wants: Sequence[Want], spelling: Spelling) -> bool:
+    # The choosiest first, so that most values are turned away by one matcher, and its own operands are tried early.
+    wants = sorted(wants, key=lambda want: (False in want.verdicts, len(want.verdicts)))
     by_operands = spelling == "based" or _some_value_fits(wants, spelling)
     return by_operands and _some_path_fits(wants, spelling) and _some_list_fits(wants, spelling)
 
 
 def _some_value_fits(wants: Sequence[Want], spelling: Spelling) -> bool:
     """Of text that no rule names, and of lists and maps, only the simple matchers can speak as a whole."""
-    numbers = {one for want in wants for one in _operands(want.written) if type(one) in (int, float)}
+    numbers = [one for want in wants for one in _operands(want.written) if type(one) in (int, float)]
     if any(not abs(number) < 2**53 for number in numbers):
         return True
     simple = [want for want in wants if _is_simple(want.written, spelling)]
@@ -62,7 +65,7 @@ def _some_value_fits(wants: Sequence[Want], spelling: Spelling) -> bool:
     if _UNNAMED in texts or any(all(want.fits(value) for want in simple) for value in others):
         return True
     hosts = _hosts(texts) if spelling == "host" else ()
-    values = [MISSING, None, UNKNOWABLE, True, False, *_around(numbers or {0}), *texts, *hosts]
+    values = chain([MISSING, None, UNKNOWABLE, True, False], _around(numbers or [0]), texts, hosts)
     return any(all(want.fits(value) for want in wants) for value in values)
 
 
@@ -84,7 +87,7 @@ def _hosts(texts: set[str]) -> Iterator[str]:
             yield host_glob(text)
 
 
-def _around(numbers: set[Any]) -> Iterator[Any]:
+def _around(numbers: Sequence[Any]) -> Iterator[Any]:
     """Each, its neighbours, and the numbers that a double cannot tell from it."""
     for number in numbers:
         exact = Decimal(str(number))

@@ -2,6 +2,7 @@
 # description: A rename may not turn an asset into text or code, nor the other way round.
 # entrypoint: true
 # custom:
+#   control: binary-assets
 #   tools: [move_file]
 package callgate.renames # regal ignore:directory-package-mismatch
 

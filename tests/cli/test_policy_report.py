@@ -92,7 +92,7 @@ def test_a_sound_policy():
     assert statuses(summary).items() >= {"use": "passing", "large": "passing", "baseline.host": "built in"}.items()
     large = text_of(article(page, "large"))
     assert "Asks for approval of every tool, resource and prompt when arguments.amount is more than 500." in large
-    assert "✓ 500 passes allow, 2 cases policy-tests/a.yaml:4 ✓ 501 waits approve" in large
+    assert "✓ 500 passes refund → allow, 2 cases policy-tests/a.yaml:4 ✓ 501 waits refund → approve" in large
     text = text_of(page)
     assert all(name in text for name in re.findall("name: (.*?),", TESTS))
     assert "Sites demo, twin" in text
@@ -139,7 +139,7 @@ def test_a_control_with_no_test_stands_out_until_it_has_one():
     test = 'test_it if count(data.callgate.transfers.deny) == 1 with input.arguments as {"source": 1, "target": 1}'
     write("policy-tests/b.rego", f"package callgate.transfers_test\n{test}\n")
     summary, page = report(0, "--no-mutate")
-    assert "Never to oneself. Rego that judges the tools transfer." in text_of(article(page, "callgate.transfers"))
+    assert "Never to oneself. Rego that judges the tool transfer." in text_of(article(page, "callgate.transfers"))
 
 
 def test_survivors_and_coverage_set_the_exit_code():

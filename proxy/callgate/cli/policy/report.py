@@ -2,7 +2,6 @@ import json
 import math
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +65,7 @@ def _gather(config: "Config", least: float | None, *, mutate: bool) -> "Report":
     policy, suite = load_policy(files, config.opa, offline=True), read_suite(tests, config)
     tally, ledger = Tally(policy, files, suite), Ledger(policy, Sources(files), suite)
     for outcome in with_progress(suite.run(policy, files), len(suite.cases) + len(suite.scenarios), "Testing"):
-        ledger.add(tally.add(outcome), replace(outcome, judged=()))
+        ledger.add(tally.add(outcome))
     outcomes, coverage = ledger.outcomes, tally.coverage()
     why_not = "" if outcomes and not any(one.failure for one in outcomes) else "The tests must pass first."
     why_not = why_not if mutate else "It was left out, with --no-mutate."

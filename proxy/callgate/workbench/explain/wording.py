@@ -1,10 +1,9 @@
 """Rules, conditions and values in plain words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from callgate.editable.document import Node
 from callgate.policy.conditions import ALWAYS, Condition, Conditions
 from callgate.policy.matchers import MISSING, UNKNOWABLE, is_missing
 from callgate.policy.obligations import IDEMPOTENCY_KEY, Obligation
@@ -15,7 +14,7 @@ from callgate.wire.jsontext import dump
 from callgate.workbench.explain.written import Written
 
 _TEXT_CHARS, _VALUE_CHARS, _MEMBERS = 100, 300, 6
-VERBS = {
+_VERBS = {
     "allow": "allows",
     "deny": "denies",
     "approve": "asks for approval of",
@@ -124,7 +123,8 @@ def _conditions(clauses: Conditions, written: Written) -> str:
 def rule_words(rule: Rule, written: Written) -> list[str]:
     """Sentences that say all that it does."""
     node, finding = written.rules[rule.id], rule.finding
-    first = f"{VERBS[finding.effect]} {_selection(node)} {provisos(rule, written)}".rstrip()
+    selection = selection_words({kind: [glob.value for glob in node[kind].members()] for kind in SELECTOR_KEYS})
+    first = f"{_VERBS[finding.effect]} {selection} {provisos(rule, written)}".rstrip()
     sentences = [first, *map(obligation_words, finding.obligations)]
     if approvers := node["approvers"].value:
         clauses = [
@@ -136,10 +136,9 @@ def rule_words(rule: Rule, written: Written) -> list[str]:
     return [f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences]
 
 
-def _selection(node: Node) -> str:
+def selection_words(selectors: Mapping[str, Sequence[str]]) -> str:
     parts = []
-    for kind in filter(node.__contains__, SELECTOR_KEYS):
-        globs = [glob.value for glob in node[kind].members()]
+    for kind, globs in ((kind, globs) for kind, globs in selectors.items() if globs):
         parts.append(
             f"every {kind[:-1]}" if "*" in globs else f"the {kind if globs[1:] else kind[:-1]} {listing(globs)}"
         )

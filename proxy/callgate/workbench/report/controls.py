@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from os.path import commonprefix
 from typing import Literal
@@ -10,8 +10,9 @@ from typing import Literal
 from callgate.editable.problems import Location
 from callgate.policy.compiled import Policy
 from callgate.policy.rego import RegoPackage
+from callgate.workbench.cases import Case
 from callgate.workbench.coverage import Point
-from callgate.workbench.explain.wording import listing, rule_words
+from callgate.workbench.explain.wording import listing, rule_words, selection_words
 from callgate.workbench.explain.written import Written
 from callgate.workbench.mutation import Change, Fate
 from callgate.workbench.outcomes import Outcome
@@ -21,6 +22,7 @@ from callgate.workbench.suite import Suite
 
 # `built in`: a rule of the baseline that these tests do not try. Callgate's own do.
 Status = Literal["failing", "untested", "gaps", "passing", "built in"]
+_KINDS = {"scenario": "scenario", "rego": "in Rego"}
 _WORST_FIRST: tuple[Status, ...] = ("failing", "untested", "gaps", "passing", "built in")
 
 
@@ -30,7 +32,7 @@ class TestLine:
 
     name: str
     location: Location
-    expects: str
+    gist: str  # what it calls and expects
     count: int
     failures: tuple[Outcome, ...]
 
@@ -91,8 +93,9 @@ def lines_for(outcomes: Iterable[Outcome]) -> list[TestLine]:
         runs = list(group)
         name = commonprefix([one.name for one in runs])  # noqa: RUF071 - these are no paths
         name = name.rpartition(" (")[0] or name if runs[1:] else name
-        expected = dict.fromkeys(one.expected if one.kind == "case" else one.kind for one in runs)
-        lines.append(TestLine(name, at, ", ".join(expected), len(runs), tuple(one for one in runs if one.failure)))
+        first, *others = dict.fromkeys(one.expected for one in runs)
+        gist = f"{first} and others" if others else first
+        lines.append(TestLine(name, at, gist, len(runs), tuple(one for one in runs if one.failure)))
     return lines
 
 
@@ -111,25 +114,29 @@ class Ledger:
                 self._by_id[rule_id] += self._by_id[package.name]
         self._cases = {(case.name, case.location): case for case in suite.cases}
         self._named = {one.name: {step.rule for step in one.steps if step.rule} for one in suite.scenarios}
-        self._beside: dict[object, dict[str, Entry]] = defaultdict(dict)  # by file and call, the rules that refuse it
+        self._order = {at: number for number, at in enumerate(sorted({case.location for case in suite.cases}))}
+        # An allowed call next to a test that restricts the same tool shows the other side of that rule.
+        self._beside: dict[object, set[str]] = defaultdict(set)
         self._allowed: list[tuple[object, Outcome]] = []
         self._in_passing: dict[str, list[Outcome]] = defaultdict(list)
         self.outcomes: list[Outcome] = []
 
-    def add(self, outcome: Outcome, kept: Outcome) -> None:
-        """`kept` is the same without its inputs, which can be large."""
-        self.outcomes.append(kept)
-        subjects = self._entries_of(self._subjects(outcome))
-        for entry in subjects:
+    def add(self, outcome: Outcome) -> None:
+        case = self._cases.get((outcome.name, outcome.location)) if outcome.kind == "case" else None
+        gist = f"{case.subject.name or case.subject.method} → {outcome.expected}" if case else _KINDS[outcome.kind]
+        self.outcomes.append(kept := replace(outcome, judged=(), expected=gist))  # inputs can be large
+        for entry in self._entries_of(self._subjects(outcome, case)):
             entry.outcomes.append(kept)
-        if outcome.kind == "case" and (case := self._cases.get((outcome.name, outcome.location))):
-            call = (outcome.location.file, repr(case.subject))
-            if case.expect == "allow":
-                self._allowed.append((call, kept))
-            elif case.rule:
-                self._beside[call] |= {entry.id: entry for entry in self._entries_of([case.rule])}
         for entry in self._entries_of(outcome.rules):
             self._in_passing[entry.id].append(kept)
+        if case and case.expect == "allow":
+            self._allowed.append((self._place_of(case), kept))
+        elif case and case.rule:
+            for step in (-1, 1):
+                self._beside[self._place_of(case, step)].add(case.rule)
+
+    def _place_of(self, case: Case, step: int = 0) -> object:
+        return case.location.file, self._order[case.location] + step, repr(case.subject)
 
     def controls(self, points: Sequence[Point], fates: Sequence[tuple[Change, Fate]]) -> list[Control]:
         """Call it once, after the last outcome. A rule that no test is about has those in which it matched."""
@@ -139,9 +146,9 @@ class Ledger:
         for change, fate in fates:
             for entry in self._entries_of([change.rule]):
                 entry.fates.append((change, fate))
-        for call, outcome in self._allowed:
-            for entry in self._beside[call].values():
-                entry.outcomes += [] if entry.id in outcome.rules else [outcome]
+        for place, outcome in self._allowed:
+            for entry in self._entries_of(self._beside[place] - outcome.rules):
+                entry.outcomes.append(outcome)
         by_control: dict[str, list[Entry]] = defaultdict(list)
         for entry in self.entries:
             entry.outcomes = entry.outcomes or self._in_passing[entry.id]
@@ -151,19 +158,18 @@ class Ledger:
     def _entries_of(self, ids: Iterable[str]) -> Iterable[Entry]:
         return {id(entry): entry for rule_id in ids for entry in self._by_id.get(rule_id, ())}.values()
 
-    def _subjects(self, outcome: Outcome) -> Iterator[str]:
+    def _subjects(self, outcome: Outcome, case: Case | None) -> Iterator[str]:
         """The rules that a test names, that decide it, or whose obligations it states."""
         if outcome.kind == "rego":
             yield outcome.name.rpartition(".")[0].removesuffix("_test")
             return
-        case = self._cases.get((outcome.name, outcome.location)) if outcome.kind == "case" else None
         named = {case.rule} if case and case.rule else set() if case else self._named.get(outcome.name, set())
         yield from named
         kinds = {*case.obligations, *(["strip_headers"] if case.stripped else [])} if case else set()
         for _, decision in outcome.judged:
             obliging = [one.rule for one in decision.obligations if one.kind in kinds]
             yield from obliging
-            if outcome.failure or not (named or obliging):
+            if not (named or obliging) or (outcome.failure and decision.effect != "allow"):
                 yield from agreeing_rules(decision)
 
 
@@ -181,7 +187,7 @@ def _rego_entry(package: RegoPackage, sources: Sources, files: dict[str, str]) -
     control, description = (
         text_or_empty(one.value) for one in (metadata["custom"]["control"], metadata["description"])
     )
-    selection = [f"the {kind} {listing(globs)}" for kind in ("tools", "methods") if (globs := getattr(package, kind))]
-    words = [f"Rego that judges {', and '.join(selection) or 'every tool, resource and prompt'}."]
-    words += [f"It names the rules {listing(sorted(package.rule_ids))}."] if package.rule_ids else []
+    selection = selection_words({"tools": package.tools or (), "methods": package.methods or ()})
+    words = [f"Rego that judges {selection}."]
+    words += [f"It decides by {listing(sorted(package.rule_ids))}."] if package.rule_ids else []
     return Entry(package.name, control, package.location, description, words, files, bool(package.shadow))

@@ -43,19 +43,24 @@ class Matrix:
 
     @property
     def legend(self) -> list[Reason]:
-        return legend(row for column in self.columns for row in column.rows)
+        return legend(row for column in self.columns for row in column.rows if _is_in_scope(row))
 
     def parts(self) -> Iterator[tuple[list[Column], list[Line]]]:
         for start in range(0, len(self.columns), _COLUMNS):
             columns = self.columns[start : start + _COLUMNS]
-            yield columns, [_line(columns, cells) for cells in zip(*(one.rows for one in columns), strict=True)]
+            by_tool = zip(*(one.rows for one in columns), strict=True)
+            yield columns, [_line(columns, cells) for cells in by_tool if any(map(_is_in_scope, cells))]
+
+
+def _is_in_scope(row: ToolAccess) -> bool:
+    """That a scope leaves it out would be said of nearly every tool."""
+    return all(reason.rule != "baseline.scope" for reason in row.reasons)
 
 
 def _line(columns: list[Column], cells: tuple[ToolAccess, ...]) -> Line:
     remarks: dict[str, list[int]] = defaultdict(list)
     for column, cell in zip(columns, cells, strict=True):
-        # What a scope leaves out would be said of nearly every tool.
-        if cell.summary and [reason.rule for reason in cell.reasons] != ["baseline.scope"]:
+        if cell.summary and _is_in_scope(cell):
             remarks[cell.summary].append(column.number)
     return Line(cells[0].tool, target_words(cells[0].upstream, cells[0].backend), list(cells), remarks)
 

@@ -1,6 +1,7 @@
 """Small random policies and calls, drawn from so few values that every condition comes out each way."""
 
 import json
+from itertools import product
 
 from hypothesis import strategies as st
 
@@ -73,6 +74,13 @@ _rule_lists = st.builds(list.__add__, _grants, st.lists(_rules, max_size=4))
 
 def policies():
     return st.builds(_policy, _rule_lists)
+
+
+def simplest_policies():
+    """Each condition alone, in each place."""
+    for condition, part in product(_CONDITIONS, ["when", "unless"]):
+        yield _policy([{"effect": "allow", part: condition}])
+        yield _policy([{"effect": "allow"}, {"effect": "deny", part: condition}])
 
 
 def rego_policies():

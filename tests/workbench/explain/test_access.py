@@ -5,15 +5,24 @@ import pytest
 from hypothesis import given, settings
 
 from callgate.config import Config
+from callgate.config.settings import OpaServer
 from callgate.policy.decide import decide
 from callgate.policy.load import load_policy, read_files
 from callgate.workbench.explain.access import CIRCUMSTANCES, Assessor
 from callgate.workbench.explain.offer import Tool
 from callgate.workbench.runner import input_of as input_of_case
 from callgate.workbench.suite import read_suite
-from tests.support.policy import ALLOW_ALL, input_of, policy_of
+from tests.support.policy import ALLOW_ALL, files_of, input_of, policy_of
 from tests.support.programs import REPOSITORY
-from tests.support.random_policies import TOOLS, policies, random_caller, random_input, random_principal, rego_policies
+from tests.support.random_policies import (
+    TOOLS,
+    policies,
+    random_caller,
+    random_input,
+    random_principal,
+    rego_policies,
+    simplest_policies,
+)
 
 OPEN = [("now",), *CIRCUMSTANCES]
 POSSIBLE = {
@@ -48,6 +57,17 @@ def test_no_call_contradicts_the_table(strategy, examples):
     settings(max_examples=examples)(given(strategy)(lambda policy: check_against_decide(policy, seen)))()
     assert seen.keys() == POSSIBLE.keys()
     assert seen["sometimes"] < seen.total() / 2
+
+
+def test_no_call_contradicts_the_table_of_one_condition():
+    for policy in simplest_policies():
+        check_against_decide(policy, Counter())
+
+
+def test_rego_that_only_a_server_can_run_settles_nothing():
+    rego = 'package callgate.p\ndeny contains {"id": "p"} if io.jwt.decode(input.principal.account)'
+    files = files_of(f"rules: [{ALLOW_ALL}]", rego=rego)
+    assert row_of(load_policy(files, OpaServer("http://127.0.0.1:1"), offline=True)).verdict == "sometimes"
 
 
 def test_no_starter_test_contradicts_the_table():

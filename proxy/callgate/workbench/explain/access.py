@@ -16,6 +16,7 @@ from callgate.policy.decision import DEFAULT_RULE, PolicyInput
 from callgate.policy.input_schema import LIVE_FACTS
 from callgate.policy.inputs import Subject, build_input
 from callgate.policy.obligations import IDEMPOTENCY_KEY, Obligation
+from callgate.policy.rego.findings import ERROR_RULE
 from callgate.policy.rules import Rule
 from callgate.recordings.record import overlap
 from callgate.workbench.explain.offer import Tool
@@ -130,12 +131,15 @@ class Assessor:
         may_grant = False
         for package in plan.packages:
             read = [path for path in self._policy.rego.reads[package.name] if _is_open(path, open_paths)]
-            if read:
+            findings = [] if read else self._policy.rego.evaluate((package,), known)
+            # An OPA server may have a builtin for want of which the package fails here.
+            if read or any(found.rule == ERROR_RULE for found in findings):
                 may_grant |= package.grants
                 paths = ("input",) if () in read else tuple(sorted({".".join(path[:2]) for path in read}))
-                effects.append(Reason(package.name, "rego", package.location, f"reads {listing(paths)}", paths))
+                why = f"reads {listing(paths)}" if read else "fails when it is run offline"
+                effects.append(Reason(package.name, "rego", package.location, why, paths))
                 continue
-            for found in self._policy.rego.evaluate((package,), known):
+            for found in findings:
                 reason = Reason(found.rule, found.effect or "", package.location, message=found.message)
                 effects += [reason] if found.effect else []
                 caps += [(one, reason) for one in found.obligations if one.kind in _CAPS]

@@ -42,11 +42,12 @@ def account_holder(store: Store, site: str, name: str, now: float) -> Asker:
     """With the scopes of all its ways in together. Raises RequestError."""
     with store.read() as connection:
         account = known_account(connection, site, name)
-        context, notes = _past(connection, site, account.name, "", now)
     keys = [key for key in list_keys(store, site) if key.account_id == account.id and key.status(now) == "active"]
     has_address = account.role in ADMINISTRATOR_ROLES
     if not keys and not has_address:
         raise RequestError(f"`{account.name}` has no active key. To see what one could do, add its --scope.")
+    with store.read() as connection:  # the labels are those of its address, or else of its newest key
+        context, notes = _past(connection, site, account.name, "address_" if has_address else keys[-1].id, now)
     scopes = ["*"] if has_address else sorted({scope for key in keys for scope in key.scopes})
     principal = supposed(site, account.name, account.role, scopes, {}).principal
     principal["key"]["kind"] = "address" if has_address else "connection"

@@ -14,6 +14,7 @@ from callgate.editable.schema import Schema
 from callgate.policy.compiled import Policy
 from callgate.policy.conditions import Steps, look_up, split_path
 from callgate.policy.input_schema import LIVE_FACTS, UnknownPathError, schema_at
+from callgate.policy.matchers import MISSING
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.upstreams.tool_schema import ToolSchema
 from callgate.wire.errors import MalformedError
@@ -59,7 +60,7 @@ class Circumstances:
 
     def unstated(self) -> list[Steps]:
         stated = {"http": _nested(self.http, "http"), "context": _nested(self.context, "context")}
-        return [path for path in CIRCUMSTANCES if type(look_up(stated, path)) is object]
+        return [path for path in CIRCUMSTANCES if look_up(stated, path) is MISSING]
 
 
 def supposed(site: str, account: str, role: str, scopes: Iterable[str], claims: Json) -> Asker:

@@ -1,11 +1,13 @@
 """The access table of the tests' principals. Callers who can do the same share a column."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from callgate.config import Config
 from callgate.policy.compiled import Policy
+from callgate.policy.conditions import Steps, evaluate, look_up
+from callgate.policy.decision import PolicyInput
 from callgate.policy.inputs import caller_input, context_input
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
@@ -72,9 +74,9 @@ def matrices(policy: Policy, suite: Suite) -> list[Matrix]:
     everyone += (principal for scenario in suite.scenarios for principal in scenario.principals.values())
     principals = {_caller_words(principal): principal for principal in everyone}
     alike: dict[object, list[str]] = defaultdict(list)
-    reads_site = _reads_site(policy)
+    likeness = _likeness(policy, "site")
     for name, site in config.sites.items():
-        alike[frozenset(site.backends), frozenset(site.upstreams), reads_site and name].append(name)
+        alike[frozenset(site.backends), frozenset(site.upstreams), likeness({"site": name})].append(name)
     return [
         _matrix(policy, config, sites, offer_of(config, sites[0], policy, known), principals)
         for sites in alike.values()
@@ -88,22 +90,36 @@ def _caller_words(principal: Json) -> str:
     return words if kind == "connection" else f"{words}, by {kind}"
 
 
-def _reads_site(policy: Policy) -> bool:
-    in_yaml = (one.steps for rule in policy.rules for clause in (*rule.when, *rule.unless) for one in clause)
+def _read_whole(policy: Policy) -> set[Steps]:
+    """The paths of which more than a condition's verdict can show. Rego that reads all the input is never settled."""
     in_rego = (path for package in policy.rego.packages for path in policy.rego.reads[package.name])
-    return any(path in ((), ("site",)) for path in (*in_yaml, *in_rego))
+    return {*in_rego, *(rule.detail for rule in policy.rules)} - {()}
+
+
+def _likeness(policy: Policy, part: str) -> Callable[[PolicyInput], object]:
+    """Gives the same for two inputs if the policy cannot tell this part of them apart."""
+    clauses = (clause for rule in policy.rules for clause in (*rule.when, *rule.unless))
+    conditions = [one for clause in clauses for one in clause if one.steps[0] == part]
+    paths = sorted(path for path in _read_whole(policy) if path[0] == part)
+    return lambda given: (
+        tuple(evaluate(((one,),), given) for one in conditions),
+        repr([look_up(given, path) for path in paths]),
+    )
 
 
 def _matrix(policy: Policy, config: Config, sites: list[str], offer: Offer, principals: dict[str, Json]) -> Matrix:
-    assessor, context = Assessor(policy), context_input((), None, stopped=False)
+    assessor, likeness = Assessor(policy), _likeness(policy, "principal")
+    context = context_input((), None, stopped=False)
     columns: dict[object, Column] = {}
-    shut_out = []
+    shut_out: list[str] = []
+    peers: dict[object, list[str]] = {}  # by kind of principal, the list of callers that it goes into
     for words, principal in sorted(principals.items()):
         caller = caller_input(sites[0], principal, {"host_allowed": True, "origin_allowed": True}, 0)
-        rows = assessor.table({**caller, "context": context}, offer.tools, _UNSETTLED)
-        if all(row.verdict == "never" for row in rows):
-            shut_out.append(words)
-        else:
+        if (kind := (frozenset(principal["scopes"]), likeness(caller))) not in peers:
+            rows = assessor.table({**caller, "context": context}, offer.tools, _UNSETTLED)
             fates = tuple((row.verdict, row.reasons, row.summary) for row in rows)
-            columns.setdefault(fates, Column(len(columns) + 1, [], rows)).callers.append(words)
+            is_shut_out = all(row.verdict == "never" for row in rows)
+            column = None if is_shut_out else columns.setdefault(fates, Column(len(columns) + 1, [], rows))
+            peers[kind] = column.callers if column else shut_out
+        peers[kind].append(words)
     return Matrix(sites, list(columns.values()), shut_out, list(offer.notes(config, sites[0])))

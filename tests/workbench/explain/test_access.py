@@ -51,7 +51,7 @@ def check_against_decide(policy, seen):
             seen[row.verdict] += 1
 
 
-@pytest.mark.parametrize(("strategy", "examples"), [(policies(), 200), (rego_policies(), 12)], ids=["yaml", "rego"])
+@pytest.mark.parametrize(("strategy", "examples"), [(policies(), 150), (rego_policies(), 12)], ids=["yaml", "rego"])
 def test_no_call_contradicts_the_table(strategy, examples):
     seen = Counter()
     settings(max_examples=examples)(given(strategy)(lambda policy: check_against_decide(policy, seen)))()

@@ -21,7 +21,6 @@ from callgate.policy.rules import Rule
 from callgate.recordings.record import overlap
 from callgate.workbench.explain.offer import Tool
 from callgate.workbench.explain.wording import listing, obligation_words, provisos
-from callgate.workbench.explain.written import Written
 from callgate_backends import caps_rows
 
 Verdict = Literal["always", "sometimes", "with approval", "never"]
@@ -109,7 +108,7 @@ class ToolAccess:
 
 class Assessor:
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._written = policy, Written(policy)
+        self._policy = policy
 
     def table(self, caller: PolicyInput, tools: Iterable[Tool], unsettled: Collection[Steps]) -> list[ToolAccess]:
         """`unsettled` are the paths in `caller` that may hold anything."""
@@ -154,7 +153,7 @@ class Assessor:
     def _reason(self, rest: Rule, known: PolicyInput) -> Reason:
         paths = dict.fromkeys(condition.path for clause in (*rest.when, *rest.unless) for condition in clause)
         finding = rest.finding if paths else rest.finding_for(known)
-        when = provisos(rest, self._written)
+        when = provisos(rest)
         return Reason(rest.id, finding.effect or "", rest.location, when, tuple(paths), finding.message)
 
 

@@ -105,15 +105,15 @@ def listing(words: Iterable[str], last: str = "and") -> str:
     return f"{', '.join(others)} {last} {final}" if others else final
 
 
-def provisos(rule: Rule, written: Written) -> str:
+def provisos(rule: Rule) -> str:
     """`when ..., unless ...`. Empty for a rule that has neither."""
     parts = [("when", rule.when if rule.when != ALWAYS else ()), ("unless", rule.unless)]
-    return ", ".join(f"{part} {_conditions(clauses, written)}" for part, clauses in parts if clauses)
+    return ", ".join(f"{part} {_conditions(clauses)}" for part, clauses in parts if clauses)
 
 
-def _conditions(clauses: Conditions, written: Written) -> str:
+def _conditions(clauses: Conditions) -> str:
     def words(condition: Condition) -> str:
-        return f"{condition.path} {matcher_words(written.matcher(condition).value)}"
+        return f"{condition.path} {matcher_words(condition.written)}"
 
     each = [" and ".join(map(words, clause)) for clause in clauses]
     is_mixed = len(clauses) > 1
@@ -124,7 +124,7 @@ def rule_words(rule: Rule, written: Written) -> list[str]:
     """Sentences that say all that it does."""
     node, finding = written.rules[rule.id], rule.finding
     selection = selection_words({kind: [glob.value for glob in node[kind].members()] for kind in SELECTOR_KEYS})
-    first = f"{_VERBS[finding.effect]} {selection} {provisos(rule, written)}".rstrip()
+    first = f"{_VERBS[finding.effect]} {selection} {provisos(rule)}".rstrip()
     sentences = [first, *map(obligation_words, finding.obligations)]
     if approvers := node["approvers"].value:
         clauses = [

@@ -10,9 +10,9 @@ class Written:
     def __init__(self, policy: Policy) -> None:
         nodes = [*baseline_document().root["rules"].members(), *policy.rule_nodes]
         self.rules = {node["id"].value: node for node in nodes}
-        # A plan copies a condition to change its matcher, and every copy keeps `matcher_for_paths`.
+        # A plan copies a condition to change its matcher, and every copy keeps its `setting`.
         self._matchers = {
-            condition.matcher_for_paths: node[condition.path]
+            id(condition.setting): node[condition.path]
             for rule in policy.rules
             if rule.id in self.rules  # a test may suppose one more
             for part, clauses in (("when", rule.when), ("unless", rule.unless))
@@ -21,4 +21,4 @@ class Written:
         }
 
     def matcher(self, condition: Condition) -> Node:
-        return self._matchers[condition.matcher_for_paths]
+        return self._matchers[id(condition.setting)]

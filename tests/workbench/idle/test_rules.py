@@ -103,7 +103,8 @@ SUBJECTS += [
     {"name": "get", "backend": "work"},
 ]
 SELECTORS = [{"tools": one} for one in ("*", "get", "get*", "g*", "p?t", "*t", ["get", "put"], "{put,get_all}")]
-SELECTORS += [{}, {}, {}, {"prompts": "get"}, {"methods": "*"}, {"methods": "tools/call"}, {"methods": "p*"}]
+SELECTORS += [{}] * 12  # so that rules often meet
+SELECTORS += [{"prompts": "get"}, {"methods": "*"}, {"methods": "tools/call"}, {"methods": "p*"}]
 ON_THE_TOOL = [UP, {"upstream": {"in": ["up", "other"]}}, {"upstream": {"not": "up"}}, {"backend": "work"}]
 ON_THE_TOOL += [{"tool.access": "read"}, {"tool.declared": True}, {"name": "get"}, {"method": "tools/call"}]
 
@@ -135,7 +136,7 @@ def random_rule(dice, paths):
 
     when, unless = ([clause() for _ in range(dice.choice(counts))] for counts in ([0, 1, 1, 1, 2], [0, 0, 1, 1, 2]))
     more = dice.choice([{}] * 6 + [{"limit": LIMIT}, {"mode": "shadow"}])
-    effect = dice.choice(["allow", "allow", "deny", "approve", "propose"] + [None] * ("limit" in more))
+    effect = dice.choice(["allow", "allow", "deny", "deny", "approve", "propose"] + [None] * ("limit" in more))
     return rule(effect, when, unless=unless, **dice.choice(SELECTORS), **more)
 
 

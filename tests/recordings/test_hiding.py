@@ -28,6 +28,15 @@ MORE = Recording(mask_fields=["Card-Holder"], mask_patterns=[r"\b\d{6}-\d{7}\b",
         ("hunter2", {"credentials": {"user": "ann", "word": "hunter2"}}),
         ("hunter2", {"password": "hunter2", "command": "login ann hunter2"}),
         ("hunter2", {"note": '{"password": "hunter2"}'}),
+        ("hunter2", {"args": ["login", "--password", "hunter2", "--verbose"]}),
+        ("hunter2", {"args": ["deploy", "--api-key", "hunter2"]}),
+        ("hunter2", {"headers": ["Ocp-Apim-Subscription-Key: hunter2"]}),
+        ("hunter2", {"env": ["STRIPE_KEY=hunter2"]}),
+        ("hunter2", {"url": "https://example.com/a?pass=hunter2"}),
+        ("hunter2", {"note": "login --client-secret hunter2"}),
+        ("hunter2", {"note": "curl -u ann:hunter2 https://example.com"}),
+        ("hunter2", {"note": "<password>hunter2</password>"}),
+        ("hunter2", {"form": [{"field": "passcode", "value": "hunter2"}]}),
         ("hunter2", {"note": "DB_PASSWORD=hunter2"}),
         ("hunter2", {"sql": "ALTER ROLE ann PASSWORD 'hunter2'"}),
         ("hunter2", {"url": "https://example.com/a?api_key=hunter2"}),
@@ -76,6 +85,7 @@ def test_every_value_of_a_setting_is_masked_and_its_name_kept():
 
 def test_everyday_values_are_kept_exactly():
     arguments = {"key": "cart:7", "idempotencyKey": "k", "max_tokens": 5, "메모": "안녕", "n": [Decimal("0.10"), 2**70]}
+    arguments |= {"args": ["--key", "a", "--force", "b"], "note": "<b>Key: a</b>, max_tokens=5 --depth 1"}
     record = recorded(POLICY, arguments=arguments)
     assert (dump(record.input["arguments"]), record.hidden) == (dump(arguments), [])
 

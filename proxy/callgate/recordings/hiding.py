@@ -1,7 +1,7 @@
 """Takes secrets and large bodies out of a decision's input. A value goes whole, and the record says that it did."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ MAX_JUDGED_CHARS = 16_384  # of a path, URL or SQL text, which rules are there t
 
 _MAX_KEY_CHARS = 256
 _JUDGED_KINDS = ("path", "url", "sql")
-_NAMING_KEYS = ("name", "key", "Name", "Key")
+_NAMING_KEYS = ("name", "key", "field", "Name", "Key")
 
 
 class _TooLargeError(Exception):
@@ -118,10 +118,11 @@ class Hider:
             return "cut"
         return "masked" if any(map(self.holds_secret, value)) else None
 
-    def _secret_keys(self, value: Json | list[Any]) -> Sequence[str | int]:
-        """A name may also stand beside its value, as a header's often does."""
+    def _secret_keys(self, value: Json | list[Any]) -> Collection[str | int]:
+        """A name may also stand beside its value, as a header's often does, or an option's in a command line."""
         if isinstance(value, list):
-            return [1] if len(value) == 2 and self._is_secret_name(value[0]) else ()
+            names = ((place, one) for place, one in enumerate(value, 1) if len(value) == 2 or _is_option(one))
+            return {place for place, name in names if self._is_secret_name(name)}
         keys = [key for key in value if self._secrets.is_name(key)]
         if any(key in value and self._is_secret_name(value[key]) for key in _NAMING_KEYS):
             keys += ["value", "Value"]
@@ -175,6 +176,10 @@ class Hider:
         self._values, self._chars = self._values - values, self._chars - chars
         if self._values < 0 or self._chars < 0:
             raise _TooLargeError
+
+
+def _is_option(word: Any) -> bool:
+    return type(word) is str and word.startswith("-")
 
 
 def _facts(kind: str, value: Any) -> Json:

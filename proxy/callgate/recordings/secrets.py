@@ -17,11 +17,13 @@ _ASSIGNED = r"""["'\\]*\s*[:=]\s*\S"""
 _IN_TEXT = (
     rf"(?i:secret\w*|passw(or)?d\w*|passphrase|\bpwd|token|(api|access|private)[_-]?key|authorization|cookie){_ASSIGNED}",
     r"(?i:[?&]([\w-]*(key|sig|signature|auth|credential)|code)=[^&\s])",
-    r"(?i:\b(password|identified by)\s+e?['$]|--(password|token|secret|api-key)\s+\S)",
+    r"(?i:\b(password|identified by)\s+e?['$]|(^|\s)(-u|--user)[ =]?[^\s:]+:\S)",
 )
+# A name that is given a value in a text: as an option, an element, or in a header line, a query or JSON.
+_NAMES = re.compile(rf"(?<![\w-])(?:--[\w-]++(?=\s+\S)|(?<=<)[\w-]++(?=>)|[\w-]++(?={_ASSIGNED}))", re.ASCII)
 _PLAIN_NAMES = ("key", "keys", "idempotencykey")  # of a cache's entry or a row, as a rule may well read
 # A session's id is as good as a key, and these headers repeat arguments, perhaps in base64.
-_ALSO_SECRET = re.compile(r"session_?id|signature|(^|_)(otp|cvv|cvc)$|^mcp_(param_|name$)")
+_ALSO_SECRET = re.compile(r"session_?id|signature|passcode|(^|_)(otp|cvv|cvc)$|^mcp_(param_|name$)")
 _REMEMBERED, _REMEMBERED_CHARS = 4096, 200
 
 
@@ -45,6 +47,8 @@ class Secrets:
 
     def _shows_in(self, text: str) -> bool:
         if self._matches(text) or self._mask_own(text) != text:
+            return True
+        if any(self.is_name(name[-_REMEMBERED_CHARS:].lstrip("-")) for name in _NAMES.findall(text)):
             return True
         return any(masks.finds(text.encode()) for masks in self._known)
 

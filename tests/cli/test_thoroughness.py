@@ -65,3 +65,18 @@ def test_a_filter_narrows_the_changes_and_the_tests():
         run("policy test --mutate -k small --json", 1)["mutation"]["noticed"]
         < run("policy test --mutate --json", 1)["mutation"]["noticed"]
     )
+
+
+def test_a_rule_is_mutated_against_the_tests_in_which_it_does_not_match_too():
+    Path("policy-tests/more.yaml").write_text(MORE_TESTS)
+    assert run("policy test --mutate --rule billing.large --json", 0)["mutation"]["noticed"] == 6
+
+
+def test_a_rego_package_is_picked_by_its_name_or_an_id_and_no_change_is_no_success():
+    Path("policies/a.rego").write_text(
+        'package callgate.a\ndeny contains {"id": "huge"} if input.arguments.amount > 999'
+    )
+    for glob in ("callgate.a", "huge"):
+        survivors = run(f"policy test --mutate --rule {glob} --json", 1)["mutation"]["survivors"]
+        assert {one["rule"] for one in survivors} == {"callgate.a"}
+    assert "Nothing was changed by `--rule baseline.*`" in run("policy test --mutate --rule baseline.*", 1)

@@ -13,6 +13,7 @@ from callgate.policy.rego import engine
 from callgate.policy.rego.checks import is_test
 from callgate.policy.rego.embedded import EngineModule
 from callgate.policy.rego.program import Program, link
+from callgate.policy.rego.reads import InputCutter
 from callgate.policy.rego.syntax import parse
 from callgate.policy.rego.tree import Module, Rule
 from callgate.policy.rego.trial import Outcome as EngineOutcome
@@ -49,11 +50,13 @@ class RegoBench:
             raise LoadError(problems)
         self._modules = {module.at.file: module for module in modules}
         self._lines = {module.at.file: module.text.split("\n") for module in modules}
-        self.under_test = [module for module in modules if self._is_under_test(module)]
 
-    def _is_under_test(self, module: Module) -> bool:
-        is_for_tests = module.package[-1].endswith("_test") or module.at.file.lower().endswith("_test.rego")
-        return module.at.file in self._policy_files and not is_for_tests
+    def under_test(self, program: Program) -> list[Module]:
+        """The proxy loads a file whatever its name, so one that is named like tests may decide all the same."""
+        deciding = InputCutter(program).deciding
+        in_use = {rule.at.file for rule in program.rules if rule.name in deciding}
+        own = (module for file, module in self._modules.items() if file in self._policy_files)
+        return [module for module in own if module.at.file in in_use or not _is_named_like_tests(module)]
 
     def program(self, lists: Lists, edited: Module | None = None, *, with_tests: bool = False) -> Program:
         """Raises LoadError."""
@@ -69,6 +72,10 @@ class RegoBench:
         if line[: at.column - 1].strip():
             return f"the statement that starts {quoted_text(line[at.column - 1 :])}"
         return f"the line {quoted_text(line)}"
+
+
+def _is_named_like_tests(module: Module) -> bool:
+    return module.package[-1].endswith("_test") or module.at.file.lower().endswith("_test.rego")
 
 
 def tests_behind(outcomes: Iterable[Outcome], program: Program) -> list[Rule]:

@@ -12,7 +12,7 @@ from callgate.workbench.suite import Suite
 from tests.support import differential
 from tests.support.programs import REPOSITORY, program
 from tests.support.rego_language_cases import INPUT, LANGUAGE_CASES, RULES
-from tests.support.thoroughness import coverage_of
+from tests.support.thoroughness import coverage_of, mutation_of
 
 POLICY = """package callgate.shop
 
@@ -139,3 +139,12 @@ def test_probes_change_no_value():
     )
     values = [[outcome.get("value") for outcome in outcomes] for outcomes in (plain, probed)]
     assert [case for case, one, other in zip(cases, *values, strict=True) if one != other] == []
+
+
+def test_a_file_that_is_named_like_tests_counts_if_a_decision_rests_on_it():
+    files = {
+        "ab_test.rego": 'package callgate.ab_test\nallow contains {"id": "ab"} if data.callgate.pen_test.is_on',
+        "pen.rego": "package callgate.pen_test\nis_on if input.arguments.n > 1",
+    }
+    assert {point.location.file for point in coverage_of(files, {}).missing} == files.keys()
+    assert {change.location.file for change in mutation_of(files, {}).survivors} == files.keys()

@@ -104,7 +104,8 @@ def _run(asked: _Asked) -> _Run:
     from callgate.workbench.selection import Selection
     from callgate.workbench.suite import load_suite, read_suite
 
-    config, selection = current_config(), Selection(asked.names, asked.rules)
+    # A change to a rule is often noticed by a test in which that rule does not match.
+    config, selection = current_config(), Selection(asked.names, () if asked.mutate else asked.rules)
     files = read_files(config.policies)
     policy = load_policy(files, config.opa, offline=True)
     whole = (
@@ -124,7 +125,7 @@ def _run(asked: _Asked) -> _Run:
     if asked.mutate and not is_sound:
         misses.append("Nothing was mutated: the tests must pass first.")
     mutation = mutated(policy, files, suite, outcomes, asked.rules) if asked.mutate and is_sound else None
-    thoroughness = Thoroughness(tally.coverage() if tally else None, asked.least, mutation)
+    thoroughness = Thoroughness(tally.coverage() if tally else None, asked.least, mutation, asked.rules)
     return _Run(policy, files, suite, outcomes, doubts, [*misses, *thoroughness.misses()], thoroughness)
 
 

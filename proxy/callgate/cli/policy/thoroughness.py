@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,6 +22,7 @@ class Thoroughness:
     coverage: "Coverage | None" = None
     least: float | None = None
     mutation: "Mutation | None" = None
+    rules: Sequence[str] = ()  # globs of those to change
 
     def misses(self) -> Iterator[str]:
         if self.coverage and self.least is not None:
@@ -31,6 +31,9 @@ class Thoroughness:
                 yield f"Coverage is {self.coverage.percent:g}%, below the minimum of {self.least:g}%."
         if self.mutation and (survived := self.mutation.counts["survived"]):
             yield f"No test noticed {survived:,} of the changes."
+        for glob in self.rules:
+            if self.mutation and not any(change.concerns(glob) for change, _ in self.mutation.fates):
+                yield f"Nothing was changed by `--rule {glob}`: it names no rule or Rego package of the policy."
 
     def as_json(self) -> dict[str, Any]:
         parts: dict[str, Coverage | Mutation | None] = {"coverage": self.coverage, "mutation": self.mutation}
@@ -70,5 +73,5 @@ def mutated(
     from callgate.workbench.mutation import Mutation, Mutator
 
     mutator = Mutator(policy, files, suite, outcomes)
-    edits = [edit for edit in mutator.edits if not rules or any(fnmatchcase(edit.change.rule, one) for one in rules)]
+    edits = [edit for edit in mutator.edits if not rules or any(map(edit.change.concerns, rules))]
     return Mutation(tuple(map(mutator.attempt, with_progress(edits, len(edits), "Mutating"))))

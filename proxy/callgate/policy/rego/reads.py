@@ -14,7 +14,10 @@ Outline = dict[str, "Outline"] | None
 
 
 class InputCutter:
-    """`paths` are those of the input that each package may read, with all that is below them."""
+    """`paths` are those of the input that each package may read, with all that is below them.
+
+    `deciding` names the rules on which some decision rests.
+    """
 
     def __init__(self, program: Program) -> None:
         needs: dict[Path, set[Path]] = defaultdict(set)
@@ -26,11 +29,12 @@ class InputCutter:
                 elif start.value == "input":
                     reads[rule.name].add(path)
         paths: dict[str, set[Path]] = {}
-        self.paths = paths
+        self.paths, self.deciding = paths, set[Path]()
         for package, names in program.sets.items():
             reached, newest = set(names), set(names)
             while newest := {needed for name in newest for needed in needs[name]} - reached:
                 reached |= newest
+            self.deciding |= reached
             paths[package] = {path for name in reached for path in reads[name]}
         self._outline = lru_cache(maxsize=4096)(lambda *names: _outline(path for name in names for path in paths[name]))
 

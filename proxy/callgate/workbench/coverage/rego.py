@@ -27,12 +27,12 @@ _WORDS = {
 class RegoTally:
     def __init__(self, policy: Policy, policy_files: Mapping[str, bytes], suite: Suite) -> None:
         self._policy, self._bench = policy, RegoBench(policy_files, suite)
-        self._packages = {module.at.file: ".".join(module.package) for module in self._bench.under_test}
+        program = self._bench.program(policy.lists)
+        self._packages = {module.at.file: ".".join(module.package) for module in self._bench.under_test(program)}
         self._probes: dict[tuple[Location, str], int] = {}
         self._reached: set[int] = set()
         self._tests: list[Outcome] = []
         self._make = partial(LocalModule, probe=self._reach)
-        program = self._bench.program(policy.lists)
         self._probed = EmbeddedPolicy(replace(program, rules=self.with_probes(program.rules)), policy.lists, self._make)
         self._reached.clear()  # of what the trial run reached
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Context, Decimal
+from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from callgate.editable.problems import Location
@@ -19,6 +20,10 @@ class Change:
     rule: str  # its id; for Rego, the package; empty for a declaration, a shared list or an origin
     description: str
     advice: str  # which test would notice
+    rule_ids: frozenset[str] = frozenset()  # those that its Rego package gives
+
+    def concerns(self, glob: str) -> bool:
+        return any(fnmatchcase(name, glob) for name in (self.rule, *self.rule_ids))
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ class RegoEdit:
 
 def rego_edits(bench: RegoBench, program: Program) -> Iterator[RegoEdit]:
     by_name = {package.name: package for package in program.packages}
-    for module in bench.under_test:
-        editor = _Editor(bench, module)
-        package = by_name.get(editor.package)
+    for module in bench.under_test(program):
+        package = by_name.get(".".join(module.package))
+        editor = _Editor(bench, module, package.rule_ids if package else frozenset())
         decides_nothing = bool(package and package.shadow) and not _is_read_by_others(module.package, program)
         for edit in (*editor.rules(), *(editor.selectors(package) if package else ())):
             yield replace(edit, is_equivalent=True) if decides_nothing else edit
@@ -50,11 +50,11 @@ def _spliced(parts: Sequence[Part], index: int, *new: Part) -> tuple[Part, ...]:
 
 
 class _Editor:
-    def __init__(self, bench: RegoBench, module: Module) -> None:
-        self._bench, self._module, self.package = bench, module, ".".join(module.package)
+    def __init__(self, bench: RegoBench, module: Module, rule_ids: frozenset[str]) -> None:
+        self._bench, self._module, self._rule_ids = bench, module, rule_ids
 
     def _change(self, at: Location, kind: Kind, text: str) -> Change:
-        return Change(at, kind, self.package, text, _ADVICE[kind])
+        return Change(at, kind, ".".join(self._module.package), text, _ADVICE[kind], self._rule_ids)
 
     def selectors(self, package: RegoPackage) -> Iterator[RegoEdit]:
         file, metadata = self._module.at.file, self._module.text.split("\n")[: self._module.at.line]

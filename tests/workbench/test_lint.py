@@ -79,3 +79,8 @@ def test_a_prefix_in_metadata_is_a_warning():
 def test_a_test_of_a_call_that_is_never_made_is_a_warning(call, expected):
     suite = read_suite(files_of(f"tests: [{{name: t, {call}, expect: deny}}]"), CONFIG)
     assert_only(expected, warnings_for_tests(suite.cases, CONFIG))
+
+
+@pytest.mark.parametrize(("method", "expected"), [("resources/subscribe", "never applies"), ("resources/list", None)])
+def test_a_method_that_is_judged_by_its_item_is_a_warning(method, expected):
+    assert_only(expected, warnings(policy_of(f"{{id: r, methods: {method}, effect: deny}}"), CONFIG))

@@ -16,6 +16,7 @@ from callgate.policy.decision import DEFAULT_RULE
 from callgate.policy.facts import PathView
 from callgate.policy.inputs import Subject
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
+from callgate.wire.methods import JUDGED_AS_ITEM
 from callgate.workbench.tables import rows_of
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
@@ -194,6 +195,9 @@ def _subject(test: Node) -> Subject:
         _check_builtin_call(test, builtin_arguments(backend))
     method = SUBJECTS[given[0]]
     subject = Subject(method or name, name if method else "", upstream, backend, test["direction"].value or "client")
+    if subject.method in JUDGED_AS_ITEM and subject.direction == "client":
+        message = f"The proxy judges `{name}` by its tool, resource or prompt, and no `methods` rule sees it."
+        test["method"].report(message, "Test that item: with `read` for a subscription, or else with `listed`.")
     if "links" in test:
         subject.paths = PathView(resolve_links=partial(_stated_links, test["links"].value))
     return subject

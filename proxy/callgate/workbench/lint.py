@@ -8,6 +8,7 @@ from callgate.editable.document import Node
 from callgate.editable.problems import LoadError, Location, Problem, suggest
 from callgate.policy.builtin_tools import BACKENDS, builtin_schemas
 from callgate.policy.compiled import Policy
+from callgate.wire.methods import JUDGED_AS_ITEM
 from callgate.workbench.cases import Case
 from callgate.workbench.lint_conditions import condition_doubts
 from callgate.workbench.lint_names import name_doubts
@@ -42,11 +43,15 @@ def slips(policy: Policy, config: Config) -> list[Problem]:
             found += _tool_slips(glob.value, glob.location, prefixes)
         for glob in rule["prompts"].members():
             found += _prefixed(glob.value, glob.location, prefixes)
+        for glob in rule["methods"].members():
+            found += _unseen_method(glob.value, glob.location)
         for clause in (*rule["when"].members(), *rule["unless"].members()):
             found += _unknown_targets(clause, config)
     for package in policy.rego.packages:
         for name in package.tools or ():
             found += _tool_slips(name, package.location, _prefixes([], config))
+        for name in package.methods or ():
+            found += _unseen_method(name, package.location)
     return sorted(set(found))
 
 
@@ -69,6 +74,12 @@ def warnings_for_tests(cases: Iterable[Case], config: Config) -> list[Problem]:
             message = f"No built-in tool is named `{name}`, and the test names no `upstream`."
             found.append(Problem(case.location, message, advice))
     return sorted(set(found))
+
+
+def _unseen_method(method: str, at: Location) -> Iterator[Problem]:
+    if method in JUDGED_AS_ITEM:
+        message = f"A client's `{method}` is judged by its tool, resource or prompt, so this never applies to one."
+        yield Problem(at, message, "Select that item.")
 
 
 def _unknown_targets(holder: Node, config: Config) -> Iterator[Problem]:

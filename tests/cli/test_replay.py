@@ -156,3 +156,28 @@ def test_the_examples_in_the_docs_load(deployment):
     rules = [one["rule"] for one in deployment.json("policy shadow")["shadow"]]
     assert rules == ["billing.smaller-refunds", "callgate.refunds"]
     assert "It has judged no call in this wording." in deployment.run("policy shadow")
+
+
+LEADS = "{when: {account: {in: {list: leads}}}, not_requester: true}"
+
+
+def holding(approvers=LEADS, leads="[bo]", when="{upstream: up}"):
+    named = f"{{id: who, when: {when}, effect: approve, approvers: {approvers}}}"
+    rules = ["{id: use, effect: allow}", "{id: ask, effect: approve}", *([named] if approvers else [])]
+    return policy_of(*rules, more=f"lists: {{leads: {leads}}}")
+
+
+@pytest.mark.parametrize(
+    ("edit", "kinds"),
+    [
+        ({}, []),
+        ({"approvers": ""}, ["obligations"]),
+        ({"approvers": LEADS.replace("true", "false")}, ["obligations"]),
+        ({"leads": "[bo, ann]"}, ["obligations"]),
+        ({"when": "{arguments.password: x}"}, ["unknown"]),
+    ],
+)
+def test_an_edit_of_who_may_approve_is_a_change(edit, kinds):
+    run = changes.Replay(holding(**edit), ())
+    run.take([recorded(holding(), arguments={"password": "hunter2"})])
+    assert [kind for kind, calls in run.totals().items() if calls] == kinds

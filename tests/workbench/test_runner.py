@@ -22,6 +22,13 @@ def run(text):
     return run_tests(POLICY, text, public_url="http://own")
 
 
+@pytest.mark.parametrize(("approvers", "effect"), [("", "allow"), (", approvers: {not_requester: true}", "approve")])
+def test_a_person_in_the_console_is_held_only_where_the_proxy_holds_them(approvers, effect):
+    policy = policy_of("{id: use, effect: allow}", f"{{id: ask, effect: approve{approvers}}}")
+    text = "{principals: {a: {key: {kind: console}}}, tests: [{name: t, as: a, call: list_files, expect: approve}]}"
+    assert [outcome.actual for outcome in run_tests(policy, text)] == [effect]
+
+
 @pytest.mark.parametrize(
     ("fields", "failure"),
     [

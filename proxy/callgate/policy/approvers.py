@@ -1,11 +1,13 @@
 """`approvers`: who may decide on a call that a rule holds."""
 
+import hashlib
+import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from callgate.policy.conditions import Conditions, evaluate
-from callgate.policy.decision import Decision
+from callgate.policy.decision import Decision, PolicyInput
 
 Person = Mapping[str, Any]  # in the form of the input's `principal`
 
@@ -14,6 +16,13 @@ Person = Mapping[str, Any]  # in the form of the input's `principal`
 class Approvers:
     when: Conditions
     not_requester: bool
+    wording: str  # changes with what they say, and with a list that they name
+
+
+def wording_of(written: Any, lists: Mapping[str, list[Any]]) -> str:
+    text = json.dumps(written, sort_keys=True, ensure_ascii=False, default=str)
+    named = [lists[name] for name in sorted(lists) if f'"list": {json.dumps(name, ensure_ascii=False)}' in text]
+    return f"{text} with the members {hashlib.sha256(repr(named).encode()).hexdigest()[:12]}" if named else text
 
 
 def holding_rules(decision: Decision) -> list[str]:
@@ -27,6 +36,17 @@ def for_a_person(approvers: Mapping[str, Approvers], decision: Decision) -> Deci
     if decision.effect in ("approve", "propose") and approvers.keys().isdisjoint(holding_rules(decision)):
         return replace(decision, effect="allow")
     return decision
+
+
+def for_the_caller(approvers: Mapping[str, Approvers], policy_input: PolicyInput, decision: Decision) -> Decision:
+    is_person = policy_input["principal"]["key"].get("kind") == "console"
+    return for_a_person(approvers, decision) if is_person else decision
+
+
+def who_must_consent(approvers: Mapping[str, Approvers], decision: Decision) -> list[str]:
+    """The wordings of the `approvers` that bind a held call."""
+    rules = holding_rules(decision) if decision.effect in ("approve", "propose") else ()
+    return sorted({approvers[rule].wording for rule in rules if rule in approvers})
 
 
 def why_not(

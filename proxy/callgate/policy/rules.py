@@ -7,7 +7,7 @@ from typing import Any
 from callgate.editable.document import Node
 from callgate.editable.problems import Location
 from callgate.editable.schema import TEXT, Schema, described, fields, one_or_more
-from callgate.policy.approvers import Approvers
+from callgate.policy.approvers import Approvers, wording_of
 from callgate.policy.builtin_tools import builtin_arguments, check_tool_names
 from callgate.policy.conditions import (
     ALWAYS,
@@ -132,9 +132,10 @@ def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:
         return None
     message = node["message"].value or node["description"].value or ""
     finding = Finding(rule_id, effect, message.strip(), obligations, shadow=node["mode"].value == "shadow")
-    approvers = Approvers(deciders or ALWAYS, bool(node["approvers"]["not_requester"].value))
-    approvers_if_named = approvers if "approvers" in node else None
-    return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail, approvers_if_named)
+    approvers = None
+    if (named := node["approvers"]).value is not None:
+        approvers = Approvers(deciders or ALWAYS, bool(named["not_requester"].value), wording_of(named.value, lists))
+    return Rule(node["id"].location, selector, when or ALWAYS, unless, finding, detail, approvers)
 
 
 def _check_builtin_tools(node: Node) -> set[str] | None:

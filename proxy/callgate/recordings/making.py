@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from callgate.calls.call import Call
+from callgate.policy.approvers import who_must_consent
 from callgate.policy.compiled import Policy
 from callgate.policy.conditions import look_up
 from callgate.policy.decision import Decision, PolicyInput
@@ -65,6 +66,7 @@ def _masked(snapshot: Snapshot, whole: PolicyInput, hider: Hider) -> Record:
     if snapshot.follows_item and record.way == "call":  # the schema refused them before the policy saw them
         record.hidden.append(Hidden(("arguments",), "unrecorded"))
     record.obligations = [(one.kind, one.setting) for one in decision.obligations if decision.effect != "deny"]
+    record.approvers = who_must_consent(policy.approvers, decision)
     if policy.plan_for(whole).packages:
         _mask_what_rego_built(record, snapshot, whole, hider)
     if snapshot.live_facts is not None:

@@ -36,6 +36,7 @@ class Record(Struct, tag="decision", omit_defaults=True):
     rule: str
     input: Json  # without `tool` and `facts`, which follow from a policy's declarations
     obligations: list[tuple[str, Any]] = []  # each kind and setting
+    approvers: list[str] = []  # their wordings, if the call was held
     hidden: list[Hidden] = []
     way: Way = "call"
     live_facts: Json | None = None  # None if they were not looked up

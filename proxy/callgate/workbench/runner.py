@@ -6,7 +6,7 @@ from typing import Any
 
 from callgate.editable.problems import suggest
 from callgate.identity.roles import SIGN_IN_ROLES
-from callgate.policy.approvers import Person, holding_rules, why_not
+from callgate.policy.approvers import Person, for_the_caller, holding_rules, why_not
 from callgate.policy.builtin_tools import builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.policy.decide import decide, is_listed
@@ -32,7 +32,7 @@ def run_case(policy: Policy, case: Case, own_origins: Collection[str]) -> Outcom
         is_shown = is_listed(policy, build_input(policy, policy_input, case.subject, {}))
         expected, actual = _LISTED[bool(case.listed)], _LISTED[is_shown]
         return Outcome(case.name, case.location, "\n".join(faults), "case", expected, actual)
-    decision = decide(policy, policy_input)
+    decision = for_the_caller(policy.approvers, policy_input, decide(policy, policy_input))
     if _meets(decision, case):
         faults += [*_unmet_obligations(policy, decision, case), *_unmet_approvers(policy, decision, case)]
     else:

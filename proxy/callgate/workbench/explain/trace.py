@@ -5,9 +5,11 @@ The decision is `decide`'s own. This only asks each condition of its plan for th
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from callgate.editable.problems import Location
+from callgate.policy.approvers import for_the_caller
 from callgate.policy.compiled import Policy, settler
 from callgate.policy.conditions import Clause, Condition, Steps, evaluate, look_up, split_path
 from callgate.policy.decide import conclude, decide
@@ -90,9 +92,10 @@ class Explanation:
 
 
 def explain(policy: Policy, policy_input: PolicyInput, title: str = "") -> Explanation:
-    decision = decide(policy, policy_input)
+    as_served = partial(for_the_caller, policy.approvers, policy_input)
+    decision = as_served(decide(policy, policy_input))
     shadows = {
-        name: shift_between(decision, conclude(enforcing(name, decision.findings), policy_input))
+        name: shift_between(decision, as_served(conclude(enforcing(name, decision.findings), policy_input)))
         for name in names_in_shadow(decision.findings)
     }
     return explanation_of(policy, policy_input, decision, shadows, title, lambda _: "")

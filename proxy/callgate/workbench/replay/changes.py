@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from callgate.policy.approvers import who_must_consent
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision
 from callgate.policy.shadow import shadow_rules
@@ -114,7 +115,7 @@ class Replay:
         self.decisions += 1
         self.first, self.last = min(self.first, record.time), max(self.last, record.time)
         ruling = rule_on(self.policy, restore(self.policy, record, self.own_origins), opa_is_away=self.opa_is_away)
-        if change := _change(record, ruling):
+        if change := _change(self.policy, record, ruling):
             self._group(change, record)
         for name, shift in ruling.shadows:
             row = Row(shift, _tool(record), record.input["site"], record.input["principal"]["account"])
@@ -132,13 +133,13 @@ class Replay:
             group.examples.append(record)
 
 
-def _change(record: Record, ruling: Ruling) -> Change | None:
+def _change(policy: Policy, record: Record, ruling: Ruling) -> Change | None:
     if ruling.doubt:
         finding, cause = ruling.doubt
         return Change(UNKNOWN, _tool(record), record.effect, UNKNOWN, record.rule, finding.rule, cause)
     assert ruling.decision
     before, after = record.effect, ruling.decision.effect
-    added, removed = ((), ()) if "deny" in (before, after) else _other_obligations(record, ruling.decision)
+    added, removed = ((), ()) if "deny" in (before, after) else _other_duties(policy, record, ruling.decision)
     if before == after:
         kind = "obligations" if added or removed else ""
     elif _STRICTNESS[after] < _STRICTNESS[before]:
@@ -150,15 +151,19 @@ def _change(record: Record, ruling: Ruling) -> Change | None:
     return Change(kind, _tool(record), before, after, record.rule, ruling.decision.rule, "", added, removed)
 
 
-def _other_obligations(record: Record, decision: Decision) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Those added and those removed. Which rule asks for one makes no difference."""
+def _other_duties(policy: Policy, record: Record, decision: Decision) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The obligations and approvers added, and those removed. Which rule asks for one makes no difference."""
     now = [(one.kind, one.setting) for one in decision.obligations]
-    if now == record.obligations:
+    approvers = who_must_consent(policy.approvers, decision)
+    if (now, approvers) == (record.obligations, record.approvers):
         return (), ()
-    new, old = (
-        {f"{kind}: {_in_order(setting).decode()}" for kind, setting in one} for one in (now, record.obligations)
-    )
+    new, old = _worded(now, approvers), _worded(record.obligations, record.approvers)
     return tuple(sorted(new - old)), tuple(sorted(old - new))
+
+
+def _worded(obligations: Iterable[tuple[str, Any]], approvers: Iterable[str]) -> set[str]:
+    words = {f"{kind}: {_in_order(setting).decode()}" for kind, setting in obligations}
+    return words | {f"approvers: {wording}" for wording in approvers}
 
 
 def _differ(one: Record, other: Record) -> bool:

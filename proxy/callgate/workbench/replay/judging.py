@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from callgate.calls.judging import for_item
-from callgate.policy.approvers import for_a_person
+from callgate.policy.approvers import for_the_caller, who_must_consent
 from callgate.policy.compiled import Plan, Policy
 from callgate.policy.conditions import Condition
 from callgate.policy.decide import conclude, decide
@@ -104,11 +104,12 @@ def _possible_findings(package: RegoPackage) -> Iterator[Finding]:
 
 def _weighed(policy: Policy, restored: Restored, decision: Decision, doubts: Sequence[Doubt]) -> Ruling:
     """If no open rule can change the outcome alone, then neither can several."""
-    is_person = restored.policy_input["principal"]["key"].get("kind") == "console"
-    outcome = for_a_person(policy.approvers, decision) if is_person else decision
+    approvers, given = policy.approvers, restored.policy_input
+    outcome = for_the_caller(approvers, given, decision)
     for doubt in doubts:
-        other = conclude([*decision.findings, doubt.finding], restored.policy_input)
-        if shift_between(outcome, for_a_person(policy.approvers, other) if is_person else other).changes:
+        other = for_the_caller(approvers, given, conclude([*decision.findings, doubt.finding], given))
+        has_other_approvers = who_must_consent(approvers, outcome) != who_must_consent(approvers, other)
+        if has_other_approvers or shift_between(outcome, other).changes:
             return Ruling(None, doubt)
     return Ruling(outcome)
 

@@ -75,3 +75,9 @@ def test_an_auditor_can_check_an_export_with_the_script_in_the_docs(logged):
     assert len(export.splitlines()) == 5
     assert check(export).stdout.splitlines() == heads
     assert "breaks at entry 3" in check(export.replace('"bo"', '"eve"')).stderr
+
+
+def test_an_entry_whose_site_is_not_text_does_not_verify(logged):
+    logged.sql("DELETE FROM activity_heads WHERE site = 'gone'")
+    logged.sql("UPDATE activity SET site = CAST(site AS BLOB) WHERE site = 'gone'")
+    assert "b'gone': BROKEN. An entry was added or altered" in logged.run("audit verify", exit_code=1)

@@ -150,7 +150,7 @@ def export(site: str | None) -> None:
 
 def _verify_state(site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:
     with _opened_log(site, marks) as (store, sites):
-        return [log.verify(store, one, marks.get(one, ())) for one in sites]
+        return [*(log.verify(store, one, marks.get(one, ())) for one in sites), *log.strays(store)]
 
 
 def _verify_export(path: Path, site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:

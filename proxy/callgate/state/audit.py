@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 
 from callgate.state.chain import FIRST_PREVIOUS, log_time
-from callgate.state.chain_check import ChainCheck, Mark, Row, Verdict
+from callgate.state.chain_check import Break, ChainCheck, Mark, Row, Verdict
 from callgate.state.store import Store
 from callgate.state.tables import activity, activity_heads
 from callgate.wire.errors import MalformedError
@@ -26,6 +26,17 @@ _OUTCOME, _DECISION = _COLUMNS.index("outcome"), _COLUMNS.index("decision_id")
 
 
 def logged_sites(store: Store) -> list[str]:
+    return sorted(site for site in _stored_sites(store) if type(site) is str)
+
+
+def strays(store: Store) -> list[Verdict]:
+    """SQLite lets a site be other than text. No search by name would find such entries, so no chain covers them."""
+    fault = Break(1, "added", "An entry was added or altered: its site is not text.")
+    names = sorted(repr(site) for site in _stored_sites(store) if type(site) is not str)
+    return [Verdict(name, 0, FIRST_PREVIOUS, fault) for name in names]
+
+
+def _stored_sites(store: Store) -> set[Any]:
     """Those with a head or with entries: someone may have removed either."""
     with store.read() as connection:
         sites = set(connection.scalars(select(activity_heads.c.site)))
@@ -34,7 +45,7 @@ def logged_sites(store: Store) -> list[str]:
         while site is not None:
             sites.add(site)
             site = connection.scalar(next_site.where(activity.c.site > site))
-    return sorted(map(str, sites))
+    return sites
 
 
 def export(store: Store, site: str) -> Iterator[dict[str, Any]]:

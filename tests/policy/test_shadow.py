@@ -1,7 +1,10 @@
 import pytest
 
+from callgate.config.settings import OpaServer
 from callgate.policy.decide import conclude
+from callgate.policy.load import load_policy
 from callgate.policy.shadow import enforcing, shadow_rules, shift_between
+from tests.support.opa import opa_server
 from tests.support.policy import ALLOW_ALL, input_of, judge, listed, policy_of, problems_of, ruling
 
 REGO = """# METADATA
@@ -44,6 +47,17 @@ def test_a_rego_package_in_shadow_changes_nothing_even_if_it_fails():
     assert (ruling(policy, "other"), listed(policy, "other")) == ("deny by default", False)
     assert shift(policy, "callgate.trial", name="other") == "deny -> allow"
     assert list(shadow_rules(policy)) == ["callgate.trial"]
+
+
+def test_nor_does_it_on_an_opa_server_that_answers_fails_or_is_down():
+    with opa_server() as server:
+        policy = load_policy(
+            {"a.yaml": f"rules: [{ALLOW_ALL}]".encode(), "a.rego": REGO.encode()}, OpaServer(server.url)
+        )
+        shifts = [shift(policy, "callgate.trial", arguments={"n": n}) for n in (0, 1, 2)]
+        assert shifts == ["allow -> deny", "allow -> deny", "allow"]
+        server.stop()
+        assert shift(policy, "callgate.trial", arguments={"n": 2}) == "allow -> deny"
 
 
 def test_a_misspelt_mode_does_not_load():

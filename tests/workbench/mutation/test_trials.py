@@ -9,7 +9,7 @@ import pytest
 from callgate.editable.problems import LoadError
 from callgate.policy.load import load_policy
 from callgate.workbench.mutation import Mutator
-from tests.support.thoroughness import first_run
+from tests.support.thoroughness import first_run, mutation_of
 
 YAML_POLICY = """
 origins: [https://a.example, https://b.example]
@@ -177,3 +177,12 @@ def test_so_does_each_change_to_rego_or_to_a_list_that_it_reads():
 def test_a_failing_test_is_refused():
     with pytest.raises(ValueError, match="fails already"):
         Mutator(*first_run({"p.yaml": ""}, {"t.yaml": "tests: [{name: a, call: a, upstream: up, expect: allow}]"}))
+
+
+def test_rego_tests_do_not_vouch_for_a_selector():
+    rego = '# METADATA\n# custom:\n#   tools: [pay]\npackage callgate.a\nallow contains {"id": "a"} if true'
+    tests = {"t.rego": "package a_test\ntest_it if count(data.callgate.a.allow) == 1"}
+    [survivor] = mutation_of({"p.rego": rego}, tests).survivors
+    assert survivor.description == "Remove `pay` from `custom.tools`."
+    tests["t.yaml"] = "tests: [{name: a, call: pay, upstream: up, expect: allow}]"
+    assert not mutation_of({"p.rego": rego}, tests).survivors

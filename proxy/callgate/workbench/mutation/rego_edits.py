@@ -59,10 +59,11 @@ class _Editor:
     def selectors(self, package: RegoPackage) -> Iterator[RegoEdit]:
         file, metadata = self._module.at.file, self._module.text.split("\n")[: self._module.at.line]
         for key, globs in ("tools", package.tools or ()), ("methods", package.methods or ()):
-            for index, glob in enumerate(globs) if len(globs) > 1 else ():
+            for index, glob in enumerate(globs):
                 lines = [number for number, text in enumerate(metadata, 1) if text.startswith("#") and glob in text]
                 if lines:  # otherwise it stands in another file of the package
                     change = self._change(Location(file, lines[-1]), "entry", f"Remove `{glob}` from `custom.{key}`.")
+                    change = replace(change, advice="Add a YAML test of such a call. A Rego test skips the selectors.")
                     rest = _spliced(globs, index)
                     narrower = replace(package, tools=rest) if key == "tools" else replace(package, methods=rest)
                     yield RegoEdit(change, package=narrower, is_equivalent=glob in rest)

@@ -20,7 +20,7 @@ def serving(name, folder, server, replacements):
     """A copy of the example, with the installed server and this test's own folders or hosts."""
     example = REPOSITORY / "examples" / name
     run_policy(example, "check --strict")
-    run_policy(example, "test")
+    run_policy(example, f"report --min 100 -o {folder}.html")
     ((upstream, settings),) = yaml.safe_load((example / "config.yaml").read_text())["upstreams"].items()
     pinned = next(arg for arg in settings["args"] if "server-" in arg)
     assert pinned in (REPOSITORY / "scripts/install-programs").read_text()
@@ -43,6 +43,7 @@ def serving(name, folder, server, replacements):
 def test_filesystem(tmp_path):
     (drafts := tmp_path / "project/drafts").joinpath("team/reviews").mkdir(parents=True)
     (drafts / ".env").write_text("KEY=1")
+    (drafts / "id_rsa").write_text("KEY=1")
     (drafts / "out").symlink_to(drafts.parent)
     server = official_server("filesystem", drafts.parent)
     with serving("filesystem", tmp_path / "proxy", server, {"/srv/project": drafts.parent}) as proxy:
@@ -54,9 +55,11 @@ def test_filesystem(tmp_path):
         move("a.md", "b.md")
         assert text_of(proxy.call("read_text_file", {"path": f"{drafts}/b.md"})) == "Hello"
         assert receipt(move(".env", "env.txt"))["rule"] == "project.no-secrets"
+        for spelling in (".env/", ".ENV", "./.env", "out/drafts/.env", "id_rsa", 'id_rsa"', "id_rsa'", "id_rsa "):
+            assert "KEY=1" not in str(proxy.call("read_text_file", {"path": f"{drafts}/{spelling}"}))
         assert receipt(move("team", "open"))["rule"] == "project.around-private"
-        assert receipt(move("b.md", "out/b.md"))["rule"] == "default"
-    assert sorted(path.name for path in drafts.iterdir()) == [".env", "b.md", "out", "team"]
+        assert receipt(move("b.md", "out/b.md"))["rule"] == "project.only-drafts"
+    assert sorted(path.name for path in drafts.iterdir()) == [".env", "b.md", "id_rsa", "out", "team"]
 
 
 def test_git(tmp_path):

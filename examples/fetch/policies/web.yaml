@@ -8,11 +8,13 @@ tools:
 
 rules:
   - id: web.fetch
+    control: listed-domains
     tools: [fetch]
     when: {upstream: web}
     effect: allow
 
   - id: web.listed-domains
+    control: listed-domains
     description: A deny, so that the refusal tells the agent what would pass.
     tools: [fetch]
     when: {upstream: web}
@@ -24,6 +26,7 @@ rules:
     message: Only https addresses on the listed domains can be fetched.
 
   - id: web.no-prompt
+    control: listed-domains
     description: The server's `fetch` prompt fetches too, and a prompt's arguments yield no facts to judge.
     prompts: [fetch]
     when: {upstream: web}

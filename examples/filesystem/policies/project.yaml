@@ -1,7 +1,13 @@
 # Agents read the project, and write only under drafts/. Secret files and private folders stay closed.
 
 lists:
-  secret_files: ["**/.env*", "**/.env/**", "**/*.{pem,key}", "**/.{git,ssh,aws}/**"]
+  secret_files:
+    - "**/.env*"
+    - "**/.env/**"
+    - "**/*.{pem,key,p12,pfx}"
+    - "**/id_{rsa,dsa,ecdsa,ed25519}"
+    - "**/.{git,ssh,aws,gnupg,kube}/**"
+    - "**/.{netrc,npmrc,pypirc,pgpass,git-credentials}"
   private_folders: [/srv/project/private, /srv/project/drafts/team/reviews]
 
 tools:
@@ -17,27 +23,39 @@ tools:
 
 rules:
   - id: project.read
-    description: Only the tools that are declared above as reads, so a new one is denied.
-    when:
-      upstream: project
-      tool.access: read
-      facts.paths: {all: {under: /srv/project}}
-    effect: allow
-
-  - id: project.roots
-    tools: [list_allowed_directories]
+    control: reading
+    description: Each tool is named, so a new one is denied.
+    tools: [read_file, read_text_file, read_media_file, read_multiple_files, get_file_info,
+      list_directory, list_directory_with_sizes, search_files, directory_tree, list_allowed_directories]
     when: {upstream: project}
     effect: allow
 
-  - id: project.write
-    description: Both ends of a move must be in the folder, so nothing is carried in or out.
-    tools: [write_file, edit_file, create_directory, move_file]
+  - id: project.only-project
+    control: reading
     when:
       upstream: project
-      facts.paths: {all: {under: /srv/project/drafts}}
+      tool.declared: true
+      facts.paths: {any: {not: {under: /srv/project}}}
+    effect: deny
+    message: Only what is under /srv/project can be reached.
+
+  - id: project.write
+    control: writing
+    tools: [write_file, edit_file, create_directory, move_file]
+    when: {upstream: project}
     effect: allow
 
+  - id: project.only-drafts
+    control: writing
+    description: Both ends of a move must be in the folder, so nothing is carried in or out.
+    tools: [write_file, edit_file, create_directory, move_file]
+    when: {upstream: project}
+    unless: {facts.paths: {all: {under: /srv/project/drafts}}}
+    effect: deny
+    message: Only what is under /srv/project/drafts can be changed.
+
   - id: project.no-secrets
+    control: secrets
     description: Both ends of a move count, so a secret cannot be renamed and then read.
     when:
       upstream: project
@@ -47,6 +65,7 @@ rules:
     message: This file may hold secrets.
 
   - id: project.private
+    control: secrets
     when:
       upstream: project
       tool.declared: true
@@ -55,6 +74,7 @@ rules:
     message: This folder is private.
 
   - id: project.around-private
+    control: secrets
     description: Moving a folder carries what it holds, and a search walks into it.
     tools: [move_file, search_files, directory_tree]
     when:

@@ -13,13 +13,13 @@ tests:
     upstream: project
     arguments: {path: /srv/project-old/README.md}
     expect: deny
-    rule: default
+    rule: project.only-project
 
   - name: the server's folders are listed
     call: list_allowed_directories
     upstream: project
     expect: allow
-    rule: project.roots
+    rule: project.read
 
   - name: a draft is written
     call: write_file
@@ -33,7 +33,7 @@ tests:
     upstream: project
     arguments: {path: /srv/project/README.md, content: Hello}
     expect: deny
-    rule: default
+    rule: project.only-drafts
 
   - name: nor by climbing out of it
     call: edit_file
@@ -54,14 +54,14 @@ tests:
     upstream: project
     arguments: {source: /srv/project/README.md, destination: /srv/project/drafts/a.md}
     expect: deny
-    rule: default
+    rule: project.only-drafts
 
   - name: nor out of it
     call: move_file
     upstream: project
     arguments: {source: /srv/project/drafts/a.md, destination: /srv/project/a.md}
     expect: deny
-    rule: default
+    rule: project.only-drafts
 
   - name: a secret is not renamed to something readable
     call: move_file
@@ -99,6 +99,7 @@ tests:
     rule: project.around-private
 
   - name: another folder is
+    as: reader
     call: search_files
     upstream: project
     arguments: {path: /srv/project/src, pattern: "**"}
@@ -112,7 +113,8 @@ tests:
     expect: deny
     rule: default
 
-  - name: every tool that reads is open in the project
+  - name: every tool that reads is open in the project, to a key that only reads
+    as: reader
     each:
       call: [read_file, read_media_file, get_file_info, list_directory, list_directory_with_sizes, directory_tree]
     upstream: project
@@ -120,7 +122,7 @@ tests:
     expect: allow
     rule: project.read
 
-  - name: a key that only reads may use these too
+  - name: it reads several files at once
     as: reader
     call: read_multiple_files
     upstream: project
@@ -141,7 +143,13 @@ tests:
     rule: project.write
 
   - name: every kind of secret is closed
-    each: {arguments.path: [/srv/project/.env.local, /srv/project/.env/token, /srv/project/.git/config]}
+    each:
+      arguments.path:
+        - /srv/project/.env.local
+        - /srv/project/.env/token
+        - /srv/project/.git/config
+        - /srv/project/deploy/id_ed25519
+        - /srv/project/.npmrc
     call: read_text_file
     upstream: project
     expect: deny
@@ -154,8 +162,21 @@ tests:
     expect: deny
     rule: project.around-private
 
-  - name: another server's tool of the same name gains nothing
-    call: list_allowed_directories
+  - name: no tool changes anything outside drafts
+    each: {call: [edit_file, create_directory]}
+    upstream: project
+    arguments: {path: /srv/project/src}
+    expect: deny
+    rule: project.only-drafts
+
+  - name: another server's files are neither opened nor closed by these rules
+    each: {read: ["file:///srv/other/a.md", "file:///srv/project/private/.env"]}
+    upstream: newcomer
+    expect: deny
+    rule: default
+
+  - name: nor are its tools of the same names
+    each: {call: [list_allowed_directories, move_file]}
     upstream: newcomer
     expect: deny
     rule: default

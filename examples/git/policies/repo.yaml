@@ -18,26 +18,28 @@ tools:
 
 rules:
   - id: repo.developers
-    description: Only the tools that are declared above, so a new one is denied.
-    tools: ["git_*"]
+    control: groups
+    description: Each tool is named, so a new one is denied.
+    tools: [git_status, git_diff_unstaged, git_diff_staged, git_diff, git_log, git_show, git_branch,
+      git_add, git_commit, git_create_branch, git_checkout, git_reset]
     when:
       upstream: repo
-      tool.declared: true
       arguments.repo_path: /srv/repo
       principal.account: {in: {list: developers}}
     effect: allow
 
   - id: repo.support
-    tools: ["git_*"]
+    control: groups
+    tools: [git_status, git_diff_unstaged, git_diff_staged, git_diff, git_log, git_show, git_branch]
     when:
       upstream: repo
-      tool.access: read
       arguments.repo_path: /srv/repo
       principal.account: {in: {list: support}}
       now: {during: {days: mon-fri, hours: 09:00-18:00, zone: Asia/Seoul}}
     effect: allow
 
   - id: repo.named-files
+    control: secrets
     description: Staging `.`, a folder or a pattern would take an untracked secret along, and a diff would show it.
     tools: [git_add]
     when: {upstream: repo}
@@ -47,6 +49,7 @@ rules:
     message: Name each file. Only source files and pages can be staged, and no dot file.
 
   - id: repo.rewinding
+    control: approvals
     tools: [git_checkout, git_reset]
     when: {upstream: repo}
     effect: approve

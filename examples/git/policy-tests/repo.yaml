@@ -1,6 +1,7 @@
 now: 2027-03-01T09:00:00+09:00 # a Monday
 principals:
   ann: {account: ann}
+  ann-reading: {account: ann, scopes: ["repo:read"]}
   sam: {account: sam}
 tests:
   - name: a developer commits, on a Sunday too
@@ -153,8 +154,38 @@ tests:
 
   - name: no tool climbs out of the repository
     as: ann
-    each: {call: [git_add, git_create_branch]}
+    each: {call: [git_add, git_commit, git_create_branch, git_checkout, git_reset]}
     upstream: repo
     arguments: {repo_path: /srv/repo/../other}
     expect: deny
     rule: baseline.path
+
+  - name: a developer reads, and makes branches
+    as: ann
+    each:
+      call: [git_status, git_diff_unstaged, git_diff_staged, git_diff, git_log, git_show, git_branch, git_create_branch]
+    upstream: repo
+    arguments: {repo_path: /srv/repo}
+    expect: allow
+    rule: repo.developers
+
+  - name: a key that only reads has every tool that reads
+    as: ann-reading
+    each: {call: [git_status, git_diff_unstaged, git_diff_staged, git_diff, git_log, git_show, git_branch]}
+    upstream: repo
+    arguments: {repo_path: /srv/repo}
+    expect: allow
+
+  - name: another server's tool of the same name gains nothing
+    as: [ann, sam]
+    call: git_log
+    upstream: newcomer
+    arguments: {repo_path: /srv/repo}
+    expect: deny
+    rule: default
+
+  - name: nor is it restricted, once it is allowed
+    each: {call: [git_add, git_reset]}
+    upstream: newcomer
+    suppose: {allowed: true}
+    expect: allow

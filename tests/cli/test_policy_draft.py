@@ -15,7 +15,8 @@ def schema(**properties):
 @pytest.fixture
 def shop(tmp_path, start_upstream):
     server = start_upstream()
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"upstreams": {"shop": {"url": server.url}}}))
+    config = {"upstreams": {"shop": {"url": server.url}}, "sites": {"demo": {"name": "D", "upstreams": ["shop"]}}}
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     return server
 
 
@@ -23,24 +24,38 @@ def test_what_a_draft_takes_tools_for(tmp_path, shop):
     shop.tool("query", schema=schema(sql=TEXT), annotations=READS)
     shop.tool("open", schema=schema(url=TEXT, path=TEXT), annotations=READS)
     shop.tool("push", schema=schema(files={"type": "array", "items": schema(path=TEXT)}))
+    shop.tool("diff", schema=schema(dir=TEXT | {"default": "."}), annotations=READS)
     shop.tool("delete_all", annotations=READS)
     shop.tool("tidy", annotations=READS | {"destructiveHint": True})
     shop.tool("vague", annotations={"readOnlyHint": "true"})
     report = run_policy(tmp_path, "draft shop --json")
     assert {tool["name"]: tool["arguments"] for tool in report["tools"] if tool["access"] == "read"} == {
+        "diff": {"dir": "path"},
         "open": {"url": "url", "path": "path"},
         "query": {"sql": "sql"},
     }
     assert {"files.path": "path"} in [tool["arguments"] for tool in report["tools"]]
     assert "come from the\n# server's own hints" in (tmp_path / "policies/shop.yaml").read_text()
+    run_policy(tmp_path, f"report --min 100 -o {tmp_path}/report.html")
     (tmp_path / "policy-tests/more.yaml").write_text("""tests:
       - {name: a, call: open, upstream: shop, arguments: {path: README.md}, expect: allow}
       - {name: b, call: open, upstream: shop, arguments: {path: .ssh/config}, expect: deny, rule: shop.no-secrets}
       - {name: c, call: open, upstream: shop, arguments: {url: "https://0x7f.1/"}, expect: approve}
+      - {name: e, call: open, upstream: shop, arguments: {url: "https://example.com/?key=1"}, expect: approve}
+      - {name: f, call: open, upstream: shop, arguments: {path: .git/config}, expect: deny, rule: shop.no-git}
       - {name: d, call: query, upstream: shop, arguments: {sql: "SELECT 1; COMMIT"}, expect: deny}
     """)
-    assert run_policy(tmp_path, "test --json")["passed"] == report["passed"] + 4
+    assert run_policy(tmp_path, "test --json")["passed"] == report["passed"] + 6
     run_policy(tmp_path, "check --live --strict")
+
+
+def test_a_read_that_may_show_a_secret_waits_for_a_person(tmp_path, shop):
+    for name in ("git_show", "git_diff_staged", "get-env", "git_log", "search_names"):
+        shop.tool(name, schema=schema(repo_path=TEXT), annotations=READS)
+    shop.tool("search", schema=schema(path=TEXT), annotations=READS, description="Looks in the contents of files.")
+    assert "may show a secret:\n  get-env, git_diff_staged, git_show, search\n" in run_policy(tmp_path, "draft shop")
+    for name, effect in {"git_show": "APPROVE", "git_log": "ALLOW"}.items():
+        assert run_policy(tmp_path, f"explain {name} --upstream shop repo_path=/srv/repo").startswith(effect)
 
 
 def test_a_hostile_servers_words_stay_text(tmp_path, shop):

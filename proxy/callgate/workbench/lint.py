@@ -14,7 +14,7 @@ from callgate.workbench.lint_conditions import condition_doubts
 from callgate.workbench.lint_names import name_doubts
 from callgate.workbench.tools.saved import saved_tools
 
-_STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown
+STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown
 _SELECTOR_SLIPS = {
     r"\s": ("has white space in it", "Put a comma between names, or start each line with `- `."),
     r"\|": ("is a glob, in which `|` is plain text", "Write a list of names."),
@@ -63,9 +63,9 @@ def warnings_for_tests(cases: Iterable[Case], config: Config) -> list[Problem]:
         if upstream in config.upstreams:
             if case.subject.method != "resources/read":
                 found += _prefixed(name, case.location, {upstream: config.upstreams[upstream].prefix})
-        elif upstream not in ("", _STAND_IN):
+        elif upstream not in ("", STAND_IN):
             message = f"The config has no upstream `{upstream}`, so no real call is like this test's."
-            advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{_STAND_IN}`."
+            advice = f"{suggest(upstream, config.upstreams)} To test an unknown one, name it `{STAND_IN}`."
             found.append(Problem(case.location, message, advice.lstrip()))
         elif (backend := case.subject.backend) and backend not in BACKENDS:
             found.append(Problem(case.location, f"There is no backend `{backend}`.", suggest(backend, BACKENDS)))

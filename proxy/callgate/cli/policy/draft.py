@@ -58,7 +58,7 @@ def _fail(message: str) -> NoReturn:
 
 def _as_json(drafted: "Drafted", written: list[Path]) -> str:
     tools = [
-        {"name": one.name, "access": "read" if one.reads else "write", "reason": one.reason}
+        {"name": one.name, "access": "read" if one.reads else "write", "reason": one.reason, "reveals": one.reveals}
         | {"arguments": {argument.name: argument.kind for argument in one.arguments}}
         for one in drafted.draft.tools
     ]
@@ -73,8 +73,13 @@ def _as_json(drafted: "Drafted", written: list[Path]) -> str:
 
 def _as_text(drafted: "Drafted", written: list[Path], in_a_site: bool) -> str:
     guessed, failures = drafted.draft, [outcome for outcome in drafted.outcomes if outcome.failure]
+    plain = [one for one in guessed.tools if one.reads and not one.reveals]
     groups = {
-        "Allowed, as reads": guessed.names(reads=True),
+        "Allowed, as reads": [one.name for one in plain if not one.of_kind("url")],
+        f"Allowed for the list `{guessed.stem}.hosts`, and else with approval": [
+            one.name for one in plain if one.of_kind("url")
+        ],
+        "With a person's approval, as they may show a secret": guessed.revealing,
         "With a person's approval": guessed.names(reads=False),
         "Left out, and so denied": [printable(name[:128]) for name in guessed.left_out],
     }

@@ -56,7 +56,7 @@ def make_draft(
     if not draft.tools:
         raise DraftError(f"The upstream `{upstream}` has no tool{' that can be drafted' * bool(draft.left_out)}.")
     tests, rules = _paths(config, stem)
-    texts = {tests: tests_text(draft), rules: policy_text(draft, policy.lists)}
+    texts = {tests: tests_text(draft, policy.lists), rules: policy_text(draft, policy.lists)}
     try:
         whole = load_policy({**files, str(rules): texts[rules].encode()}, config.opa, offline=True)
         suite = read_suite({str(tests): texts[tests].encode()}, config, known={upstream: answer.schemas})

@@ -21,6 +21,8 @@ _CHANGING = {
     *("rename", "reset", "send", "set", "transfer", "truncate", "update", "upload", "wipe", "write"),
 }
 _READING = {"get", "list", "read", "search", "find", "describe", "show", "view", "count"}
+_OF_SECRETS = {"env", "environment", "secret", "credential", "password", "token"}
+_OF_MANY_FILES = {"diff", "patch", "grep", "blame"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Tool:
     description: str
     reads: bool
     reason: str  # for taking it so
+    reveals: bool  # it reads, and may show a secret that no path of the call names
     shape: Shape
     arguments: list[Guess]
 
@@ -43,6 +46,10 @@ class Draft:
     is_local: bool  # its paths are those of this machine
     tools: list[Tool]
     left_out: dict[str, str]  # why, by name
+
+    @property
+    def revealing(self) -> list[str]:
+        return [tool.name for tool in self.tools if tool.reveals]
 
     def names(self, kind: str = "", *, reads: bool | None = None) -> list[str]:
         return [tool.name for tool in self.tools if reads in (None, tool.reads) and (not kind or tool.of_kind(kind))]
@@ -67,7 +74,16 @@ def _guess_tool(name: str, definition: dict[str, Any]) -> Tool:
     arguments = guess_kinds(name, shape, description)
     if not all(_PLAIN_STEP.fullmatch(step) for argument in arguments for step in argument.steps):
         raise ValueError("the name of a path, URL or SQL argument is not plain")
-    return Tool(name, description, *_access(name, object_at(definition, "annotations")), shape, arguments)
+    reads, reason = _access(name, object_at(definition, "annotations"))
+    return Tool(name, description, reads, reason, reads and _reveals(name, description, arguments), shape, arguments)
+
+
+def _reveals(name: str, description: str, arguments: list[Guess]) -> bool:
+    words = set(words_in(name))
+    if words & (_OF_SECRETS | _OF_MANY_FILES) or words >= {"git", "show"}:
+        return True
+    has_path = any(argument.kind == "path" for argument in arguments)
+    return has_path and bool(words & {"show", "search", "find"}) and "content" in words_in(f"{name} {description}")
 
 
 def _access(name: str, hints: dict[str, Any]) -> tuple[bool, str]:

@@ -9,24 +9,24 @@ from callgate.workbench.case_text import inline
 from callgate.workbench.draft.guesses import Draft, Tool
 
 SHARED_SECRETS = "secret_files"  # the starter policy's list
-_SECRET_FILES = [
-    "**/.env*",
-    "**/.env/**",
-    "**/*.{pem,key,p12,pfx}",
-    "**/id_{rsa,dsa,ecdsa,ed25519}",
-    "**/.{ssh,aws,gnupg,kube}/**",
-    "**/.{netrc,npmrc,pypirc,pgpass,git-credentials}",
-]
-_PUBLIC_HOST = {"matches": ".+[.][a-z][a-z0-9-]*", "not": {"glob": "*.{localhost,local,internal,lan,home.arpa}"}}
+SECRET_FILES = {  # with a file that only this glob closes
+    "**/.env*": ".env.local",
+    "**/.env/**": ".env/token",
+    "**/*.{pem,key,p12,pfx}": "site.pem",
+    "**/id_{rsa,dsa,ecdsa,ed25519}": "id_rsa",
+    "**/.{ssh,aws,gnupg,kube}/**": ".aws/config",
+    "**/.{netrc,npmrc,pypirc,pgpass,git-credentials}": ".npmrc",
+}
+TEST_HOST = "example.invalid"  # it never resolves
 _WIDTH, _SAID_CHARS = 100, 160
 
 
 def policy_text(draft: Draft, lists: Collection[str]) -> str:
     """`lists` are those that the policy has already."""
     secrets = SHARED_SECRETS if SHARED_SECRETS in lists else f"{draft.stem}.{SHARED_SECRETS}"
-    parts = [_heading(draft)]
-    if draft.names("path") and secrets not in lists:
-        parts.append(f"lists:\n  {inline(secrets)}:\n" + "".join(f"    - {inline(glob)}\n" for glob in _SECRET_FILES))
+    own = {secrets: list(SECRET_FILES)} if draft.names("path") and secrets not in lists else {}
+    own |= {f"{draft.stem}.hosts": [TEST_HOST]} if draft.names("url", reads=True) else {}
+    parts = [_heading(draft), *([_field("lists", own, 0)] if own else [])]
     parts.append("tools:\n" + "\n".join(_declaration(draft, tool) for tool in draft.tools))
     parts.append("rules:\n" + "\n".join(_rules(draft, secrets)))
     return "\n".join(parts)
@@ -77,13 +77,29 @@ def _rules(draft: Draft, secrets: str) -> Iterator[str]:
         message="A person confirms every change on this server.",
     )
     yield from rule(
+        "approve-revealing",
+        "By their names, these can show a secret that no path names, as a diff shows a tracked `.env`. Remove a tool "
+        "here once you know that it cannot.",
+        draft.revealing,
+        {},
+        effect="approve",
+        message="A person confirms a read that may show a secret.",
+    )
+    yield from rule(
         "no-secrets",
-        "This sees only declared paths. A tool that searches a folder, shows a diff or reads a file by another "
-        "argument, such as a revision, can still show a secret: take it out of the rules above if it must not.",
+        "This sees only declared paths. Ask for approval of any tool that shows files without naming them.",
         draft.names("path"),
         {"facts.paths": {"any": {"glob": {"list": secrets}}, "optional": True}},
         effect="deny",
         message="This file may hold secrets, so agents can neither read nor change it.",
+    )
+    yield from rule(
+        "no-git",
+        "This folder holds every version of each tracked file, tokens for remotes, and hooks that run.",
+        draft.names("path"),
+        {"facts.paths": {"any": {"glob": "**/.git/**"}, "optional": True}},
+        effect="deny",
+        message="The `.git` folder is closed.",
     )
     yield from rule(
         "read-only-sql",
@@ -94,14 +110,18 @@ def _rules(draft: Draft, secrets: str) -> Iterator[str]:
         message="This tool takes one statement that only reads.",
     )
     yield from rule(
-        "public-https",
-        "A URL can reach inside your network, and carry data out of it. Any public name passes here, whatever it "
-        "resolves to: better, list the hosts that agents need, with `in`.",
+        "listed-hosts",
+        f"A URL can reach inside your network, and carry data out of it. Add the hosts that agents need to the list "
+        f"`{draft.stem}.hosts`. The one that is there never resolves, and is for the tests.",
         draft.names("url", reads=True),
         {"facts.urls": {"present": True}},
-        unless={"facts.urls.scheme": {"all": "https"}, "facts.urls.host": {"all": _PUBLIC_HOST}},
+        unless={
+            "facts.urls.scheme": {"all": "https"},
+            "facts.urls.host": {"all": {"glob": {"list": f"{draft.stem}.hosts"}}},
+            "facts.urls.port": {"all": 443},
+        },
         effect="approve",
-        message="A person confirms a URL that is not https to a public name.",
+        message="A person confirms a URL that is not https to a listed host.",
     )
 
 

@@ -131,3 +131,34 @@ def test_rego_that_reads_only_what_is_known_is_settled():
         ALLOW_ALL, rego='package callgate.p\ndeny contains {"id": "p"} if input.principal.role == "admin"'
     )
     assert (row_of(policy).verdict, row_of(policy, role="admin").verdict) == ("always", "never")
+
+
+@pytest.mark.parametrize(
+    ("start", "helpers", "verdict"),
+    [
+        ('input.upstream == "other"', "", "always"),
+        ('input.upstream == "up"; input.name in {"a", "b"}', "", "always"),
+        ("mine", 'mine if input.upstream == "other"', "always"),
+        ('input.name in {"a", "tool"}', "", "sometimes"),
+        ('input.name in {"a", input.arguments.name}', "", "sometimes"),
+        ('input.http.client_ip == "10.0.0.1"', "", "sometimes"),
+        ('not input.upstream == "other"', "", "sometimes"),
+        ('input.upstream == "other" with input.upstream as "other"', "", "sometimes"),
+        ('1 / input.arguments.n > 0; input.upstream == "other"', "", "sometimes"),
+        ("mine", 'mine if input.upstream == "other"\nmine if input.upstream == "up"', "sometimes"),
+        ("mine", 'default mine := true\nmine := false if input.upstream == "other"', "sometimes"),
+        ("mine", 'mine := 1 if input.upstream == "other" else := 2', "sometimes"),
+        ("mine", 'mine contains 1 if input.upstream == "other"', "sometimes"),
+        ("mine", 'mine["a"] := 1 if input.upstream == "other"', "sometimes"),
+    ],
+)
+def test_rego_whose_guard_fails_changes_nothing(start, helpers, verdict):
+    rego = f'package callgate.p\ndeny contains {{"id": "p"}} if {{ {start}; input.arguments.n > 5 }}\n{helpers}'
+    assert row_of(policy_of(ALLOW_ALL, rego=rego)).verdict == verdict
+
+
+def test_the_starters_rego_leaves_a_read_alone():
+    policy = load_policy(read_files(REPOSITORY / "policies"))
+    tools = [Tool(name, "", "redis", name) for name in ("get_redis", "delete_redis")]
+    read, write = Assessor(policy).table(input_of(policy), tools, OPEN)
+    assert (read.verdict, "callgate.scope" in write.summary) == ("always", True)

@@ -1,7 +1,7 @@
 """What a caller can do: each tool's fate over all of its valid calls.
 
 Each condition on what is known is settled by the production code. The others stay open, and a verdict is given only
-if it holds however they turn out. Rego that reads anything open may say anything.
+if it holds however they turn out. Rego that reads anything open may say anything, unless its guards fail.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -19,6 +19,7 @@ from callgate.policy.obligations import IDEMPOTENCY_KEY, Obligation
 from callgate.policy.rego.findings import ERROR_RULE
 from callgate.policy.rules import Rule
 from callgate.recordings.record import overlap
+from callgate.workbench.explain.guards import Guards
 from callgate.workbench.explain.offer import Tool
 from callgate.workbench.explain.wording import listing, obligation_words, provisos
 from callgate_backends import caps_rows
@@ -108,7 +109,7 @@ class ToolAccess:
 
 class Assessor:
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self._policy, self._guards = policy, Guards(policy.rego.program)
 
     def table(self, caller: PolicyInput, tools: Iterable[Tool], unsettled: Collection[Steps]) -> list[ToolAccess]:
         """`unsettled` are the paths in `caller` that may hold anything."""
@@ -130,6 +131,8 @@ class Assessor:
         may_grant = False
         for package in plan.packages:
             read = [path for path in self._policy.rego.reads[package.name] if _is_open(path, open_paths)]
+            if read and self._guards.silence(package.name, known):
+                read = []
             findings = [] if read else self._policy.rego.evaluate((package,), known)
             # An OPA server may have a builtin for want of which the package fails here.
             if read or any(found.rule == ERROR_RULE for found in findings):

@@ -95,7 +95,8 @@ def _one_matcher(name: str, operand: Any, negated: bool) -> str:
         return f"{_NESTED[name][negated]} {matcher_words(operand)}"
     phrase = _PHRASES[name][negated]
     if isinstance(operand, dict):
-        return f"{phrase} {'in' if name == 'in' else 'of an entry in'} the list {operand['list']}"
+        entry = "in" if name == "in" else "an entry in" if name in ("under", "overlaps") else "of an entry in"
+        return f"{phrase} {entry} the list {operand['list']}"
     members = [dump(one).decode() for one in (operand if isinstance(operand, list) else [operand])]
     return f"{phrase} {listing(members, 'or')}"
 

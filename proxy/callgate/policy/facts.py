@@ -112,6 +112,16 @@ ARGUMENT_KINDS: dict[str, Callable[[Any, Argument, PathView], Facts]] = {
     "sql": _sql_facts,
     "name": lambda _, __, ___: {},  # it only shows in the activity log and the inbox
 }
+FACTS_OF_KIND = {
+    "path": ["paths", "extensions", "invalid.path"],
+    "url": ["urls", "invalid.url"],
+    "sql": ["sql", "invalid.sql"],
+    "text": ["sizes", "bytes", "invalid.content"],
+    "base64": ["sizes", "bytes", "invalid.content"],
+    "rows": ["rows", "invalid.content"],
+    "headers": ["headers", "invalid.content"],
+    "name": [],
+}
 
 # Given none of these, a tool falls back on a place of its own choosing, which the proxy cannot see.
 _UNKNOWN_WHEN_ABSENT = {"path": ("paths", "extensions"), "url": ("urls",)}

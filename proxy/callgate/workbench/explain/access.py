@@ -13,6 +13,7 @@ from callgate.policy.compiled import Plan, Policy
 from callgate.policy.conditions import ALWAYS, Condition, Steps, evaluate, simplify
 from callgate.policy.costs import Cost
 from callgate.policy.decision import DEFAULT_RULE, PolicyInput
+from callgate.policy.facts import FACTS_OF_KIND
 from callgate.policy.input_schema import LIVE_FACTS
 from callgate.policy.inputs import Subject, build_input
 from callgate.policy.obligations import IDEMPOTENCY_KEY, Obligation
@@ -35,13 +36,6 @@ CIRCUMSTANCES: tuple[Steps, ...] = (
 )
 ASSUMED = "This is for valid arguments, an allowed Host and Origin, limits and credits not used up, and no Stop."
 ANY_KEY: tuple[Steps, ...] = (("principal", "key", "id"), ("principal", "key", "expires_at"))
-_FACTS_OF_KIND = {
-    "path": ("paths", "extensions"),
-    "text": ("bytes", "sizes"),
-    "base64": ("bytes", "sizes"),
-    "url": ("urls",),
-    "name": (),
-}
 _DOES = {"allow": "allows", "deny": "denies", "approve": "asks for approval", "propose": "makes a proposal"}
 _HOLDS = ("approve", "propose")
 _CAPS = ("limit", "max_rows", "idempotency")
@@ -169,7 +163,7 @@ def legend(rows: Iterable[ToolAccess]) -> list[Reason]:
 def _open_facts(plan: Plan, subject: Subject) -> Iterator[str]:
     """Those of a kind that the tool does not declare are the same in every call."""
     for argument in plan.declaration.arguments or ():
-        yield from (*_FACTS_OF_KIND.get(argument.kind, (argument.kind,)), "by_argument")
+        yield from (name for name in (*FACTS_OF_KIND[argument.kind], "by_argument") if not name.startswith("invalid"))
     if subject.backend:
         yield from LIVE_FACTS.keys() - {"quote"}
     if (cost := plan.declaration.cost) and (cost.per or cost.quote_tool):

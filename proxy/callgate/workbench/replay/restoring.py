@@ -8,23 +8,13 @@ from callgate.policy.compiled import Policy
 from callgate.policy.conditions import Steps
 from callgate.policy.decision import PolicyInput
 from callgate.policy.declarations import Declaration
-from callgate.policy.facts import REMOTE_PATHS, Argument, PathView
+from callgate.policy.facts import FACTS_OF_KIND, REMOTE_PATHS, Argument, PathView
 from callgate.policy.input_schema import LIVE_FACTS
 from callgate.policy.inputs import Subject, build_input, is_origin_allowed
 from callgate.recordings.files import Reader
 from callgate.recordings.record import Hidden, Reason, Record, overlap, with_stand_ins
 from callgate.workbench.cases import filled
 
-_FACTS_OF_KIND = {
-    "path": ["paths", "extensions", "invalid.path"],
-    "url": ["urls", "invalid.url"],
-    "sql": ["sql", "invalid.sql"],
-    "text": ["sizes", "bytes", "invalid.content"],
-    "base64": ["sizes", "bytes", "invalid.content"],
-    "rows": ["rows", "invalid.content"],
-    "headers": ["headers", "invalid.content"],
-    "name": [],
-}
 _CALLER = ("site", "principal", "http", "now", "context")
 
 
@@ -95,7 +85,7 @@ def _facts_spoilt_by(hidden: Hidden, declaration: Declaration) -> Iterator[Steps
     steps = hidden.steps[1:]
     for argument in declaration.arguments or ():
         if overlap(steps, argument.steps) and not _yields_the_same(hidden, argument):
-            yield from (tuple(path.split(".")) for path in _FACTS_OF_KIND[argument.kind])
+            yield from (tuple(path.split(".")) for path in FACTS_OF_KIND[argument.kind])
             yield "by_argument", argument.name
     if (cost := declaration.cost) and cost.per and overlap(steps, cost.per):
         yield from [("quote",), ("invalid", "content")]

@@ -79,8 +79,12 @@ class TestWithoutApproval:
 
     def test_a_price_for_each_unit(self, shop, agent):
         shop.grant(agent, 100)
-        assert [agent("translate", text=text).receipt.get("charged") for text in ("a" * 30, 31, [])] == [3, 4, None]
-        for arguments in ({}, {"text": -10}, {"text": {"a": 1}}, {"text": 1e300}):
+        assert [agent("translate", text=text).receipt.get("charged") for text in ("a" * 30, "a" * 31, "")] == [
+            3,
+            4,
+            None,
+        ]
+        for arguments in ({}, {"text": 31}, {"text": {"a": 1}}):
             assert "`text` sets the price" in agent("translate", **arguments).text
         assert (shop.balance(agent), len(shop.runs("translate"))) == ((93, 0, 7), 3)
 

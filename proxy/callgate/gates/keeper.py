@@ -68,7 +68,8 @@ class Gates:
         return passage
 
     async def leave(self, call: Call, passage: Passage, outcome: Json | BaseException) -> None:
-        await self.claims.close(call, passage, outcome)
+        if passage.taking:
+            await self.claims.close(call, passage, outcome)
         if "label" in passage.obligations and isinstance(outcome, dict | Exception):
             with suppress(StateError):  # the time runs from the reply, or a slow call could outwait it
                 await put_labels(self._store, call, passage.obligations["label"], self.clock())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from callgate.editable.document import Node
@@ -47,12 +48,16 @@ DECLARATION_SCHEMA: Schema = fields(
 Target = tuple[str, str]  # upstream and backend; one is empty
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Declaration:
     feature: str
     access: str
     arguments: tuple[Argument, ...] | None  # None: nobody has said, so their facts are unknown
     cost: Cost | None = None
+
+    @cached_property
+    def sql_arguments(self) -> tuple[Argument, ...]:
+        return tuple(argument for argument in self.arguments or () if argument.kind == "sql")
 
 
 @dataclass(frozen=True, eq=False)

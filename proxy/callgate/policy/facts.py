@@ -98,7 +98,7 @@ def _sql_facts(value: Any, _: Argument, __: PathView) -> Facts:
 
 
 def sql_texts(declared: Iterable[Argument], arguments: dict[str, Any]) -> list[str]:
-    values = (look_up(arguments, argument.steps) for argument in declared if argument.kind == "sql")
+    values = (look_up(arguments, argument.steps) for argument in declared)
     return [text for value in values for text in _given(value) if type(text) is str]
 
 

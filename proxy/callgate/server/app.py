@@ -38,11 +38,12 @@ from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
-from callgate.upstreams.builtin import BackendTarget, Storage
+from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services
 from callgate.upstreams.sites import keep_tidy, open_sites, started
 from callgate.upstreams.stopped_tasks import cancel_stopped_tasks
+from callgate.upstreams.storage import Storage
 from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
 from callgate.upstreams.upkeep import first_survey, look_after
@@ -71,11 +72,8 @@ class Proxy:
         self._tokens = _tokens(config)
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
         self._resources = open_sites(config, store, clock)
-        self.shaper, tasks, storage = (
-            Shaper(config.secrets),
-            TaskBook(store, clock),
-            Storage(self._identities, self._resources),
-        )
+        self.shaper, tasks = Shaper(config.secrets), TaskBook(store, clock)
+        storage = Storage(self._identities, self._resources)
         self._shadow = ShadowCounter(store, policy, clock)
         self._tape = Tape(config, self._resources, self.shaper, clock)
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)

@@ -1,8 +1,6 @@
-"""A built-in backend as a target, and the count of what each administrator stores."""
+"""A built-in backend as a target."""
 
-import asyncio
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -13,7 +11,6 @@ from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.gates.row_cap import smallest_cap
 from callgate.gates.working import WorkOfCall
 from callgate.identity.acting import PeopleOfCaller
-from callgate.identity.directory import Identities
 from callgate.state.store import StateError
 from callgate.state.work import WorkBook
 from callgate.upstreams.catalog import Listing
@@ -21,39 +18,13 @@ from callgate.upstreams.deciding import objection_to
 from callgate.upstreams.mask_guard import refuse_to_store_masks
 from callgate.upstreams.passages import shape_passages
 from callgate.upstreams.services import Services
+from callgate.upstreams.storage import Storage
 from callgate.upstreams.target import Route, Target
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.methods import TOOLS, ItemKind
 from callgate_backends import Caller, SiteResources, ToolError, tool_definitions
 from callgate_backends.backups.pause import unless_restoring
 from callgate_backends.toolkit import data_result
-
-
-class Storage:
-    """A site's files count against each of its administrators, with those of every other site that they have."""
-
-    def __init__(self, identities: Identities, sites: Mapping[str, SiteResources]) -> None:
-        self._identities, self._sites = identities, sites
-        self._promised: Counter[str] = Counter()  # to writes under way, so that many at once cannot pass the quota
-        self._counting = asyncio.Lock()
-
-    async def after_write(self, call: Call, growth: int) -> int:
-        site, administrators = call.caller.visit.site, await self._identities.administrators()
-        holdings = [
-            {other for other, names in administrators.items() if name in names and other in self._sites}
-            for name in administrators.get(site, ())
-        ] or [{site}]
-        async with self._counting:
-            # Promises are read first: one that ends meanwhile is then counted twice, rather than not at all.
-            promised = self._promised.copy()
-            stored = {other: await self._stored_by(other) for other in set().union(*holdings)}
-            promise = {site: max(growth, 0)}
-            self._promised.update(promise)
-            call.when_over.append(lambda: self._promised.subtract(promise))
-        return growth + max(sum(stored[other] + promised[other] for other in sites) for sites in holdings)
-
-    async def _stored_by(self, site: str) -> int:
-        return sum([await backend.stored_bytes() for backend in self._sites[site].backends.values()])
 
 
 class BackendTarget(Target):

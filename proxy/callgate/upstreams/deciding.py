@@ -5,19 +5,25 @@ from callgate.calls.judging import input_for, is_shown, judge, judge_item, refus
 from callgate.calls.refusal import RefusalError
 from callgate.gates.arguments import take_gate_arguments
 from callgate.policy.approvers import for_a_person, holding_rules
+from callgate.policy.compiled import Plan
 from callgate.policy.decide import certain_denial, might_be_granted
 from callgate.policy.decision import Decision
 from callgate.policy.facts import sql_texts
 from callgate.upstreams.target import Route
+from callgate.upstreams.tool_schema import ToolSchema
 from callgate.wire.jsonrpc import Json
 from callgate.wire.mirrors import check_param_headers
 from callgate_backends.sql import without_stalling
 
 
 async def decide_call(call: Call, route: Route) -> Decision:
-    policy, subject, arguments = call.caller.policy, route.subject, _checked_arguments(call, route)
-    declared = policy.plan(subject.method, subject.name, subject.upstream, subject.backend).declaration.arguments
-    if declared and (texts := sql_texts(declared, arguments)):
+    policy, subject = call.caller.policy, route.subject
+    arguments, texts = route.arguments, None
+    if route.schema:  # only a tool has one
+        plan = policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
+        arguments = _checked_arguments(call, route, route.schema, plan)
+        texts = plan.declaration.sql_arguments and sql_texts(plan.declaration.sql_arguments, arguments)
+    if texts:
         policy_input = await without_stalling(texts, lambda: input_for(call.caller, subject, arguments))
     else:
         policy_input = input_for(call.caller, subject, arguments)
@@ -52,13 +58,9 @@ async def objection_to(call: Call, facts: Json) -> str:
     return f"For that, the rule `{unasked[0]}` asks for a person." if unasked else ""
 
 
-def _checked_arguments(call: Call, route: Route) -> Json:
-    schema, subject = route.schema, route.subject
-    if schema is None:
-        return route.arguments
+def _checked_arguments(call: Call, route: Route, schema: ToolSchema, plan: Plan) -> Json:
     if schema.param_headers and call.client.mirrors_arguments:
         check_param_headers(schema.param_headers, route.arguments, call.caller.visit.headers)
-    plan = call.caller.policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
     try:
         for_gates = plan.gate_arguments and take_gate_arguments(call, plan, route.definition or {})
         arguments = schema.check(call.arguments)
@@ -66,7 +68,7 @@ def _checked_arguments(call: Call, route: Route) -> Json:
             refuse_if_judged(plan, name)
         return arguments | for_gates if for_gates else arguments
     except RefusalError:
-        if is_shown(call.caller, subject):
+        if is_shown(call.caller, route.subject):
             raise
         # The policy refuses it whatever the arguments, and that gives away nothing of a hidden tool's schema.
         route.follows_item = True

@@ -34,9 +34,10 @@ from callgate.policy.compiled import Policy
 from callgate.state import credits as ledger
 from callgate.state.processes import Process
 from callgate.state.store import DATABASE_FILE, Store
-from callgate.upstreams.builtin import BackendTarget, Storage
+from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.services import Services
 from callgate.upstreams.sites import open_sites
+from callgate.upstreams.storage import Storage
 from callgate.upstreams.task_book import TaskBook
 from callgate.wire import eras
 from callgate.wire.jsonrpc import Json

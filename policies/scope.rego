@@ -35,7 +35,7 @@ deny contains {
 
 deny contains {"id": "scope.unknown", "message": "The tool does not say what it would change."} if {
 	writes
-	count(object.filter(object.get(input, "facts", {}), ["sql", "changes", "deletes"])) == 0
+	count(object.filter(input.facts, ["sql", "changes", "deletes"])) == 0
 }
 
 writes if {

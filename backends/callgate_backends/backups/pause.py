@@ -1,6 +1,7 @@
 """Keeps a site's changing calls and its restore apart, among all processes, so that no change is in neither state.
 
 Each call shares the lock `writes`, and a restore has it alone. It first takes `restore`, which turns new calls away.
+Locks end with their process, so a restore also leaves a mark for as long as the site is a mix of two states.
 """
 
 import asyncio
@@ -8,6 +9,7 @@ import fcntl
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
 
 from callgate_backends.backups.shelf import give_to_owner_of
 from callgate_backends.surroundings import SiteResources
@@ -27,7 +29,14 @@ def unless_restoring(site: SiteResources) -> Iterator[None]:
         except BlockingIOError:
             text = "An operator is restoring this site from a backup. Nothing was changed."
             raise ToolError("SITE_RESTORING", f"{text} Wait, and read again before you repeat the call.") from None
+        if unfinished_mark(site).exists():
+            text = "A restore of this site from a backup did not finish, so its data is a mix. Nothing was changed."
+            raise ToolError("SITE_RESTORING", f"{text} An operator must run `callgate backups restore` again.")
         yield
+
+
+def unfinished_mark(site: SiteResources) -> Path:
+    return site.host.folder / f"{site.id}.restore.unfinished"
 
 
 @asynccontextmanager

@@ -50,11 +50,11 @@ class Shelf:
         for path in [*draft.rglob("*"), draft]:
             path.chmod(0o700 if path.is_dir() else 0o600)
             give_to_owner_of(self.folder, path)
-            _flush(path)
+            flush(path)
 
     def publish(self, draft: Path, backup: Backup) -> None:
         draft.rename(self.folder / backup.id)
-        _flush(self.folder)
+        flush(self.folder)
 
     def verified(self, backup: Backup) -> Path:
         folder = self.folder / backup.id
@@ -96,7 +96,7 @@ def give_to_owner_of(model: Path, path: Path) -> None:
         os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from callgate_backends.backups.folder import SiteFolder
-from callgate_backends.backups.pause import POLL_SECONDS, lock_alone, writes_paused
+from callgate_backends.backups.pause import POLL_SECONDS, lock_alone, unfinished_mark, writes_paused
 from callgate_backends.backups.record import Backup, Origin
-from callgate_backends.backups.shelf import Shelf, size_of
+from callgate_backends.backups.shelf import Shelf, flush, size_of
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import Backend, ToolError
 
@@ -51,16 +51,7 @@ async def restore_backup(
                     report(await backend.restore_write(backup.id, overwrite=overwrite))
                     return before
             raise ToolError("NOT_FOUND", f"The backup {backup.id} has just expired.")
-        begun: list[str] = []
-        try:
-            for name, part in _parts(site).items():
-                if name in backup.backends:  # one that was switched on since is left alone
-                    begun.append(name)
-                    await part.restore(source / name)
-        except Exception as error:
-            ending = await _put_back(site, shelf.folder / before.id, begun)
-            message = f"Restoring {begun[-1]} failed: {error} {ending} The backup {before.id} has the earlier state."
-            raise ToolError("RESTORE_FAILED", message, may_have_run=True) from error
+        await _restore_parts(site, backup, source, shelf.folder / before.id)
         return before
 
 
@@ -116,14 +107,36 @@ async def _snapshot(site: SiteResources, draft: Path) -> None:
         await part.snapshot(draft / name)
 
 
-async def _put_back(site: SiteResources, before: Path, names: Iterable[str]) -> str:
+async def _restore_parts(site: SiteResources, backup: Backup, source: Path, before: Path) -> None:
+    mark, begun = unfinished_mark(site), list[str]()
+    was_whole = not mark.exists()
+    if was_whole:
+        mark.touch(0o600)
+        await asyncio.to_thread(flush, mark.parent)
+    try:
+        for name, part in _parts(site).items():
+            if name in backup.backends:  # one that was switched on since is left alone
+                begun.append(name)
+                await part.restore(source / name)
+    except Exception as error:
+        failed = await _put_back(site, before, begun)
+        if was_whole and not failed:
+            mark.unlink()
+        ending = f"Putting back {' and '.join(failed)} failed too." if failed else "The site was put back as it was."
+        message = f"Restoring {begun[-1]} failed: {error} {ending} The backup {before.name} has the earlier state."
+        raise ToolError("RESTORE_FAILED", message, may_have_run=True) from error
+    mark.unlink()
+
+
+async def _put_back(site: SiteResources, before: Path, names: Iterable[str]) -> list[str]:
+    """Gives the parts for which that failed."""
     failed = []
     for name in names:
         try:
             await _parts(site)[name].restore(before / name)
         except Exception:
             failed.append(name)
-    return f"Putting back {' and '.join(failed)} failed too." if failed else "The site was put back as it was."
+    return failed
 
 
 def _room_for_an_agent(site: SiteResources, shelf: Shelf) -> int:

@@ -30,6 +30,8 @@ class Note(Backend):
 
     async def restore(self, folder):
         self.text = (folder / "note").read_text()
+        if self.text == "is cut off":
+            raise asyncio.CancelledError
         if self.text == "cannot be restored":
             raise ToolError("BROKEN", "It broke.")
 
@@ -104,7 +106,24 @@ async def test_a_restore_that_fails_is_put_back(site):
     write(site, "present")
     with pytest.raises(ToolError, match=r"Restoring note failed: It broke\. The site was put back"):
         await restore_backup(site, backup, "operator")
-    assert texts(site) == {"present"}
+    with unless_restoring(site):
+        assert texts(site) == {"present"}
+
+
+async def test_a_site_that_is_half_restored_takes_no_change_until_a_restore_succeeds(site):
+    backups = []
+    for text in ["is cut off", "cannot be restored", "good"]:
+        write(site, text)
+        backups.append(await create_backup(site, "agent"))
+    for backup, ending in zip(backups, [asyncio.CancelledError, ToolError], strict=False):
+        site.backends["note"].text = "half"
+        with pytest.raises(ending):
+            await restore_backup(site, backup, "operator")
+        with pytest.raises(ToolError, match="did not finish"), unless_restoring(site):
+            pass
+    await restore_backup(site, backups[-1], "operator")
+    with unless_restoring(site):
+        assert texts(site) == {"good"}
 
 
 async def test_nothing_is_restored_unless_the_present_is_saved_and_the_backup_is_whole(site):

@@ -122,7 +122,12 @@ class Backend:
     async def preview(self, tool: str, arguments: Mapping[str, Any], caller: Caller | None = None) -> Preview:
         if (found := self.tools.get(tool)) is None or found.preview is None:
             return {}
-        return await self._run(found.preview, found.typed(arguments), caller)
+        try:
+            return await self._run(found.preview, found.typed(arguments), caller)
+        except ToolError as error:
+            if error.code.endswith("NOT_FOUND"):  # perhaps because this very call, as a proposal, has deleted it
+                return error.as_preview()
+            raise
 
     async def replaced(self, tool: str, arguments: Mapping[str, Any], caller: Caller | None = None) -> Replaced:
         if (found := self.tools.get(tool)) is None or found.replaces is None:

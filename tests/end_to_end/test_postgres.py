@@ -21,6 +21,7 @@ rules:
     tools: [execute_db]
     when: {facts.changes.tables: {any: bulk}, facts.added_bytes: {gt: 0}, facts.storage_bytes: {gt: 20000000}}
     effect: deny
+  - {id: later, tools: [delete_rows], when: {arguments.table: drafts}, effect: propose}
   - {id: masks, tools: ["*"], when: {backend: postgres}, redact: {field: phone}}
 """
 
@@ -52,6 +53,18 @@ def values(agent, sql):
 def with_approval(shop, agent, tool, **arguments):
     shop.approved(agent, tool, **arguments)
     return agent(tool, **arguments)
+
+
+def test_a_proposed_deletion_answers_its_repeat_though_the_rows_are_gone(shop, agent):
+    agent("begin_work", request="Tidy up", tables=["drafts"], deletes=["drafts"])
+    data(agent("execute_db", sql="CREATE TABLE drafts (id int PRIMARY KEY); INSERT INTO drafts VALUES (1), (2)"))
+    one, both = ({"table": "drafts", "keys": keys} for keys in ([{"id": 1}], [{"id": 1}, {"id": 2}]))
+    applied, overtaken = agent("delete_rows", **one), agent("delete_rows", **both)
+    shop.admin.submit(applied.page, decision="apply").raise_for_status()
+    assert agent("delete_rows", **one).outcome == "replayed"
+    assert "conflict" in words_of(shop.admin.submit(overtaken.page, decision="apply"))
+    assert agent("delete_rows", **both).outcome == "ROW_NOT_FOUND"
+    assert values(agent, "TABLE drafts") == [(2,)]
 
 
 def test_a_call_handles_100_rows_at_most_within_its_task(shop, agent):

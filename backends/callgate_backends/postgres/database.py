@@ -207,4 +207,4 @@ def _written(verb: str, done: Rows) -> Json:
 
 def _listing(listed: Sequence[Row]) -> str:
     """One JSON text, so that a rule which masks a field finds it. A row a line, for the page's difference."""
-    return "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False, default=str) for row in listed) + "\n]\n"
+    return "[" + ",\n ".join(json.dumps(row, ensure_ascii=False, default=str) for row in listed) + "]\n"

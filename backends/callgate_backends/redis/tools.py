@@ -108,11 +108,11 @@ class Redis(Backend):
 
     async def _preview_clear(self, pattern: str) -> Preview:
         found = await scanning.survey(self.keyspace, to_pattern(pattern))
-        lines = [f"{found.count:,} keys match, of which {found.lasting:,} have no expiry."]
-        lines += [readable(key) for key in found.first]
-        lines += [f"… and {more:,} more"] if (more := found.count - len(found.first)) else []
-        lines += ["Any matching key with an expiry that is made in the meantime goes too."]
-        return {"revision": found.revision, "before": "".join(f"{line}\n" for line in lines), "after": ""}
+        note = f"Keys that match: {found.count:,}. Of those, without an expiry: {found.lasting:,}."
+        note += f" The first {len(found.first)} are shown." if found.count > len(found.first) else ""
+        note += " Any matching key with an expiry that is made in the meantime goes too."
+        names = "".join(f"{readable(key)}\n" for key in found.first)
+        return {"revision": found.revision, "note": note, "before": names, "after": ""}
 
     @tool("reads")
     async def list_redis_keys(self, pattern: Pattern = "*", limit: Limit = 100, cursor: Cursor = "") -> Result:

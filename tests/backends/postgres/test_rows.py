@@ -80,7 +80,7 @@ async def test_a_preview_shows_the_rows_and_the_write_is_bound_to_them(stock):
     stock.prepare("CREATE TABLE sales (s int, i varchar, FOREIGN KEY (s, i) REFERENCES stock ON DELETE CASCADE)")
     call = {"table": "stock", "keys": [{"shop": 1, "item": "b"}]}
     shown = await stock.backend.preview("delete_rows", call)
-    assert '{"shop": 1, "item": "b", "count": 2, "note": null}' in shown["before"]
+    assert shown["before"].splitlines() == ['[{"shop": 1, "item": "b", "count": 2, "note": null}]']
     assert shown["note"] == "Rows of `sales` that depend on these are deleted too."
     stock.prepare("UPDATE stock SET count = 50 WHERE item = 'b'")
     with refused("ROWS_CHANGED"):

@@ -30,8 +30,8 @@ async def test_keys_that_no_tool_can_name_are_listed_and_cleared(site):
 async def test_clearing_is_bound_to_the_lasting_keys_that_were_shown(site):
     site.server.mset({site.key(f"c:{number:02}"): 1 for number in range(60)} | {site.key("keep"): 1})
     preview = await site.backend.preview("clear_redis", {"pattern": "c:*"})
-    lines = preview["before"].splitlines()
-    assert (lines[0], lines[1], lines[-2]) == ("60 keys match, of which 60 have no expiry.", "c:00", "… and 10 more")
+    assert preview["before"].splitlines() == [f"c:{number:02}" for number in range(50)]
+    assert preview["note"].startswith("Keys that match: 60. Of those, without an expiry: 60. The first 50 are shown.")
 
     site.server.rename(site.key("c:59"), site.key("c:precious"))
     assert (await site.refused("clear_redis", preview["revision"], pattern="c:*")).code == "KEYS_CHANGED"

@@ -1,0 +1,55 @@
+"""Every kept state opens whole in this version, through a proxy whose clock is set back to when it was made."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from sqlalchemy import select
+
+from callgate.state.store import Store
+from callgate.state.tables.webhooks import webhooks
+from callgate.webhooks.registry import open_endpoint
+from tests.support import stored_state
+from tests.support.console import Visitor, words_of
+from tests.support.documents import data
+from tests.support.gated import Agent
+
+CLOCK = "import time\nreal = time.time\ntime.time = lambda: real() - {}\n"
+
+
+@pytest.mark.parametrize("stored", sorted(stored_state.STORED.iterdir()), ids=lambda folder: folder.name)
+def test_everything_is_whole(stored, tmp_path):
+    with stored_state.deployment(tmp_path / "deployment") as (proxy, upstream):
+        state_dir = proxy.folder / ".callgate"
+        facts = stored_state.restore(stored, state_dir)
+        with closing(sqlite3.connect(state_dir / stored_state.DATABASE)) as connection:
+            assert stored_state.empty_tables(connection) == []
+        (tmp_path / "sitecustomize.py").write_text(CLOCK.format(time.time() - facts["made_at"]))
+        proxy.env["PYTHONPATH"] = str(tmp_path)
+        proxy.start()
+
+        agent, document = Agent(proxy, "writer", facts["keys"]["writer"], "", "demo"), facts["document"]
+        assert proxy.post("tools/list", key=facts["keys"]["former"]).status_code == 401
+        assert "left at dawn" in agent("read_document", documentId=document).text
+        settings = data(agent("get_settings"))
+        assert (settings["values"], settings["secrets"]) == ({"TITLE": "Bakery"}, ["MAILER"])
+        repeat = agent("order", idempotencyKey="order-1")
+        assert (repeat.outcome, repeat.text, upstream.requests()) == ("replayed", facts["order"], [])
+
+        with Visitor(proxy) as ana:
+            ana.cookies.set(*facts["cookie"])
+            assert "Draft" in words_of(ana.get("/messages"))
+            assert "Leave at noon" in words_of(ana.get(facts["proposal"]))
+            ana.submit(facts["proposal"], decision="apply").raise_for_status()
+        assert "left at noon" in agent("read_document", documentId=document).text
+
+        [balance] = proxy.command("credits", "show")
+        assert (balance["available"] + balance["spent"], balance["held"]) == (100, 0)
+        assert {pin["tool"] for pin in proxy.command("pins")} >= {"order", "buy", "slow", "render"}
+        verified = {site["site"]: site["entries"] for site in proxy.command("audit", "verify")["sites"]}
+        assert verified["demo"] > 20
+        with closing(Store(state_dir)) as store, store.read() as connection:
+            endpoint = open_endpoint(store, *connection.execute(select(*webhooks.c["id", "sealed"])).one())
+        assert {"url": endpoint.url, "secret": endpoint.secret} == facts["webhook"]
+        assert "Traceback" not in proxy.log

@@ -70,3 +70,9 @@ def test_any_text_is_split_or_refused(rest):
 )
 def test_a_uri_has_one_spelling(uri, expected):
     assert normalise_uri(uri) == expected
+
+
+@pytest.mark.parametrize("end", ["/", "/.", "/./.", "//.", "/././/."])
+def test_dot_segments_at_the_end_hide_no_path(end):
+    assert split_url(f"https://example.com/admin{end}")["path"] == "/admin/"
+    assert normalise_uri(f"file:///admin{end}") == "file:///admin/"

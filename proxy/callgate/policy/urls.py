@@ -19,6 +19,7 @@ _HOST_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _ENDS_IN_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
 _ESCAPES = re.compile(r"(%[0-9A-Fa-f]{2})+")
 _RESERVED = re.compile(r"[][:/?#@!$&'()*+,;=%{}\\\x00-\x1f\x7f]")
+_IDLE_SEGMENTS = re.compile(r"/(\.?/)*(\.\Z)?")
 _AUTHORITY = re.compile(r"(\[[0-9A-Fa-f.]*:[^][]*\]|[^][:]*)(:[0-9]*)?")
 
 
@@ -55,7 +56,7 @@ def split_url(url: object, *, needs_host: bool = True) -> Url:
         "scheme": parts.scheme,
         "host": _normalise_host(parts.hostname) if parts.hostname else "",
         "port": _DEFAULT_PORTS.get(parts.scheme) if port is None else port,
-        "path": re.sub(r"/(\.?/)+|/\.$", "/", path) or "/",
+        "path": _IDLE_SEGMENTS.sub("/", path) or "/",
     }
 
 
@@ -106,5 +107,5 @@ def normalise_uri(uri: str) -> str:
     scheme, colon, rest = uri.partition(":")
     if scheme.lower() == "file" and colon:
         path = normalize("NFC", unquote(re.sub(r"(?i)^//localhost(?=/)", "", rest)))
-        return "file://" + re.sub(r"/(\.?/)+|/\.\Z", "/", f"/{path}")
+        return "file://" + _IDLE_SEGMENTS.sub("/", f"/{path}")
     return normalize("NFC", _ESCAPES.sub(plain, scheme.lower() + colon + rest if colon else uri))

@@ -17,10 +17,11 @@ import msgspec
 from callgate.cli.options import config_path, current_config, seconds_at, shared_options, wants_json
 from callgate.cli.stored import CELL_LIMIT, check_site, opened, show, show_rows, site_filter
 from callgate.config import Config
+from callgate.config.retention import MOST_DAYS
 from callgate.editable.problems import printable
 from callgate.state import audit as log
 from callgate.state import checkpoints as signing
-from callgate.state.chain import FIELD_LIMIT
+from callgate.state.chain import FIELD_LIMIT, log_time
 from callgate.state.chain_check import Mark, Verdict
 from callgate.state.masking import defuse
 from callgate.state.store import Store
@@ -35,6 +36,11 @@ _LONGEST_LINE = 2**20  # of an export; far more than its fields can hold
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _checkpoints_option = click.option(
     "--checkpoint", "checkpoints", type=_FILE, multiple=True, help="A file of earlier checkpoints that must still hold."
+)
+_keep_days_option = click.option(
+    "--keep-days",
+    type=click.IntRange(1, MOST_DAYS),
+    help="With checkpoints: older entries may be gone. The default is the config's retention.",
 )
 
 
@@ -77,10 +83,17 @@ def list_(site: str | None, limit: int, since: float | None, **filters: str | No
 @audit.command()
 @site_filter
 @_checkpoints_option
+@_keep_days_option
 @click.option("--public-key", type=_FILE, help="The key that signed the checkpoints, from the signer.")
 @click.option("--export", "exported", type=_FILE, help="Check this export in place of the state. No config is read.")
 @shared_options
-def verify(site: str | None, checkpoints: tuple[Path, ...], public_key: Path | None, exported: Path | None) -> None:
+def verify(
+    site: str | None,
+    checkpoints: tuple[Path, ...],
+    keep_days: int | None,
+    public_key: Path | None,
+    exported: Path | None,
+) -> None:
     """Check each site's hash chain. Exits 1, and names the first bad entry, if one is broken."""
     if bool(checkpoints) != bool(public_key):
         raise click.UsageError("--checkpoint and --public-key go together.")
@@ -91,7 +104,7 @@ def verify(site: str | None, checkpoints: tuple[Path, ...], public_key: Path | N
         if not (signed := _read_checkpoints(checkpoints, key)):
             raise click.UsageError("These files hold no checkpoint.")
     marks = signing.marks_by_site(signed)
-    verdicts = _verify_export(exported, site, marks) if exported else _verify_state(site, marks)
+    verdicts = _verify_export(exported, site, marks, keep_days) if exported else _verify_state(site, marks, keep_days)
     _fail_if_broken(verdicts)
     lines = [_describe(verdict, is_vouched_for=bool(signed)) for verdict in verdicts] or ["The log is empty."]
     times = sorted(one.time for one in signed)
@@ -105,14 +118,16 @@ def verify(site: str | None, checkpoints: tuple[Path, ...], public_key: Path | N
 @audit.command()
 @click.option("--key", "key_file", type=_FILE, required=True, help="The private key, from `callgate audit keygen`.")
 @_checkpoints_option
+@_keep_days_option
 @shared_options
-def checkpoint(key_file: Path, checkpoints: tuple[Path, ...]) -> None:
+def checkpoint(key_file: Path, checkpoints: tuple[Path, ...], keep_days: int | None) -> None:
     """Print a signed line that says where each chain stands. Keep it where this machine cannot change it."""
     _refuse_place(key_file, current_config())
     with _reading(key_file):
         key = signing.private_key(key_file.read_bytes())
     now = time.time()
-    verdicts = _verify_state(None, signing.marks_by_site(_read_checkpoints(checkpoints, key.public_key())))
+    marks = signing.marks_by_site(_read_checkpoints(checkpoints, key.public_key()))
+    verdicts = _verify_state(None, marks, keep_days)
     _fail_if_broken(verdicts, on_stderr=True)  # stdout may be the file of checkpoints
     click.echo(signing.sign(verdicts, key, now))
 
@@ -148,16 +163,24 @@ def export(site: str | None) -> None:
     sys.stdout.buffer.flush()
 
 
-def _verify_state(site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:
+def _kept_since(keep_days: int | None) -> str:
+    return log_time(time.time() - keep_days * 86_400) if keep_days else ""
+
+
+def _verify_state(site: str | None, marks: Mapping[str, list[Mark]], keep_days: int | None) -> list[Verdict]:
+    days = keep_days or current_config().retention.activity_days
     with _opened_log(site, marks) as (store, sites):
-        return [*(log.verify(store, one, marks.get(one, ())) for one in sites), *log.strays(store)]
+        return [*(log.verify(store, one, marks.get(one, ()), _kept_since(days)) for one in sites), *log.strays(store)]
 
 
-def _verify_export(path: Path, site: str | None, marks: Mapping[str, list[Mark]]) -> list[Verdict]:
+def _verify_export(
+    path: Path, site: str | None, marks: Mapping[str, list[Mark]], keep_days: int | None
+) -> list[Verdict]:
     with _reading(path), path.open("rb") as file:
         text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
         try:
-            verdicts = log.verify_export(map(str.encode, iter(partial(text.readline, _LONGEST_LINE), "")), marks)
+            lines = map(str.encode, iter(partial(text.readline, _LONGEST_LINE), ""))
+            verdicts = log.verify_export(lines, marks, _kept_since(keep_days))
         except ValueError as error:
             _fail({"error": str(error)}, f"BROKEN. {error}")
     if not (chosen := [verdict for verdict in verdicts if site in (None, verdict.site)]):
@@ -207,5 +230,8 @@ def _describe(verdict: Verdict, *, is_vouched_for: bool = False) -> str:
     if verdict.first_break:
         return f"{site}: BROKEN. {printable(verdict.first_break.message)}"
     line = f"{site}: intact, {verdict.entries} {'entry' if verdict.entries == 1 else 'entries'}, head {verdict.head}"
+    if verdict.removed:
+        when = printable(verdict.removed_at)
+        line += f"\n  Entries 1 to {verdict.removed} were removed by retention, the last of them at {when}."
     later = verdict.entries - verdict.vouched
     return f"{line}\n  Under a checkpoint: {verdict.vouched}. After the last: {later}." if is_vouched_for else line

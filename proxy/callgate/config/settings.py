@@ -12,6 +12,7 @@ from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
 from callgate.config.recording import Recording
+from callgate.config.retention import RetentionDays
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
@@ -143,6 +144,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     limits: Limits = field(default_factory=Limits)
     timeouts: Timeouts = field(default_factory=Timeouts)
     recording: Recording = field(default_factory=Recording)
+    retention: RetentionDays = field(default_factory=RetentionDays)
     webhooks: Webhooks = field(default_factory=Webhooks)
     upstreams: Annotated[dict[Name, Upstream], Meta(description="MCP servers, by name.")] = {}
     sites: Annotated[dict[Name, Site], Meta(description="Sites, by id.")] = {}

@@ -14,6 +14,7 @@ from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
 from callgate.calls.shaping import Shaper
 from callgate.config import Config
+from callgate.config.retention import RetentionDays
 from callgate.console.deployment import Deployment
 from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
 from callgate.doors.forwarding import TrustedProxies
@@ -118,6 +119,7 @@ class Proxy:
             config, store, policy, pipeline, self._activity, self._upstreams, self._resources, clock
         )
         self._console = LazyConsole(deployment, self.watch) if with_console else None
+        self._retention, self._clock = config.retention, clock
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -167,6 +169,10 @@ class Proxy:
             cancel_stopped_tasks(self._upstreams, self._services),
         ]
         chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
+        if self._retention != RetentionDays():
+            from callgate.state.retention import keep_pruned
+
+            chores.append(keep_pruned(self._services.store, self._retention, self._clock))
         if self._console:
             chores.append(self._console.keep_tidy())
         if self._tokens:

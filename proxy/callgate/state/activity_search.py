@@ -58,7 +58,8 @@ class Search:
 
     def earliest(self) -> str:
         """The time of the site's first entry, whatever the filter. Empty if it has none."""
-        return self._connection.scalar(select(activity.c.time).where(between(self._site, 1, 1))) or ""
+        first = select(activity.c.time).where(activity.c.site == self._site).order_by(activity.c.seq).limit(1)
+        return self._connection.scalar(first) or ""
 
     def counts(self, edges: Sequence[str]) -> list[Counter[str]]:
         """Events by outcome, in each of the periods that these times divide: one more than there are `edges`."""

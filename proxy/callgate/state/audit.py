@@ -1,7 +1,7 @@
 """Reads the activity log: for people, for export, and to check its chains."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 
 from callgate.state.chain import FIRST_PREVIOUS, log_time
-from callgate.state.chain_check import Break, ChainCheck, Mark, Row, Verdict
-from callgate.state.store import Store
+from callgate.state.chain_check import Break, Mark, Row, Verdict
+from callgate.state.pruned_check import PrunedCheck
+from callgate.state.store import StateError, Store
+from callgate.state.summaries import first_seq
 from callgate.state.tables import activity, activity_heads
 from callgate.wire.errors import MalformedError
 from callgate.wire.jsontext import parse_strictly
@@ -49,8 +51,13 @@ def _stored_sites(store: Store) -> set[Any]:
 
 
 def export(store: Store, site: str) -> Iterator[dict[str, Any]]:
-    """Every entry as it is stored, oldest first."""
+    """Every entry as it is stored, oldest first. Raises StateError if retention overtakes the reader."""
+    start = _first_seq(store, site)
+    last: object = None
     for row in _rows(store, site):
+        if type(last) is int and row[1] != last + 1 and _first_seq(store, site) != start:
+            raise StateError("Retention removed entries while they were being exported. Export again.")
+        last = row[1]
         yield dict(zip(_COLUMNS, row, strict=True))
 
 
@@ -70,19 +77,33 @@ def latest(
     return [dict(zip(_COLUMNS[1:-1], row[1:-1], strict=True)) for row in wanted][::-1]
 
 
-def verify(store: Store, site: str, marks: Iterable[Mark] = ()) -> Verdict:
+def verify(store: Store, site: str, marks: Sequence[Mark] = (), kept_since: str = "") -> Verdict:
+    while True:
+        start = _first_seq(store, site)
+        verdict = _verify(store, site, marks, kept_since)
+        # If retention moved the start meanwhile, it may have overtaken the check, which then saw only a part.
+        if not verdict.first_break or _first_seq(store, site) == start:
+            return verdict
+
+
+def _first_seq(store: Store, site: str) -> int:
+    with store.read() as connection:
+        return first_seq(connection, site)
+
+
+def _verify(store: Store, site: str, marks: Iterable[Mark], kept_since: str) -> Verdict:
     with store.read() as connection:
         head = connection.execute(select(*activity_heads.c["seq", "hash"]).where(activity_heads.c.site == site)).first()
         last_stored = connection.scalar(select(func.max(activity.c.seq)).where(activity.c.site == site)) or 0
-    check = ChainCheck(site, marks, (head[0], head[1]) if head else (0, FIRST_PREVIOUS))
+    check = PrunedCheck(site, marks, (head[0], head[1]) if head else (0, FIRST_PREVIOUS), kept_since)
     for row in _rows(store, site, activity.c.seq <= last_stored):  # others may be appending
         check.take(row)
     return check.verdict()
 
 
-def verify_export(lines: Iterable[bytes], marks: Mapping[str, Iterable[Mark]]) -> list[Verdict]:
+def verify_export(lines: Iterable[bytes], marks: Mapping[str, Iterable[Mark]], kept_since: str = "") -> list[Verdict]:
     """Of each site that the export or a checkpoint has. Raises ValueError for a line that is no entry."""
-    checks = {site: ChainCheck(site, of_site) for site, of_site in marks.items()}
+    checks = {site: PrunedCheck(site, of_site, None, kept_since) for site, of_site in marks.items()}
     fields, row_of = set(_COLUMNS), itemgetter(*_COLUMNS)
     for number, line in enumerate(lines, 1):
         if line.isspace():
@@ -93,7 +114,7 @@ def verify_export(lines: Iterable[bytes], marks: Mapping[str, Iterable[Mark]]) -
             entry = None
         if type(entry) is not dict or entry.keys() != fields or type(site := entry["site"]) is not str:
             raise ValueError(f"Line {number} is not an entry as `callgate audit export` writes one.")
-        (checks.get(site) or checks.setdefault(site, ChainCheck(site))).take(row_of(entry))
+        (checks.get(site) or checks.setdefault(site, PrunedCheck(site))).take(row_of(entry))
     return [checks[site].verdict() for site in sorted(checks)]
 
 

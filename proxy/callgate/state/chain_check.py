@@ -20,7 +20,7 @@ class Mark(NamedTuple):
 @dataclass(frozen=True)
 class Break:
     seq: int
-    kind: Literal["altered", "missing", "reordered", "added", "rewritten", "cut", "gone"]
+    kind: Literal["altered", "missing", "reordered", "added", "rewritten", "cut", "gone", "removed"]
     message: str
 
 
@@ -33,14 +33,22 @@ class Verdict:
     head: str
     first_break: Break | None
     vouched: int = 0  # a checkpoint covers the entries up to this one
+    removed: int = 0  # retention removed the entries up to this one
+    removed_at: str = ""
 
 
 class ChainCheck:
-    def __init__(self, site: str, marks: Iterable[Mark] = (), end: tuple[Any, Any] | None = None) -> None:
-        """`end` is the `seq` and hash at which the database says that the chain ends."""
+    def __init__(
+        self,
+        site: str,
+        marks: Iterable[Mark] = (),
+        end: tuple[Any, Any] | None = None,
+        start: tuple[int, str] = (0, FIRST_PREVIOUS),
+    ) -> None:
+        """`end` is the `seq` and hash at which the database says that the chain ends. It goes on from `start`."""
         self._site, self._end = site, end
         self._marks = sorted((mark for mark in marks if mark.entries), reverse=True)  # the next is last
-        self._count, self._head, self._vouched = 0, FIRST_PREVIOUS, 0
+        (self._count, self._head), self._vouched = start, 0
         self._misfit: Row | None = None  # stands where the next entry should
         self._found: Break | None = None
 

@@ -7,6 +7,7 @@ release      available <- held
 refund       available <-         spent
 """
 
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -15,6 +16,7 @@ from callgate.state.store import Store
 from callgate.state.tables import gates, keys
 
 MAX_BALANCE = 2**53 - 1  # every reader of JSON keeps this exact
+CARRIED = "(carried forward)"  # the `name` of a line that stands for older ones
 
 Kind = Literal["grant", "hold", "settle", "release", "refund"]
 
@@ -112,6 +114,25 @@ def refund(connection: Connection, site: str, account: str, ticket: str, now: fl
     if line := connection.execute(settled.order_by(gates.ledger.c.id.desc()).limit(1)).first():
         _move(connection, "refund", Hold(ticket, "", site, account, line.actor, line.name, line.amount), now)
         _count_for_key(connection, line.actor, -line.amount)
+
+
+def carry_forward(connection: Connection, site: str, account: str, before: float, most: int) -> bool:
+    """Replaces the oldest lines by a grant, a hold and a settlement with their sums. True if more may be due."""
+    _locked_balance(connection, site, account)
+    table, owner = gates.ledger, {"site": site, "account": account}
+    oldest = connection.execute(select(table).filter_by(**owner).order_by(table.c.id).limit(most)).all()
+    lines = list(takewhile(lambda line: line.time < before, oldest))
+    if all((line.name, line.actor) == (CARRIED, "") for line in lines):
+        return False
+    available, held, spent = (sum(_MOVES[line.kind][part] * line.amount for line in lines) for part in range(3))
+    total = available + held + spent
+    sums = [("grant", total, total), ("hold", held + spent, available), ("settle", spent, available)]
+    sums = [one for one in sums if one[1] or one[0] == "grant"]  # the last id stays in use, so none is given twice
+    connection.execute(delete(table).filter_by(**owner).where(table.c.id <= lines[-1].id))
+    common = {**owner, "time": lines[-1].time, "actor": "", "name": CARRIED, "ticket": ""}
+    for line, (kind, amount, after) in zip(lines[-len(sums) :], sums, strict=True):
+        connection.execute(insert(table), {**common, "id": line.id, "kind": kind, "amount": amount, "available": after})
+    return len(lines) == most
 
 
 def balances(store: Store, site: str | None = None) -> list[Balance]:

@@ -37,7 +37,8 @@ def summarise_block(store: Store, site: str, size: int = BLOCK_ENTRIES) -> bool:
             return False
     with store.write() as connection:
         if summarised_to(connection, site) == done:  # or another process was quicker
-            _summarise(connection, site, done + 1, done + size)
+            _tally(connection, site, done + 1, done + size)
+            _match_starts(connection, site, done + 1, done + size)
     return True
 
 
@@ -47,7 +48,25 @@ def last_seq(connection: Connection, site: str) -> int:
 
 def summarised_to(connection: Connection, site: str) -> int:
     last = select(blocks.c.last_seq).where(blocks.c.site == site).order_by(blocks.c.first_seq.desc()).limit(1)
-    return connection.scalar(last) or 0
+    return connection.scalar(last) or first_seq(connection, site) - 1
+
+
+def first_seq(connection: Connection, site: str) -> int:
+    """Above 1 once retention has removed entries."""
+    first = connection.scalar(select(func.min(activity.c.seq)).where(activity.c.site == site, activity.c.seq > 0))
+    return first if type(first) is int else 1
+
+
+def forget_to(connection: Connection, site: str, seq: int) -> None:
+    """After the entries up to this one were removed. A block that lost only some is summarised again."""
+    last = connection.scalar(
+        select(func.max(blocks.c.last_seq)).where(blocks.c.site == site, blocks.c.first_seq <= seq)
+    )
+    for table in (blocks, tallies):
+        connection.execute(delete(table).where(table.c.site == site, table.c.first_seq <= seq))
+    connection.execute(delete(open_starts).where(open_starts.c.site == site, open_starts.c.seq <= seq))
+    if last and last > seq:
+        _tally(connection, site, seq + 1, last)
 
 
 def between(site: str, first: int, last: int) -> ColumnElement[bool]:
@@ -59,7 +78,7 @@ def ended(among: ColumnElement[bool]) -> Select[str]:
     return select(activity.c.decision_id).where(among, ~IS_START, activity.c.decision_id != "").correlate(None)
 
 
-def _summarise(connection: Connection, site: str, first: int, last: int) -> None:
+def _tally(connection: Connection, site: str, first: int, last: int) -> None:
     """All in SQL, which leaves the interpreter to the event loop."""
     inside, block = between(site, first, last), (literal(site), literal(first))
     prefixes = func.aggregate_strings(func.substr(activity.c.decision_id, 1, DECISION_PREFIX), " ")
@@ -70,6 +89,9 @@ def _summarise(connection: Connection, site: str, first: int, last: int) -> None
     alike = select(*block, *activity.c[TALLIED], func.count()).where(inside, ~IS_START).group_by(*activity.c[TALLIED])
     connection.execute(insert(tallies).from_select(tallies.c.keys(), alike))
 
+
+def _match_starts(connection: Connection, site: str, first: int, last: int) -> None:
+    inside = between(site, first, last)
     ends = ended(inside)
     connection.execute(delete(open_starts).where(open_starts.c.site == site, open_starts.c.decision_id.in_(ends)))
     unended = select(*activity.c["site", "seq", "decision_id"]).where(

@@ -15,6 +15,7 @@ import psutil
 from benchmarks.load import Endpoint, WrongAnswerError
 from benchmarks.upstream import MANY_TOOLS, Json
 from tests.support.proxy import Proxy
+from tests.support.receiver import receiving
 
 _HERE = Path(__file__).parent
 _NOTE = "/srv/project/a.md"
@@ -44,8 +45,13 @@ class Servers(ExitStack):
         else:
             upstream = {"url": f"http://127.0.0.1:{self.endpoint('upstream', setup).port}/mcp"}
         if subject == "callgate":
-            return _callgate(self._folder / setup, setup, upstream)
+            return _callgate(self._folder / setup, setup, upstream, self._telemetry(setup))
         return _listening(setup, "benchmarks.rivals", subject, setup, upstream["url"])
+
+    def _telemetry(self, setup: str) -> Json:
+        if setup == "traced":
+            return {"traces": {"url": self.enter_context(receiving()).url}}
+        return {"metrics": {"listen": "127.0.0.1:0"}} if setup == "counted" else {}
 
 
 @contextmanager
@@ -63,9 +69,9 @@ def _listening(setup: str, *command: str) -> Iterator[Endpoint]:
 
 
 @contextmanager
-def _callgate(folder: Path, setup: str, upstream: Json) -> Iterator[Endpoint]:
+def _callgate(folder: Path, setup: str, upstream: Json, telemetry: Json) -> Iterator[Endpoint]:
     recording = {"enabled": setup == "recorded"}
-    proxy = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text(), recording=recording)
+    proxy = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text(), recording=recording, **telemetry)
     shutil.copy(_HERE / "policy.rego", folder / "policies/notes.rego")
     limits = folder / "policies/limits.yaml"  # they stay on, and a run is far past them
     limits.write_text(re.sub(r"calls: (\d+)", r"calls: \g<1>000", limits.read_text()))

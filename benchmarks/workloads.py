@@ -103,6 +103,8 @@ WORKLOADS = {
     "rego": Workload("Read judged by Rego", _comparisons, subjects=_ALONE),
     "shadow": Workload("Read that a shadow rule would deny", _READS, "shadow", subjects=_ALONE),
     "recorded": Workload("Read, with recording on", _READS, "recorded", subjects=_ALONE),
+    "counted": Workload("Read, with metrics on", _READS, "counted", subjects=_ALONE),
+    "traced": Workload("Read, with every call traced", _READS, "traced", subjects=_ALONE),
     "sse": Workload("Read, SSE reply of 4 events", _streamed_reads, subjects=_ALONE),
     "stdio": Workload("Read, stdio upstream", _READS, "stdio", subjects=_ALONE),
     "list": Workload("`tools/list` of 1,000 tools", _lists, "large", callers=1, subjects=_ALONE, first_calls=4),

@@ -48,7 +48,7 @@ def text_of(result):
 class Proxy:
     """`upstreams` all go to the site `demo`. `policy` is one more file beside the starter policy."""
 
-    def __init__(self, folder, upstreams=None, policy=None, backends=("files",), env=None, **config):
+    def __init__(self, folder, upstreams=None, policy=None, backends=("files",), env=None, trust=True, **config):
         self.folder, self.root, self.env = folder, folder / "sites/demo", {**os.environ, **(env or {})}
         assert CliRunner().invoke(main, ["init", str(folder)]).exit_code == 0
         demo = {
@@ -62,7 +62,8 @@ class Proxy:
         if policy:
             (folder / "policies/extra.yaml").write_text(policy)
         self.key = self.issue_key()
-        self.http = httpx2.Client(timeout=30, trust_env=False)
+        self._scheme, self._trust = "https" if "tls" in config else "http", {"verify": trust, "trust_env": False}
+        self.http = httpx2.Client(timeout=30, **self._trust)
         self._ids = itertools.count(1)
 
     def start(self):
@@ -71,7 +72,8 @@ class Proxy:
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=log)
         greeting = self.process.stdout.readline()
         assert greeting, self.log
-        self.public_url, self.base_url = json.loads(greeting)["url"], f"http://{json.loads(greeting)['listen']}"
+        self.greeting = json.loads(greeting)
+        self.public_url, self.base_url = self.greeting["url"], f"{self._scheme}://{self.greeting['listen']}"
         self.url = f"{self.base_url}/mcp/demo"
 
     def stop(self):
@@ -113,7 +115,7 @@ class Proxy:
     async def client(self, mode=MODERN, *, key=None, url=None, headers=None, **options):
         """The official client."""
         credentials = {} if url and not key else {"Authorization": f"Bearer {key or self.key}"}
-        async with httpx2.AsyncClient(headers={**credentials, **(headers or {})}, timeout=60, trust_env=False) as http:
+        async with httpx2.AsyncClient(headers={**credentials, **(headers or {})}, timeout=60, **self._trust) as http:
             transport = streamable_http_client(url or self.url, http_client=http)
             async with Client(transport, mode=mode, cache=None, **options) as client:
                 yield client

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NamedTuple
 
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
@@ -17,6 +18,25 @@ _TARGETS_SHOWN = 5
 
 # Told of each decision, and of whether the call only follows an item. It never waits, and never raises.
 Witness = Callable[[Call, bool], None]
+
+
+class Ending(NamedTuple):
+    outcome: str
+    code: str = ""
+    rule: str = ""
+
+
+def ending_by(call: Call, error: BaseException) -> Ending:
+    match error:
+        case RefusalError():
+            outcome = "invalid" if error.code in ("INVALID_ARGUMENTS", "UNKNOWN_TOOL") else error.receipt["status"]
+            return Ending(outcome, error.code, error.rule)
+        case asyncio.CancelledError():
+            return Ending("cancelled")
+        case RpcError():
+            is_invalid = isinstance(error, MalformedError) or call.decision is None
+            return Ending("invalid" if is_invalid else "failed", str(error.code))
+    return Ending("failed", "INTERNAL_ERROR")
 
 
 class Recorder:
@@ -43,19 +63,13 @@ class Recorder:
         self._activity.record_later(_entry(call, "replayed"), self._clock())
 
     async def after_error(self, call: Call, error: BaseException) -> None:
-        match error:
-            case RefusalError():
-                outcome = "invalid" if error.code in ("INVALID_ARGUMENTS", "UNKNOWN_TOOL") else error.receipt["status"]
-                await self._write(_entry(call, outcome, error.code, error.rule))
-                error.receipt["decision_id"] = call.decision_id
-            case asyncio.CancelledError():
-                if call.recorded:
-                    self._activity.record_later(_entry(call, "cancelled"), self._clock())
-            case RpcError():
-                is_invalid = isinstance(error, MalformedError) or call.decision is None
-                await self._write(_entry(call, "invalid" if is_invalid else "failed", str(error.code)))
-            case _:
-                await self._write(_entry(call, "failed", "INTERNAL_ERROR"))
+        ending = ending_by(call, error)
+        if ending.outcome != "cancelled":
+            await self._write(_entry(call, *ending))
+        elif call.recorded:
+            self._activity.record_later(_entry(call, *ending), self._clock())
+        if isinstance(error, RefusalError):
+            error.receipt["decision_id"] = call.decision_id
 
     async def _write(self, entry: Entry) -> None:
         try:

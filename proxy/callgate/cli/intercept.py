@@ -26,12 +26,12 @@ def intercept(listen: str | None) -> None:
     from callgate.config import load_config
     from callgate.doors.intercept.destinations import Place
     from callgate.identity.change import RequestError
-    from callgate.server import run
     from callgate.server.intercept import Interceptor
+    from callgate.server.logs import log_to_stderr
     from callgate.state.store import Store
 
-    formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True)
+    formatter = log_to_stderr(config.log_format)
     if config.intercept is None:
         raise _config_problem("There is no `intercept` section.", "Add `intercept: {site: SITE, account: ACCOUNT}`.")
     # They may well name this very proxy, and its own calls to upstreams would come back to it.
@@ -46,7 +46,7 @@ def intercept(listen: str | None) -> None:
         except (ValueError, RequestError) as error:
             raise _config_problem(str(error)) from None
         formatter.mask = interceptor.mask_secrets
-        uvloop.run(interceptor.serve(lambda: click.echo(_greeting(interceptor, str(place)))))
+        uvloop.run(interceptor.serve(lambda: click.echo(_greeting(interceptor, str(place), config.log_format))))
     finally:
         store.close()
 
@@ -63,10 +63,10 @@ def _config_problem(message: str, advice: str = "") -> LoadError:
     return LoadError([Problem(Location(str(config_path())), message, advice)])
 
 
-def _greeting(interceptor: "Interceptor", listen: str) -> str:
+def _greeting(interceptor: "Interceptor", listen: str, log_format: str) -> str:
     certificate, bundle, version = interceptor.certificate, interceptor.bundle, interceptor.policy.current.version
     url = f"http://{listen}"
-    if wants_json():
+    if wants_json() or log_format == "json":
         files = {"certificate": str(certificate), "bundle": str(bundle)}
         return json.dumps({"url": url, "listen": listen, "policy_version": version, **files})
     who = f"A call with no key is judged as `{interceptor.account}`." if interceptor.account else "Calls need a key."

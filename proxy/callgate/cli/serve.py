@@ -16,6 +16,7 @@ from callgate.cli.options import config_path, shared_options, wants_json
 if TYPE_CHECKING:
     from callgate.config import Config
     from callgate.config.password import Password
+    from callgate.server.telemetry.setup import Telemetry
     from callgate.state.store import Store
 
 DEMO_SITE, FIRST_ADMINISTRATOR = "demo", "admin"
@@ -31,37 +32,43 @@ def serve(listen: str | None) -> None:
 
     from callgate.cli.listening import announced
     from callgate.config import load_config
+    from callgate.pipeline import Pipeline
     from callgate.policy.live import LivePolicy
     from callgate.server import run
     from callgate.server.app import Proxy
+    from callgate.server.logs import log_to_stderr
     from callgate.state.store import Store
     from callgate.workbench.lint import warnings
     from callgate_backends import ToolError
 
-    formatter = run.log_to_stderr()
     config = load_config(config_path(), secrets=True, listen=listen)
+    formatter = log_to_stderr(config.log_format)
     policy = LivePolicy(config.policies, config.opa, partial(warnings, config=config))
     listener = bind_or_explain(config.listen)
-    # Port 0 stands for any that is free.
-    config = msgspec.structs.replace(config, listen=f"{config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}")
+    config = msgspec.structs.replace(config, listen=_as_bound(config.listen, listener))
+    config, telemetry = _with_telemetry(config)
     config, password = _with_password(config)
     store = Store(config.state_dir)
     try:
         greeting = _greeting(config, store, policy.current.version, password)
         try:
-            proxy = Proxy(config, store, policy, with_console=True)
+            make_pipeline = telemetry.make_pipeline if telemetry else Pipeline
+            proxy = Proxy(config, store, policy, with_console=True, make_pipeline=make_pipeline)
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
         formatter.mask = proxy.shaper.mask_secrets
+        greet, beside = partial(click.echo, greeting), telemetry.side_listener(proxy.deployment) if telemetry else None
         with announced(config):
-            uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, lambda: click.echo(greeting)))
+            uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, greet, config.tls, beside))
     except ToolError as error:
         raise click.ClickException(error.message) from None
     finally:
         store.close()
+        if telemetry:
+            telemetry.close()
 
 
-def bind_or_explain(listen: str) -> socket.socket:
+def bind_or_explain(listen: str, advice: str = "Try --listen.") -> socket.socket:
     from callgate.server.run import bind
 
     try:
@@ -69,7 +76,26 @@ def bind_or_explain(listen: str) -> socket.socket:
     except ValueError:
         raise click.UsageError(f"`{listen}` is not HOST:PORT. Write it like 127.0.0.1:8750.") from None
     except OSError as error:
-        raise click.ClickException(f"Cannot listen on {listen}: {error.strerror}. Try --listen.") from None
+        raise click.ClickException(f"Cannot listen on {listen}: {error.strerror}. {advice}") from None
+
+
+def _as_bound(listen: str, listener: socket.socket) -> str:
+    """Port 0 stands for any that is free."""
+    return f"{listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+
+
+def _with_telemetry(config: "Config") -> tuple["Config", "Telemetry | None"]:
+    if not (config.metrics or config.traces):
+        return config, None
+    from msgspec.structs import replace
+
+    from callgate.server.telemetry.setup import Telemetry
+
+    listener = None
+    if metrics := config.metrics:
+        listener = bind_or_explain(metrics.listen, "Change `metrics.listen`.")
+        config = replace(config, metrics=replace(metrics, listen=_as_bound(metrics.listen, listener)))
+    return config, Telemetry(config, listener)
 
 
 def _with_password(config: "Config") -> tuple["Config", "Password | None"]:
@@ -89,14 +115,16 @@ def _with_password(config: "Config") -> tuple["Config", "Password | None"]:
 
 def _greeting(config: "Config", store: "Store", policy_version: str, password: "Password | None") -> str:
     administrator = _demo_administrator(config, store)
-    if wants_json():
+    metrics = {"metrics_url": f"http://{config.metrics.listen}/metrics"} if config.metrics else {}
+    if wants_json() or config.log_format == "json":
         facts = {"url": config.base_url, "listen": config.listen, "policy_version": policy_version}
-        return json.dumps({**facts, "password_in": password and str(password.file or "environment")})
+        return json.dumps({**facts, **metrics, "password_in": password and str(password.file or "environment")})
     ready = f"Callgate is listening on {config.base_url}, with policy version {policy_version}."
     lines = [ready, administrator and _address_advice(config, store, administrator)]
     if password:
         where = f"{'was just written to' if password.is_new else 'is in'} {password.file or 'the environment'}"
         lines.append(f"The console is at {config.base_url}. Its password, MANAGER_PASSWORD, {where}.")
+    lines += [f"Metrics are at {url}." for url in metrics.values()]
     return "\n".join(filter(None, lines))
 
 

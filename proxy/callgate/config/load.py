@@ -16,6 +16,7 @@ from dotenv import dotenv_values
 
 from callgate.config.intercept import check_intercept
 from callgate.config.oauth import check_oauth
+from callgate.config.operations import Tls
 from callgate.config.recording import check_recording
 from callgate.config.secrets import SECRET_SECTIONS, secrets_in
 from callgate.config.servers import UNSET_URL, check_servers
@@ -66,6 +67,8 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     check_oauth(root)
     _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
     _check_ca(root["sign_in"]["ca"], path.parent if secrets else None)
+    _check_headers(root["traces"]["headers"])
+    _check_ca(root["traces"]["ca"], path.parent if secrets else None)
     check_intercept(root)
     check_servers(root)
     if document.problems:
@@ -73,6 +76,12 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
     config = _anchored(config, path.parent)
     check_site_programs(root, config, serving=secrets)
+    if config.tls:
+        from callgate.config.tls import check_tls
+
+        check_tls(root, config, config.tls, serving=secrets)
+    if config.metrics and split_listen(config.metrics.listen)[1] == split_listen(config.listen)[1] != 0:
+        root["metrics"].report("The metrics cannot share the proxy's port.", "Give them another `listen`.", key=True)
     if document.problems:
         raise LoadError(document.problems)
     return config
@@ -98,7 +107,11 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         return {key: _expand(child, variables, secrets) for key, child in node.entries()}
     if isinstance(node.value, list):
         return [_expand(member, variables, secrets) for member in node.members()]
-    if isinstance(node.value, float) and node.value.is_integer() and node.steps[-1] != "timeout":
+    if (
+        isinstance(node.value, float)
+        and node.value.is_integer()
+        and node.steps[-1] not in ("timeout", "sample_percent")
+    ):
         node.report(f"`{node.value}` is not a plain whole number.", "Write it as one, or put it in quotes.")
     if not isinstance(node.value, str):
         return node.value
@@ -157,14 +170,9 @@ def _check_url(node: Node, url: str) -> None:
 
 def _check_addresses(root: Node) -> None:
     listen, zone = root["listen"], root["timezone"]
-    if listen.sound and listen.value is not None:
-        try:
-            host, _ = split_listen(listen.value)
-        except ValueError:
-            listen.report(f"`{listen.value}` is not HOST:PORT.", "Write it like 127.0.0.1:8750.")
-        else:
-            if not is_loopback(host) and "public_url" not in root:
-                listen.report(f"Listening on {host} needs `public_url`.", "Set it to the address that clients use.")
+    if (host := _host_in(listen)) and not is_loopback(host) and "public_url" not in root:
+        listen.report(f"Listening on {host} needs `public_url`.", "Set it to the address that clients use.")
+    _host_in(root["metrics"]["listen"])
     for network in root["trusted_proxies"].members():
         try:
             if network.sound and ipaddress.ip_network(network.value).prefixlen == 0:
@@ -173,6 +181,15 @@ def _check_addresses(root: Node) -> None:
             network.report(f"`{network.value}` is no address or range.", "Write it like 10.0.0.5 or 10.0.0.0/24.")
     if zone.sound and zone.value is not None and zone.value not in (zones := zoneinfo.available_timezones()):
         zone.report(f"There is no time zone `{zone.value}`.", suggest(zone.value, zones))
+
+
+def _host_in(listen: Node) -> str:
+    """Empty if there is none. Reports what is not HOST:PORT."""
+    try:
+        return split_listen(listen.value)[0] if listen.sound and listen.value is not None else ""
+    except ValueError:
+        listen.report(f"`{listen.value}` is not HOST:PORT.", "Write it like 127.0.0.1:8750.")
+        return ""
 
 
 def _check_upstreams(upstreams: Node, ca_folder: Path | None) -> None:
@@ -241,6 +258,8 @@ def _anchored(config: Config, folder: Path) -> Config:
         policies=_anchor(folder, config.policies),
         policy_tests=_anchor(folder, config.policy_tests),
         oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
+        tls=config.tls and Tls(_anchor(folder, config.tls.certificate), _anchor(folder, config.tls.key)),
+        traces=config.traces and replace(config.traces, ca=config.traces.ca and _anchor(folder, config.traces.ca)),
         webhooks=replace(config.webhooks, ca=config.webhooks.ca and _anchor(folder, config.webhooks.ca)),
         sign_in=config.sign_in and replace(config.sign_in, ca=config.sign_in.ca and _anchor(folder, config.sign_in.ca)),
         postgres=postgres and replace(postgres, programs=postgres.programs and _anchor(folder, postgres.programs)),

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from callgate.editable.document import Steps
 
 MIN_SECRET_CHARS = 8  # a shorter text turns up by chance
-SECRET_SECTIONS = ("upstreams", "opa", "sign_in", "postgres", "redis")  # only serving needs them
+SECRET_SECTIONS = ("upstreams", "opa", "sign_in", "postgres", "redis", "traces")  # only serving needs them
 
 _CREDENTIAL_NAME = re.compile(r"(?i)authorization|cookie|credential|passw|secret|token|(api|_|-|^)(key|pat|pass|auth)$")
 _QUERY_PASSWORD = re.compile(r"[?&]password=([^&#\s]+)")
@@ -31,7 +31,7 @@ def secrets_in(steps: Steps, value: str, variables: dict[str, str]) -> set[str]:
 
 
 def _candidates(steps: Steps, value: str, variables: dict[str, str]) -> Iterator[str]:
-    is_handed_over = "headers" in steps[2:] or "env" in steps[2:]
+    is_handed_over = "headers" in steps[2:] or "env" in steps[2:] or steps[:2] == ("traces", "headers")
     for name, text in variables.items():
         if _CREDENTIAL_NAME.search(name) or (is_handed_over and not _is_ordinary(text)):
             yield text

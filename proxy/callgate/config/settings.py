@@ -11,6 +11,7 @@ from callgate.config.console import SignInProvider
 from callgate.config.intercept import Intercept
 from callgate.config.kinds import Name, WebAddress
 from callgate.config.oauth import IdentityProvider
+from callgate.config.operations import Metrics, Tls, Traces
 from callgate.config.recording import Recording
 from callgate.config.retention import RetentionDays
 from callgate.config.timeouts import Timeouts
@@ -134,6 +135,10 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         "policy-tests"
     )
     timezone: Annotated[str, Meta(description="Daily addresses change at 00:00 in this zone.")] = "Asia/Seoul"
+    log_format: Annotated[Literal["text", "json"], Meta(description="Of the proxy's log: `text` or `json`.")] = "text"
+    tls: Tls | None = None
+    metrics: Metrics | None = None
+    traces: Traces | None = None
     opa: OpaServer | None = None
     oauth: IdentityProvider | None = None
     sign_in: SignInProvider | None = None
@@ -153,9 +158,14 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     manager_password: str = ""  # not a setting: `callgate serve` fills it in where the local password applies
 
     @property
+    def scheme(self) -> str:
+        """Of the proxy's own listener. That of `public_url` may differ."""
+        return "https" if self.tls else "http"
+
+    @property
     def base_url(self) -> str:
         """Where links point."""
-        return self.public_url.rstrip("/") or f"http://{self.listen}"
+        return self.public_url.rstrip("/") or f"{self.scheme}://{self.listen}"
 
     @property
     def own_origins(self) -> frozenset[str]:
@@ -163,7 +173,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         origins = {origin_of(self.base_url)}
         if is_loopback(host) or host in ("0.0.0.0", "::"):
             names = ["127.0.0.1", "localhost", "[::1]"]
-            origins.update(origin_of(f"http://{name}:{port}") for name in names)
+            origins.update(origin_of(f"{self.scheme}://{name}:{port}") for name in names)
         return frozenset(origins)
 
     @property

@@ -64,6 +64,8 @@ def check_site_programs(root: Node, config: Config, *, serving: bool) -> None:
 def _guarded_ports(config: Config) -> Iterator[tuple[int, str]]:
     """A request to one of these would get round the policy."""
     yield split_listen(config.listen)[1], "the proxy itself"
+    if config.metrics:
+        yield split_listen(config.metrics.listen)[1], "the proxy's metrics"
     urls = {f"the upstream `{name}`": upstream.url for name, upstream in config.upstreams.items()}
     for name, server in [("OPA", config.opa), ("PostgreSQL", config.postgres), ("Redis", config.redis)]:
         urls[name] = server.url if server else ""

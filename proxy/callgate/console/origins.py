@@ -14,7 +14,7 @@ def names_own_host(request: Request, config: Config) -> bool:
 
 def is_from_own_page(request: Request, config: Config) -> bool:
     """A browser names the origin of every POST. The policy's `origins` are for agents, and count for nothing here."""
-    own = origin_of(config.public_url or f"http://{request.headers['host']}")
+    own = origin_of(config.public_url or f"{config.scheme}://{request.headers['host']}")
     is_same_origin = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
     return is_same_origin and request.headers.getlist("origin") in ([], [own])
 

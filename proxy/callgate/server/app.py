@@ -66,6 +66,7 @@ class Proxy:
         clock: Callable[[], float] = time.time,
         identities: Identities | None = None,
         with_console: bool = False,
+        make_pipeline: Callable[..., Pipeline] = Pipeline,
     ) -> None:
         self._policy, self._clock = policy, clock
         self._activity, self._sessions = ActivityLog(store), Sessions()
@@ -101,7 +102,7 @@ class Proxy:
             )
             for site_id, site in self._resources.items()
         }
-        pipeline = Pipeline(
+        pipeline = make_pipeline(
             admission,
             attendance,
             gates,
@@ -115,11 +116,11 @@ class Proxy:
         self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
         self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
         self._media = MediaDoor(config, store, admission, self._resources)
-        deployment = Deployment(
+        self.deployment = Deployment(
             config, store, policy, pipeline, self._activity, self._upstreams, self._resources, clock
         )
-        self._console = LazyConsole(deployment, self.watch) if with_console else None
         self._retention, self._clock = config.retention, clock
+        self._console = LazyConsole(self.deployment, self.watch) if with_console else None
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

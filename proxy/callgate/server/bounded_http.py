@@ -1,6 +1,8 @@
 """uvicorn's HTTP protocol, with limits on a request's head, and one write for a reply in place of two."""
 
 import asyncio
+import socket
+from contextlib import suppress
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -36,7 +38,13 @@ class _HeadAndBodyTogether:
 
     def close(self) -> None:
         self.flush()
+        is_tls = not self.is_closing() and self._transport.get_extra_info("sslcontext")
+        connection = self._transport.get_extra_info("socket") if is_tls else None
         self._transport.close()
+        if connection:
+            # TLS would wait 30 s for a farewell that an idle client never sends. What is queued still goes out.
+            with suppress(OSError), connection.dup() as same:
+                same.shutdown(socket.SHUT_RD)
 
 
 class BoundedHttp(HttpToolsProtocol):

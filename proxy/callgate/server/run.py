@@ -1,39 +1,22 @@
 """Runs the proxy on uvicorn, until it is told to stop."""
 
 import asyncio
-import logging
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
 
 import uvicorn
 
+from callgate.config.operations import Tls
 from callgate.config.settings import split_listen
 from callgate.doors.exchange import Watch
 from callgate.server.bounded_http import BoundedHttp
-from callgate.state.masking import mask_keys
 
 App = Callable[..., Awaitable[None]]
 
 _DRAIN_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
-
-
-class MaskingFormatter(logging.Formatter):
-    mask: Callable[[str], str] = staticmethod(mask_keys)
-
-    def format(self, record: logging.LogRecord) -> str:
-        return self.mask(super().format(record))
-
-
-def log_to_stderr() -> MaskingFormatter:
-    handler, formatter = logging.StreamHandler(), MaskingFormatter("%(asctime)s %(levelname)s %(message)s", "%F %T")
-    handler.setFormatter(formatter)
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("callgate").setLevel(logging.INFO)
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # its warnings are strangers' to cause, without limit
-    return formatter
 
 
 def bind(listen: str) -> socket.socket:
@@ -46,7 +29,9 @@ def bind(listen: str) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: App, watches: Sequence[Watch], on_ready: Callable[[], None]) -> None:
+    def __init__(
+        self, app: App, watches: Sequence[Watch], on_ready: Callable[[], None], tls: Tls | None = None
+    ) -> None:
         config = uvicorn.Config(
             app,
             http=BoundedHttp,
@@ -56,6 +41,8 @@ class _Server(uvicorn.Server):
             access_log=False,  # a path may hold a key
             proxy_headers=False,
             server_header=False,
+            ssl_certfile=tls.certificate if tls else None,
+            ssl_keyfile=tls.key if tls else None,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS + 2,
         )
@@ -84,9 +71,24 @@ async def serve(
     watches: Sequence[Watch],
     listener: socket.socket,
     on_ready: Callable[[], None],
+    tls: Tls | None = None,
+    beside: tuple[App, socket.socket] | None = None,
 ) -> None:
-    server = _Server(app, watches, on_ready)
+    """`beside` is served on a listener of its own, in plain HTTP, until the proxy has drained."""
+    server = _Server(app, watches, on_ready, tls)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
-    async with running:
+    async with running, _serving(*beside) if beside else nullcontext():
         await server.serve([listener])
+
+
+@asynccontextmanager
+async def _serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
+    server = _Server(app, [], lambda: None)
+    listener.listen()  # the greeting may come before this server has started
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task

@@ -46,6 +46,11 @@ class ActivityLog:
         self._failing = False
         self._backlog = 0  # entries that nobody waits for, queued or being written
         self._dropped = 0
+        self.strangers_refused: Counter[tuple[str, str]] = Counter()  # by site and code, since the start
+
+    @property
+    def backlog(self) -> int:
+        return self._backlog + sum(written is not None for _, written in self._queue)
 
     async def record(self, entry: Entry, now: float) -> None:
         """Returns once the entry is on disk. Raises StateError if it is not."""
@@ -63,6 +68,7 @@ class ActivityLog:
 
         This never waits for the disk: the delay would tell a stranger which sites exist.
         """
+        self.strangers_refused[entry.site, entry.code] += 1
         strangers = self._strangers.get(entry.site) or self._strangers.setdefault(entry.site, _Strangers(now))
         earned = max(0.0, now - strangers.last_seen) / STRANGER_INTERVAL_SECONDS
         strangers.budget, strangers.last_seen = min(STRANGER_BURST, strangers.budget + earned), now

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
 from callgate.state.chain import Line, log_time
+from callgate.state.store import Store
 from callgate.state.tables import activity
 from callgate.state.tables.webhooks import deliveries, webhooks
 from callgate.wire.jsontext import dump
@@ -115,6 +116,13 @@ def new_delivery(webhook: str, site: str, event_type: str, data: Mapping[str, An
         "attempts": 0,
         "result": "",
     }
+
+
+def count_undelivered(store: Store) -> dict[str, int]:
+    """By site."""
+    query = select(webhooks.c.site, func.count()).join_from(deliveries, webhooks).group_by(webhooks.c.site)
+    with store.read() as connection:
+        return dict(connection.execute(query.where(deliveries.c.due_at.is_not(None))).all())
 
 
 def _subscribers(connection: Connection, site: str, event_type: str) -> list[Row[Any]]:

@@ -40,6 +40,7 @@ class UpstreamTarget(Target):
         self.relay = Relay(self, services)
         self.pool = Pool(name, settings, services.max_reply_bytes, services.shaper, services.store)
         self.awaiting_operator: set[str] = set()  # tools that were withheld, and are not known to be accepted
+        self.is_up = False  # by the latest request of any kind, where `trouble` is only about its lists
         self._last_warning = ""
         self._settings, self._services = settings, services
         self._look_ups = LookUps(name, services.gates.clock)
@@ -133,6 +134,7 @@ class UpstreamTarget(Target):
                 result = await self._send(call, params, headers)  # it has said that it did not run the first
         except ChannelError as error:
             raise self._failure(error, call.caller.account, of_lists=False) from None
+        self.is_up = True
         if call.method == "tools/call" and ("taskId" in result or "task" in result):
             await self._services.tasks.note_result(call, self.upstream, route.subject.name, result)
         elif route.task and call.method == "tasks/result":
@@ -153,6 +155,8 @@ class UpstreamTarget(Target):
         if text != self._last_warning:
             log.warning("%s", text)
         self._last_warning = text
+        if not credentials:
+            self.is_up = False
         if of_lists and not credentials:
             self.trouble = text
         advice = "The call may have run: check before repeating it." if error.may_have_run else "Nothing was run."
@@ -221,6 +225,7 @@ class UpstreamTarget(Target):
             warn_once(self.changed_text(tool))
 
     def _recovered(self) -> None:
+        self.is_up = True
         if self.trouble:
             log.info("The upstream `%s` answers again.", self.upstream)
             self.trouble = self._last_warning = ""

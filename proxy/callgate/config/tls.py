@@ -1,0 +1,60 @@
+"""Finds what is wrong with the `tls` section before a client does. OpenSSL's own errors name no file."""
+
+import ssl
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from callgate.config.operations import Tls
+from callgate.config.settings import Config
+from callgate.editable.document import Node
+
+
+def check_tls(root: Node, config: Config, tls: Tls, *, serving: bool) -> None:
+    node = root["tls"]
+    if config.public_url.startswith("http:"):
+        root["public_url"].report("With `tls`, the proxy does not answer at an http:// address.", "Write https://.")
+    for site_id, site in config.sites.items():
+        if site.root and tls.key.resolve().is_relative_to(site.root.resolve()):
+            node["key"].report(f"This is in the root of `{site_id}`, where agents read.", "Move it out of there.")
+    # Only the proxy needs the right to read the key.
+    if serving and all([_is_certificate(node["certificate"], tls.certificate), _is_key(node["key"], tls.key)]):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key)
+        except ssl.SSLError as error:
+            if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+                advice = "Name the key that it was issued for, and put it before its intermediates."
+                node["key"].report("This is not the key of the first certificate in `certificate`.", advice)
+            else:
+                node.report(f"OpenSSL refuses this certificate: {error.reason or error}.", "Get a new one.", key=True)
+
+
+def _is_certificate(node: Node, path: Path) -> bool:
+    try:
+        ends = x509.load_pem_x509_certificates(path.read_bytes())[0].not_valid_after_utc
+    except OSError as error:
+        node.report(f"{path} cannot be read: {error.strerror}.")
+    except ValueError:
+        node.report(f"{path} holds no certificate.", "Name a PEM file with `BEGIN CERTIFICATE` in it.")
+    else:
+        if ends > datetime.now(UTC):
+            return True
+        node.report(f"This certificate ran out at {ends:%F %T} UTC.", "Renew it.")
+    return False
+
+
+def _is_key(node: Node, path: Path) -> bool:
+    try:
+        load_pem_private_key(path.read_bytes(), password=None)
+    except OSError as error:
+        node.report(f"{path} cannot be read: {error.strerror}.")
+    except TypeError:
+        node.report("This key has a passphrase.", "Write it without one: `openssl pkey -in OLD -out NEW`.")
+    except (ValueError, UnsupportedAlgorithm):
+        node.report(f"{path} holds no private key.", "Name a PEM file with `PRIVATE KEY` in it.")
+    else:
+        return True
+    return False

@@ -1,0 +1,128 @@
+"""Prometheus metrics: calls are counted as they end, and the rest is looked up when it is asked for."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics import disable_created_metrics
+from prometheus_client.registry import Collector
+
+from callgate.calls.call import Call
+from callgate.config.settings import is_loopback
+from callgate.console.deployment import Deployment
+from callgate.doors.exchange import Receive, Scope, Send, read_headers
+from callgate.server.telemetry.observed import OTHER, Observer, Summary
+from callgate.state.held import count_waiting
+from callgate.state.store import StateError
+from callgate.state.webhooks import count_undelivered
+
+MOST_SERIES = 10_000  # an upstream may list new tools without end
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+
+_Labels = tuple[str, str, str, str, str, str]
+
+
+class CallMetrics(Observer):
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry, where = CollectorRegistry(), ["site", "target", "method"]
+        ProcessCollector(registry=self.registry)
+        self._calls = Counter(
+            "callgate_calls", "Calls that have ended.", [*where, "tool", "outcome", "rule"], registry=self.registry
+        )
+        self._seconds = Histogram(
+            "callgate_call_duration_seconds", "From message to result.", where, registry=self.registry, buckets=_BUCKETS
+        )
+        self._series: dict[_Labels, tuple[Counter, Histogram]] = {}
+
+    def begin(self, call: Call) -> Callable[[Summary, float], None]:
+        return self.count
+
+    def count(self, summary: Summary, seconds: float) -> None:
+        site, method, target, item, (outcome, _, rule) = summary
+        labels = site, target, method, item if method == "tools/call" else "", outcome, rule
+        calls, durations = self._series.get(labels) or self._new_series(labels)
+        calls.inc()
+        durations.observe(seconds)
+
+    def _new_series(self, labels: _Labels) -> tuple[Counter, Histogram]:
+        if len(self._series) >= MOST_SERIES:
+            labels = (*labels[:3], OTHER, labels[4], OTHER)
+        return self._series.setdefault(labels, (self._calls.labels(*labels), self._seconds.labels(*labels[:3])))
+
+
+class MetricsApp:
+    """The ASGI application of the metrics' own listener."""
+
+    def __init__(self, calls: CallMetrics, deployment: Deployment, *, is_on_loopback: bool) -> None:
+        self._calls, self._deployment, self._is_on_loopback = calls, deployment, is_on_loopback
+        self._one_at_a_time = asyncio.Lock()  # scrapes share their threads with the state
+
+    async def __call__(self, scope: Scope, _receive: Receive, send: Send) -> None:
+        if self._is_on_loopback and not _names_loopback(read_headers(scope).get("host", "")):
+            status, body = 403, b"Ask for localhost or 127.0.0.1.\n"  # a web page may point its own name here
+        elif scope["path"] != "/metrics" or scope["method"] not in ("GET", "HEAD"):
+            status, body = 404, b"There is only GET /metrics here.\n"
+        else:
+            async with self._one_at_a_time:
+                status, body = 200, await self._scrape()
+        headers = [(b"content-type", _CONTENT_TYPE), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _scrape(self) -> bytes:
+        stored: list[Metric] = []
+        with suppress(StateError):
+            stored = await self._deployment.store.run(_from_state, self._deployment)
+        readable = GaugeMetricFamily("callgate_state_readable", "1 if the state could be read.", bool(stored))
+        snapshot = _Snapshot([*_from_memory(self._deployment), *stored, readable], self._calls.registry)
+        return await asyncio.to_thread(generate_latest, snapshot)
+
+
+class _Snapshot(Collector):
+    def __init__(self, looked_up: list[Metric], registry: CollectorRegistry) -> None:
+        self._looked_up, self._registry = looked_up, registry
+
+    def collect(self) -> Iterable[Metric]:
+        return [*self._registry.collect(), *self._looked_up]
+
+
+def _from_memory(deployment: Deployment) -> Iterator[Metric]:
+    policy, activity = deployment.policy, deployment.activity
+    refused = CounterMetricFamily("callgate_strangers_refused", "Requests not admitted.", labels=["site", "code"])
+    for labels, count in activity.strangers_refused.items():
+        refused.add_metric(labels, count)
+    yield refused
+    health = {name: one.is_up and not one.trouble for name, one in deployment.upstreams.items()}
+    yield _gauge("callgate_upstream_up", "0 from a request that got no answer to the next result.", "upstream", health)
+    yield _gauge("callgate_policy_info", "The policy that serves.", "version", {policy.current.version: 1})
+    yield GaugeMetricFamily("callgate_policy_load_errors", "Problems in the latest edit.", len(policy.problems))
+    yield GaugeMetricFamily("callgate_activity_log_backlog", "Entries that wait to be written.", activity.backlog)
+
+
+def _from_state(deployment: Deployment) -> list[Metric]:
+    store, sites, now = deployment.store, deployment.config.sites, deployment.clock()
+    held, undelivered = {site: count_waiting(store, [site], now) for site in sites}, count_undelivered(store)
+    events = {site: undelivered.get(site, 0) for site in sites}
+    return [
+        _gauge("callgate_approvals_waiting", "Approvals and proposals that wait for a person.", "site", held),
+        _gauge("callgate_webhook_backlog", "Events that wait to be delivered.", "site", events),
+    ]
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    gauge = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([key], value)
+    return gauge
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host}").hostname or "")
+    except ValueError:
+        return False

@@ -1,0 +1,119 @@
+import os
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from tests.support.proxy import MODES, eventually, running_proxy, text_of
+from tests.support.receiver import receiving
+from tests.support.scripted import scripted_upstream, text_result
+
+POLICY = """
+rules:
+  - {id: notes.use, when: {upstream: notes}, effect: allow}
+  - {id: notes.keep, tools: [erase], effect: deny}
+"""
+PARENT = "00f067aa0ba902b7"
+PROMPTLY = {"OTEL_BSP_SCHEDULE_DELAY": "20"}
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory):
+    with scripted_upstream() as notes, receiving() as collector:
+        collector.status = 200
+        notes.tool("erase")
+        notes.tool("fail", lambda *_: {**text_result("private"), "isError": True})
+        notes.tool("break", lambda *_: {"error": {"code": -32603, "message": "private"}})
+        traces = {"url": collector.url, "headers": {"x-team": "ours"}}
+        options = {"upstreams": {"notes": {"url": notes.url}}, "policy": POLICY, "traces": traces, "env": PROMPTLY}
+        with running_proxy(tmp_path_factory.mktemp("deployment"), **options) as proxy:
+            proxy.notes, proxy.collector = notes, collector
+            yield proxy
+
+
+def new_trace(flags="01"):
+    trace = os.urandom(16).hex()
+    return trace, f"00-{trace}-{PARENT}-{flags}"
+
+
+def exported(collector, trace):
+    batches = [ExportTraceServiceRequest.FromString(one.body) for one in collector.received]
+    spans = [span for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
+    return [span for span in spans if span.trace_id.hex() == trace]
+
+
+def spans_of(proxy, trace):
+    """In the order of their ends, so that the call's own is last."""
+    eventually(lambda: any(span.kind == Span.SPAN_KIND_SERVER for span in exported(proxy.collector, trace)))
+    return exported(proxy.collector, trace)
+
+
+def attributes(span):
+    return {pair.key: pair.value.string_value for pair in span.attributes}
+
+
+def sent_upstream(proxy):
+    return proxy.notes.requests()[-1].message["params"]["_meta"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", MODES)
+async def test_the_trace_goes_from_the_caller_to_the_upstream(proxy, mode):
+    trace, traceparent = new_trace()
+    async with proxy.client(mode, headers={"traceparent": new_trace()[1]}) as client:
+        await client.call_tool("echo", {}, meta={"traceparent": traceparent, "tracestate": "a=b"})
+    inner, outer = spans_of(proxy, trace)
+    assert (outer.name, outer.parent_span_id.hex(), outer.status.code) == ("tools/call echo", PARENT, 0)
+    assert (inner.kind, inner.parent_span_id) == (Span.SPAN_KIND_CLIENT, outer.span_id)
+    assert sent_upstream(proxy)["traceparent"] == f"00-{trace}-{inner.span_id.hex()}-01"
+    assert sent_upstream(proxy)["tracestate"] == "a=b"
+    expected = {"mcp.method.name": "tools/call", "gen_ai.tool.name": "echo", "callgate.rule": "notes.use"}
+    assert expected.items() <= attributes(outer).items()
+    assert proxy.collector.received[-1].headers["x-team"] == "ours"
+
+
+@pytest.mark.parametrize(
+    ("tool", "error", "count"),
+    [("erase", "POLICY_DENIED", 1), ("fail", "tool_error", 2), ("break", "-32603", 2), ("private", "UNKNOWN_TOOL", 1)],
+)
+def test_a_failure_shows_its_kind_and_nothing_private(proxy, tool, error, count):
+    (trace, traceparent), address = new_trace(), proxy.address()
+    headers = {"traceparent": traceparent, "authorization": None}
+    proxy.post("tools/call", {"name": tool, "arguments": {"text": "private"}}, url=address, headers=headers)
+    endings = [(attributes(span)["error.type"], span.status.code) for span in spans_of(proxy, trace)]
+    assert endings == [(error, Status.STATUS_CODE_ERROR)] * count
+    everything = b"".join(one.body for one in proxy.collector.received)
+    for text in ("private", proxy.key, address.rpartition("/")[2], "127.0.0.1"):
+        assert text.encode() not in everything
+
+
+@pytest.mark.parametrize(
+    "junk", [None, 7, ["a"], "00-zz", "é" * 9, f"00-{'0' * 32}-{PARENT}-01", "x" * 100_000], ids=type
+)
+def test_without_a_sound_parent_a_trace_starts_here(proxy, junk):
+    proxy.post("tools/call", {"name": "echo", "_meta": {"traceparent": junk, "tracestate": junk}})
+    assert spans_of(proxy, sent_upstream(proxy)["traceparent"].split("-")[1])[-1].parent_span_id == b""
+    assert "tracestate" not in sent_upstream(proxy)
+
+
+def test_a_trace_that_is_not_sampled_is_only_passed_on(proxy):
+    (quiet, not_sampled), (later, sampled) = new_trace("00"), new_trace()
+    proxy.call("echo", headers={"traceparent": not_sampled, "tracestate": "not a state"})
+    assert sent_upstream(proxy)["traceparent"].split("-")[1::2] == [quiet, "00"]
+    proxy.call("echo", headers={"traceparent": sampled})
+    assert spans_of(proxy, later)
+    assert (exported(proxy.collector, quiet), "not a state" in proxy.log) == ([], False)
+
+
+def test_a_collector_that_hangs_holds_up_neither_calls_nor_a_stop(start_proxy):
+    with receiving() as collector:
+        collector.gate.clear()
+        env = {**PROMPTLY, "OTEL_BSP_MAX_QUEUE_SIZE": "8", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "8"}
+        proxy = start_proxy(traces={"url": collector.url}, env={**env, "OTEL_EXPORTER_OTLP_TIMEOUT": "60"})
+        (proxy.root / "note.txt").write_text("Hello")
+        proxy.tool_names()
+        eventually(lambda: collector.received)
+        assert {text_of(proxy.call("read_file", {"path": "note.txt"})) for _ in range(40)} == {"Hello"}
+        assert (len(collector.received), 0 < proxy.log.count("Queue full") < 3) == (1, True)
+        proxy.process.terminate()
+        assert proxy.process.wait(15) == 0

@@ -255,7 +255,7 @@ def test_a_call_that_is_under_way_at_a_stop_neither_gets_its_approval_back_nor_a
 
 def test_nothing_is_stored_in_the_clear_or_for_longer_than_needed(shop, agent):
     def kept(reply):
-        return shop.sql("SELECT content NOT NULL, verdict NOT NULL FROM held_calls WHERE id = ?", shop.held(reply).id)
+        return shop.sql("SELECT content NOTNULL, verdict NOTNULL FROM held_calls WHERE id = ?", shop.held(reply).id)
 
     used, voided = shop.approved(agent, "refund", card="card-4242"), shop.approved(agent, "refund", card="card-4343")
     shop.decide(rejected := agent("refund", card="card-4444"), "reject", reason="card-4545 is stolen")

@@ -9,9 +9,9 @@ from mcp.shared.exceptions import MCPError
 
 from callgate.config import load_config
 from callgate.identity.addresses import todays_address
-from callgate.state.store import Store
 from tests.support.programs import SEARCH_PATH, program
 from tests.support.proxy import MODES, receipt, running_proxy, text_of
+from tests.support.state import open_store
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("mode", [*MODES, "auto"])]
 
@@ -115,7 +115,7 @@ async def test_a_foreign_origin_is_refused(proxy, mode):
 
 async def test_yesterdays_address_is_refused(proxy, mode):
     config = load_config(proxy.folder / "config.yaml")
-    with closing(Store(config.state_dir)) as store:
+    with closing(open_store(config.state_dir)) as store:
         yesterday = todays_address(store, config, "demo", "admin", time.time() - 86_400)
     error = await refusal_of(proxy.client(mode, url=f"{proxy.url}/{yesterday.url.rpartition('/')[2]}"))
     assert (error.data["code"], error.data["rule"]) == ("MCP_ADDRESS_EXPIRED", "baseline.key")

@@ -1,8 +1,6 @@
-import sqlite3
-from contextlib import closing
-
 from tests.support.proxy import eventually, receipt
 from tests.support.receiver import start_receiver_fixture  # noqa: F401
+from tests.support.state import run_sql
 
 HOLDING = """
 rules:
@@ -22,8 +20,7 @@ def test_a_denial_is_announced_and_again_after_the_proxy_is_killed_in_mid_delive
     proxy.stop()
 
     receiver.gate.set()
-    with closing(sqlite3.connect(proxy.folder / ".callgate/callgate.db")) as database:
-        database.executescript("UPDATE webhook_deliveries SET due_at = due_at - 30")  # the lease passes
+    run_sql(proxy.folder / ".callgate", "UPDATE webhook_deliveries SET due_at = due_at - 30")  # the lease passes
     proxy.start()
     eventually(lambda: proxy.command("webhooks", "deliveries", added["id"])[0]["status"] == "delivered")
 

@@ -15,8 +15,9 @@ from callgate.identity.directory import Identities
 from callgate.identity.keys import issue_key, revoke_key
 from callgate.identity.principal import Principal
 from callgate.policy.input_schema import INPUT_SCHEMA
-from callgate.state.store import StateError, Store
+from callgate.state.store import StateError
 from tests.support.deployment import DAY, MIDNIGHT, NOON
+from tests.support.state import open_store
 
 pytestmark = pytest.mark.anyio
 
@@ -188,7 +189,7 @@ async def test_a_command_in_another_process_is_in_force_when_it_reports(deployme
         process = await asyncio.create_subprocess_exec(*program, *words.split(), "--json", "--execute", stdout=-1)
         return process, asyncio.create_task(process.stdout.readline())
 
-    with closing(Store(deployment.config.state_dir)) as store:
+    with closing(open_store(deployment.config.state_dir)) as store:
         identities = Identities(store, deployment.config)
         issuing, report = await command("keys issue --site demo --account bot --scope files")
         issued = msgspec.json.decode(await report)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from callgate.config.console import SignInProvider
 from callgate.identity.accounts import set_role
 from callgate.identity.sign_ins import LockedOutError, SignIns
-from callgate.state.store import Store
 from tests.support.deployment import DAY, NOON, deployment_fixture  # noqa: F401
+from tests.support.state import open_store
 
 PASSWORD, HERE = "a long café password", "127.0.0.1"
 
@@ -57,7 +57,7 @@ def test_five_failures_lock_one_address_for_fifteen_minutes(deployment):
 
 def test_racing_guesses_are_counted_exactly(deployment):
     first = sign_ins(deployment)
-    with closing(Store(deployment.config.state_dir)) as store, ThreadPoolExecutor(10) as threads:
+    with closing(open_store(deployment.config.state_dir)) as store, ThreadPoolExecutor(10) as threads:
         outcomes = list(threads.map(attempt, [first, sign_ins(deployment, store=store)] * 20, ["guess"] * 40))
     assert (outcomes.count("wrong"), outcomes.count("locked")) == (5, 35)
 

@@ -21,7 +21,7 @@ from callgate.state.activity import ActivityLog, Entry
 from callgate.state.store import Store
 
 async def main():
-    log = ActivityLog(Store(pathlib.Path(sys.argv[1])))
+    log = ActivityLog(Store(pathlib.Path(sys.argv[1]), sys.argv[2]))
     for turn in range(50):
         entries = [Entry(site, target=f"{os.getpid()} {turn} {n}") for site in ["demo", "other"] for n in range(2)]
         await asyncio.gather(*(log.record(entry, 0) for entry in entries))
@@ -90,7 +90,8 @@ async def test_a_cancelled_caller_does_not_disturb_the_others(deployment):
 
 
 def test_processes_that_append_together_and_die_leave_whole_chains(deployment):
-    processes = [subprocess.Popen([sys.executable, "-c", APPEND, deployment.config.state_dir]) for _ in range(3)]
+    command = [sys.executable, "-c", APPEND, deployment.config.state_dir, deployment.config.state.url]
+    processes = [subprocess.Popen(command) for _ in range(3)]
     assert [process.wait() for process in processes] == [0, 0, 0]
     for site in ["demo", "other"]:
         assert verify(deployment.store, site).first_break is None

@@ -18,7 +18,7 @@ from callgate.config import load_config
 from callgate.identity.accounts import set_role
 from callgate.identity.change import changing
 from callgate.identity.sign_ins import SignIns
-from callgate.state.store import Store
+from tests.support.state import open_store
 
 # A provider that nothing contacts, as long as nobody follows the sign-in link.
 SIGN_IN = {"issuer": "https://id.invalid", "client_id": "console"}
@@ -29,7 +29,7 @@ def password_of(proxy):
 
 
 def give_roles(proxy, name, roles):
-    with closing(Store(proxy.folder / ".callgate")) as store, changing(store, time.time(), sleep=id) as change:
+    with closing(open_store(proxy.folder / ".callgate")) as store, changing(store, time.time(), sleep=id) as change:
         for site, role in roles.items():
             set_role(change, site, name, role)
 
@@ -39,7 +39,7 @@ def session_cookie(proxy, name, roles, **claims):
     give_roles(proxy, name, roles)
     config = load_config(proxy.folder / "config.yaml")
     assert config.sign_in, "start the proxy with sign_in=SIGN_IN"
-    with closing(Store(config.state_dir)) as store:
+    with closing(open_store(config.state_dir)) as store:
         value = SignIns(store, config).with_claims(name, {"email": name, **claims}, time.time() + 3600)
         assert value, "no role admits this person"
         return f"callgate_{store.secret('cookie names').hex()[:8]}_session", value

@@ -6,6 +6,7 @@ from contextlib import closing
 from datetime import datetime
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from callgate.cli import main
@@ -13,7 +14,9 @@ from callgate.config import load_config
 from callgate.identity.change import changing
 from callgate.identity.directory import Identities, todays_address
 from callgate.state.chain import append, line_of
-from callgate.state.store import DATABASE_FILE, Store
+from callgate.state.moving import TABLES
+from callgate.state.store import DATABASE_FILE
+from tests.support.state import is_on_postgres, open_store, run_sql, state_section
 
 NOON = datetime.fromisoformat("2027-03-01T12:00+09:00").timestamp()
 MIDNIGHT = NOON + 12 * 3600
@@ -23,16 +26,18 @@ DAY = 86_400
 class Deployment:
     """Leases run on a clock of its own, which moves only while a change waits."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, state=None):
         self.config_file = folder / "config.yaml"
-        self.config_file.write_text("sites:\n  demo: {name: Demo site}\n  other: {}\n")
+        section = state_section(folder / ".callgate", state)
+        sites = "sites:\n  demo: {name: Demo site}\n  other: {}\n"
+        self.config_file.write_text((yaml.safe_dump(section) if section else "") + sites)
         self.config = load_config(self.config_file)
         self.lease_time = 0.0
         self._store = None
 
     @property
     def store(self):
-        self._store = self._store or Store(self.config.state_dir)
+        self._store = self._store or open_store(self.config.state_dir)
         return self._store
 
     def close(self):
@@ -57,10 +62,15 @@ class Deployment:
             append(connection, [line_of(entry, now) for entry in entries])
 
     def sql(self, script):
+        if is_on_postgres(self.config.state_dir):
+            run_sql(self.config.state_dir, script)
+            return
         with closing(sqlite3.connect(self.config.state_dir / DATABASE_FILE)) as connection:
             connection.executescript(script)
 
     def dump(self):
+        if is_on_postgres(self.config.state_dir):
+            return repr([run_sql(self.config.state_dir, f'TABLE "{table.name}"') for table in TABLES])
         with closing(sqlite3.connect(self.config.state_dir / DATABASE_FILE)) as connection:
             return "\n".join(connection.iterdump())
 

@@ -7,7 +7,6 @@ argument `do`: wait (until `release`), fail, error, or refuse (with HTTP 403, so
 import copy
 import itertools
 import json
-import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,10 +22,11 @@ from callgate.identity.change import changing
 from callgate.identity.keys import issue_key
 from callgate.state import credits as ledger
 from callgate.state import held
-from callgate.state.store import DATABASE_FILE, Store
+from callgate.state.postgres.processes import GRACE_SECONDS
 from tests.support.console import SIGN_IN, signed_in
 from tests.support.proxy import MODES, Proxy, eventually
 from tests.support.scripted import Raw, scripted_upstream, text_result
+from tests.support.state import is_on_postgres, open_store, refuse_writes, run_sql
 
 WAYS = [*MODES, "rest"]  # the official client in both eras, and plain HTTP
 USE = "rules: [{id: shop.use, when: {upstream: shop}, effect: allow}]"
@@ -102,7 +102,7 @@ class Shop:
         options = {"sites": {"other": {"upstreams": ["shop"]}}, "sign_in": SIGN_IN, **config}
         self.proxy = Proxy(folder, upstreams, policy, **{"backends": ["files", "work"], **options})
         (folder / "policies/shop.yaml").write_text(USE)
-        self.store = stack.enter_context(closing(Store(folder / ".callgate")))
+        self.store = stack.enter_context(closing(open_store(folder / ".callgate")))
         self.threads = stack.enter_context(ThreadPoolExecutor(50))
         self.proxy.start()
         stack.callback(self.proxy.stop)
@@ -167,6 +167,8 @@ class Shop:
         self.proxy.stop()
         self.proxy.start()
         self._admin = None
+        if kill and is_on_postgres(self.proxy.folder / ".callgate"):  # where a death shows only after a while
+            time.sleep(GRACE_SECONDS + 3)
 
     @contextmanager
     def policy(self, text):
@@ -220,8 +222,7 @@ class Shop:
         return shown["available"], shown["held"], shown["spent"]
 
     def sql(self, statement, *values):
-        with closing(sqlite3.connect(self.proxy.folder / ".callgate" / DATABASE_FILE)) as connection, connection:
-            return connection.execute(statement, values).fetchall()
+        return run_sql(self.proxy.folder / ".callgate", statement, *values)
 
     def stored_bytes(self):
         """Every file of the state, and the proxy's log."""
@@ -230,14 +231,14 @@ class Shop:
 
     @contextmanager
     def unwritable(self, table):
-        verbs = ("INSERT", "UPDATE", "DELETE")
-        for verb in verbs:
-            self.sql(f"CREATE TRIGGER no_{verb} BEFORE {verb} ON {table} BEGIN SELECT RAISE(ABORT, 'disk full'); END")
+        undoing = [
+            refuse_writes(self.proxy.folder / ".callgate", table, verb) for verb in ("INSERT", "UPDATE", "DELETE")
+        ]
         try:
             yield
         finally:
-            for verb in verbs:
-                self.sql(f"DROP TRIGGER no_{verb}")
+            for statement in undoing:
+                self.sql(statement)
 
 
 def shop_fixtures(policy, tools, **config):

@@ -18,7 +18,7 @@ from mcp.client.streamable_http import streamable_http_client
 from callgate.cli import main
 from callgate.identity.change import changing
 from callgate.identity.keys import issue_key
-from callgate.state.store import Store
+from tests.support.state import open_store, state_section
 
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
@@ -58,6 +58,7 @@ class Proxy:
             "upstreams": list(upstreams or {}),
         }
         config = {**config, "upstreams": upstreams or {}, "sites": {"demo": demo, **config.get("sites", {})}}
+        config |= state_section(folder / ".callgate", config.get("state"))
         (folder / "config.yaml").write_text(yaml.safe_dump({"listen": "127.0.0.1:0", **config}))
         if policy:
             (folder / "policies/extra.yaml").write_text(policy)
@@ -95,7 +96,7 @@ class Proxy:
         return json.loads(result.stdout)
 
     def issue_key(self, account="agent", scopes=("*",), site="demo"):
-        with closing(Store(self.folder / ".callgate")) as store, changing(store, time.time(), sleep=id) as change:
+        with closing(open_store(self.folder / ".callgate")) as store, changing(store, time.time(), sleep=id) as change:
             return issue_key(change, site, account, list(scopes)).secret
 
     def address(self, account="admin"):

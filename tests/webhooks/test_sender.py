@@ -5,13 +5,13 @@ import pytest
 
 from callgate.config.webhooks import Webhooks
 from callgate.state import webhooks as events
-from callgate.state.store import Store
 from callgate.webhooks import queue, registry
 from callgate.webhooks.destinations import parse_url
 from callgate.webhooks.posting import Attempt, Poster
 from callgate.webhooks.queue import Lane
 from callgate.webhooks.sender import Sender
 from tests.support.deployment import NOON
+from tests.support.state import open_store
 
 pytestmark = pytest.mark.anyio
 
@@ -116,7 +116,7 @@ async def test_an_approval_does_not_wait_for_denials(bench):
 
 
 async def test_senders_that_share_the_queue_send_each_delivery_once(bench):
-    other_store = Store(bench.deployment.config.state_dir)
+    other_store = open_store(bench.deployment.config.state_dir)
     bench.announce(count=60)
     await asyncio.gather(bench.send(), bench.send(bench.new_sender(other_store)))
     other_store.close()

@@ -21,7 +21,7 @@ from callgate.identity.change import RequestError
 from callgate.identity.principal import rfc3339
 from callgate.state.chain import Entry, append, line_of
 from callgate.state.masking import defuse
-from callgate.state.store import DATABASE_FILE, Store
+from callgate.state.store import Store, has_state
 from callgate.upstreams.sites import open_sites, started
 from callgate_backends import SiteResources, ToolError
 from callgate_backends.backups import sites as keeping
@@ -138,7 +138,7 @@ def _find(config: Config, store: Store, site: str, backup_id: str) -> Backup:
 
 
 def _backups_of(config: Config, store: Store, site: str, with_writes: bool) -> list[Backup]:
-    if not (config.state_dir / DATABASE_FILE).exists():  # no server may be set up with a stand-in's secrets
+    if not has_state(config.state_dir, config.state.url):  # no server may be set up with a stand-in's secrets
         return []
     return _run(config, store, site, keeping.list_backups, with_backends=with_writes)
 

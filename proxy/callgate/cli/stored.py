@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 from rich.cells import cell_len
@@ -15,7 +15,7 @@ from callgate.config import Config
 from callgate.editable.problems import suggest
 from callgate.identity.change import RequestError
 from callgate.state.masking import defuse
-from callgate.state.store import DATABASE_FILE, Store
+from callgate.state.store import Store, has_state
 
 EXIT_WRONG_USAGE = 2
 CELL_LIMIT = 80
@@ -31,13 +31,17 @@ def opened(config: Config, site: str | None = None, *, create: bool = False) -> 
     try:
         with ExitStack() as stack:
             check_site(site, config.sites)
-            folder = config.state_dir
-            if not create and _has_no_database(folder):
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            yield stack.enter_context(closing(Store(folder)))
+            folder, url = config.state_dir, config.state.url
+            if not create and not has_state(folder, url):
+                folder, url = Path(stack.enter_context(tempfile.TemporaryDirectory())), ""
+            yield stack.enter_context(closing(Store(folder, url)))
     except RequestError as error:
-        click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())
-        raise click.exceptions.Exit(EXIT_WRONG_USAGE) from None
+        refuse(str(error))
+
+
+def refuse(reason: str) -> NoReturn:
+    click.echo(json.dumps({"ok": False, "error": reason}) if wants_json() else reason, err=not wants_json())
+    raise click.exceptions.Exit(EXIT_WRONG_USAGE) from None
 
 
 def check_site(site: str | None, known: Collection[str]) -> None:
@@ -73,12 +77,3 @@ def _padded(column: list[str]) -> list[str]:
     widths = [cell_len(cell) for cell in column]
     widest = max(widths)
     return [cell + " " * (widest - width) for cell, width in zip(column, widths, strict=True)]
-
-
-def _has_no_database(folder: Path) -> bool:
-    """A folder that cannot be read is not an empty one: opening it says why."""
-    try:
-        (folder / DATABASE_FILE).stat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False

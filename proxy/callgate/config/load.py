@@ -22,6 +22,7 @@ from callgate.config.secrets import SECRET_SECTIONS, secrets_in
 from callgate.config.servers import UNSET_URL, check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
 from callgate.config.site_programs import check_site_programs, completed_commands
+from callgate.config.state import check_state
 from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
@@ -71,6 +72,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_ca(root["traces"]["ca"], path.parent if secrets else None)
     check_intercept(root)
     check_servers(root)
+    check_state(root)
     if document.problems:
         raise LoadError(document.problems)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))

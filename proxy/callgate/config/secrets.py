@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from callgate.editable.document import Steps
 
 MIN_SECRET_CHARS = 8  # a shorter text turns up by chance
-SECRET_SECTIONS = ("upstreams", "opa", "sign_in", "postgres", "redis", "traces")  # only serving needs them
+SECRET_SECTIONS = ("upstreams", "opa", "sign_in", "state", "postgres", "redis", "traces")  # only serving needs them
 
 _CREDENTIAL_NAME = re.compile(r"(?i)authorization|cookie|credential|passw|secret|token|(api|_|-|^)(key|pat|pass|auth)$")
 _QUERY_PASSWORD = re.compile(r"[?&]password=([^&#\s]+)")

@@ -14,6 +14,7 @@ from callgate.config.oauth import IdentityProvider
 from callgate.config.operations import Metrics, Tls, Traces
 from callgate.config.recording import Recording
 from callgate.config.retention import RetentionDays
+from callgate.config.state import State
 from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
@@ -128,6 +129,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     state_dir: Annotated[Path, Meta(description="Holds the database and secrets. The default is `.callgate`.")] = (
         _folder(".callgate")
     )
+    state: State = field(default_factory=State)
     policies: Annotated[Path, Meta(description="Holds the policy files. The default is `policies`.")] = _folder(
         "policies"
     )

@@ -16,6 +16,7 @@ from callgate.gates.holding import Holding, Request
 from callgate.gates.idempotency import Idempotency, KeyUse
 from callgate.gates.spending import require_funds
 from callgate.policy.obligations import Obligation
+from callgate.state import UncertainCommitError
 from callgate.state import credits as ledger
 from callgate.state.credits import Hold
 from callgate.state.held import Held, move
@@ -83,11 +84,13 @@ class Claims:
         query = union(*(select(table.c.ticket, table.c.process).where(table.c.process > "") for table in tables))
         with self._store.read() as connection:
             claimed = connection.execute(query).all()
-        living = self._process.living() if claimed else set()
+        ended = self._process.ended({process for _, process in claimed})
         for ticket, process in claimed:
-            if process not in living:
+            if process in ended:
                 self._write_ending(ticket, Ending.UNKNOWN)
-                log.warning("The call %s was running when a proxy died, so its outcome is unknown.", ticket)
+                log.warning(
+                    "The call %s was running when a proxy died or was cut off, so its outcome is unknown.", ticket
+                )
 
     def _take(self, call: Call, ticket: str, passage: Passage) -> Json | None:
         key, hold, process = passage.key, passage.hold, self._process.id
@@ -120,7 +123,8 @@ class Claims:
         self, call: Call, request: Request | None, taking: asyncio.Future[Json | None], ending: Ending, outcome: object
     ) -> None:
         await asyncio.wait([taking])
-        if taking.exception() or taking.result() is not None:
+        may_have_taken = isinstance(taking.exception(), UncertainCommitError)
+        if not may_have_taken and (taking.exception() or taking.result() is not None):
             return
         slot = self.holding.slot_after(call, request, outcome) if request and ending is Ending.NOT_RUN else ""
         while True:

@@ -63,7 +63,7 @@ class Upkeep:
         close_lapsed_calls(store, now)
         with store.read() as connection:
             is_quiet, busy = work.quiet_since(connection, now - self._work_seconds), presence.busy_processes(connection)
-        ended = busy - self._process.living() if busy - {self._process.id} else set()
+        ended = self._process.ended(busy)
         if is_quiet or ended:
             with store.write() as connection:
                 presence.forget_calls(connection, ended)

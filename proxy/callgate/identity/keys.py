@@ -113,7 +113,7 @@ def search_keys(
     """Newest first. `text` is part of an account's name or of an id, and `before` an id from the page before."""
     conditions = [accounts.c.site == site]
     if text:
-        conditions.append(accounts.c.name.icontains(text, autoescape=True) | keys.c.id.contains(text, autoescape=True))
+        conditions.append(accounts.c.name.icontains(text, autoescape=True) | keys.c.id.icontains(text, autoescape=True))
     if status:
         has_time_left = keys.c.expires_at > now
         unrevoked = keys.c.revoked_at.is_(None) & (has_time_left if status == "active" else ~has_time_left)

@@ -35,7 +35,6 @@ from callgate.recordings.tape import Tape
 from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
-from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
@@ -79,7 +78,7 @@ class Proxy:
         self._shadow = ShadowCounter(store, policy, clock)
         self._tape = Tape(config, self._resources, self.shaper, clock)
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
-        gates, attendance = Gates(store, config, Process(config.state_dir), clock), Attendance()
+        gates, attendance = Gates(store, config, store.database.join(), clock), Attendance()
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
         services = self._services = Services(

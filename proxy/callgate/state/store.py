@@ -1,30 +1,22 @@
-"""Opens the state folder: the database and the master secret. All that is particular to SQLite is in this file."""
+"""Opens the state: the database, in SQLite or PostgreSQL, and the master secret."""
 
 import asyncio
-import fcntl
 import hmac
-import os
-import secrets
-import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import Connection
 
 from callgate.state import StateError
+from callgate.state.database import MOVED, Database, schema_version, transaction
+from callgate.state.folder import locked_private_folder, master_secret
+from callgate.state.sqlite import DATABASE_FILE, Sqlite
 from callgate.state.tables import SCHEMA_VERSION
 
-__all__ = ["DATABASE_FILE", "StateError", "Store"]
-
-DATABASE_FILE = "callgate.db"
-SECRET_FILE = "master-secret"  # apart from the database, so that a copy of that yields no address
-SECRET_BYTES = 32
-LOCK_WAIT_SECONDS = 10
+__all__ = ["DATABASE_FILE", "StateError", "Store", "database_at", "has_state"]
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -33,28 +25,23 @@ Arguments = TypeVarTuple("Arguments")
 class Store:
     """Creates or migrates the state as needed. Any number of threads and processes may share it."""
 
-    def __init__(self, state_dir: Path, *, durable: bool = True) -> None:
+    def __init__(self, state_dir: Path, url: str = "", *, durable: bool = True, moving: bool = False) -> None:
         """A state that will be thrown away need not be `durable`, and then never waits for the disk."""
-        self._folder = state_dir
+        self.database = database_at(state_dir, url, durable=durable)
         self._threads = ThreadPoolExecutor(4, "callgate-state")
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(state_dir.absolute() / DATABASE_FILE)),
-            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
-            hide_parameters=True,
-        )
-        event.listen(self._engine, "connect", partial(_configure, "FULL" if durable else "OFF"))
-        try:
-            with _locked_private_folder(state_dir):
-                self._master_secret = _master_secret(state_dir / SECRET_FILE)
-                with suppress(FileExistsError):  # SQLite gives its other files the mode of this one
-                    (state_dir / DATABASE_FILE).touch(0o600, exist_ok=False)
-                self._migrate()
-        except OSError as error:
-            raise StateError(f"The state in {state_dir} cannot be opened: {error}.") from error
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if url and not moving:
+                _refuse_state_left_behind(state_dir)
+            try:
+                self._open(state_dir)
+            except OSError as error:
+                raise StateError(f"The state in {state_dir} cannot be opened: {error}.") from error
+            on_failure.pop_all()
 
     def close(self) -> None:
         self._threads.shutdown()
-        self._engine.dispose()
+        self.database.engine.dispose()
 
     def secret(self, purpose: str) -> bytes:
         """32 bytes that only this deployment knows, and that say nothing of those for another purpose."""
@@ -62,79 +49,74 @@ class Store:
 
     def read(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one moment, and waits for no writer."""
-        return self._transaction("BEGIN", "read")
+        return transaction(self.database)
 
     def write(self) -> AbstractContextManager[Connection]:
-        """A transaction that is on disk when the block ends."""
-        return self._transaction("BEGIN IMMEDIATE", "written")
+        """A transaction that is the only writer, and is on disk when the block ends."""
+        return transaction(self.database, writes=True)
 
     def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
         """Run off the event loop, on threads that no backend can keep busy."""
         try:
             return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
         except RuntimeError as error:
-            raise StateError(f"The state in {self._folder} cannot be used: {error}.") from error
+            raise StateError(f"The state in {self.database.place} cannot be used: {error}.") from error
 
-    @contextmanager
-    def _transaction(self, begin: str, verb: str) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except SQLAlchemyError as error:
-            cause = getattr(error, "orig", error)
-            raise StateError(f"The state in {self._folder} cannot be {verb}: {cause}.") from error
+    def _open(self, state_dir: Path) -> None:
+        with locked_private_folder(state_dir):
+            self.database.prepare()
+            self._master_secret = master_secret(state_dir)
+            self.database.check_secret(self.secret("fingerprint").hex())
+            self._migrate()
 
     def _migrate(self) -> None:
-        with self.read() as connection:
-            exists = inspect(connection).has_table("alembic_version")
-            version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() if exists else ""
+        version, place = schema_version(self.database), self.database.place
         if version == SCHEMA_VERSION:
             return
-        if version and version > SCHEMA_VERSION:
+        if version.startswith(MOVED):
+            advice = "Set `state.url`" if isinstance(self.database, Sqlite) else "Remove `state.url`"
+            raise StateError(f"The state in {place} has been moved. {advice} to use it where it is now.")
+        if version > SCHEMA_VERSION:
             raise StateError(
-                f"The state in {self._folder} is from a newer Callgate: its schema is {version}, "
+                f"The state in {place} is from a newer Callgate: its schema is {version}, "
                 f"and this version knows up to {SCHEMA_VERSION}. Upgrade Callgate."
             )
 
         from alembic import command, config  # slow to import, and seldom needed
 
-        with self.write() as connection:
+        with self.write() as connection:  # Alembic reads the version again, now that no other can migrate
+            self.database.allow_long_work(connection)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "callgate.state:migrations")
             command.upgrade(settings, "head")
 
 
-def _configure(synchronous: str, connection: sqlite3.Connection, _record: object) -> None:
-    for setting in ["journal_mode = WAL", f"synchronous = {synchronous}", "foreign_keys = ON"]:
-        connection.execute(f"PRAGMA {setting}")
+def database_at(state_dir: Path, url: str, *, durable: bool = True) -> Database:
+    """Not yet connected."""
+    if not url:
+        return Sqlite(state_dir, durable=durable)
+    from callgate.state.postgres.database import Postgres  # its driver is slow to import
+
+    return Postgres(url, state_dir)
 
 
-@contextmanager
-def _locked_private_folder(folder: Path) -> Iterator[None]:
-    """One process opens the state at a time: SQLite does not wait for another's switch to WAL."""
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
+def has_state(state_dir: Path, url: str) -> bool:
+    """Whether there is anything to open. Asking creates nothing."""
+    database = database_at(state_dir, url)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if not any(folder.iterdir()):  # a folder that others already use keeps its mode; our files are private
-            with suppress(PermissionError):
-                folder.chmod(0o700)
-        yield
+        return Sqlite(state_dir).exists() or database.exists()
     finally:
-        os.close(descriptor)
+        database.engine.dispose()
 
 
-def _master_secret(path: Path) -> bytes:
-    if not path.exists():
-        draft = path.with_suffix(".new")
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            file.write(secrets.token_bytes(SECRET_BYTES))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-    secret = path.read_bytes()
-    if len(secret) != SECRET_BYTES:
-        raise StateError(f"{path} is damaged. Restore it, or delete it and issue every key and address again.")
-    return secret
+def _refuse_state_left_behind(state_dir: Path) -> None:
+    """Or setting `state.url` would quietly begin again, without the revocations, the credits and the log."""
+    local = Sqlite(state_dir)
+    try:
+        if local.exists() and not schema_version(local).startswith(MOVED):
+            raise StateError(
+                f"`state.url` is set, but {state_dir / DATABASE_FILE} holds a state. Remove `state.url` to use that, "
+                "or run `callgate state move --to postgres`."
+            )
+    finally:
+        local.engine.dispose()

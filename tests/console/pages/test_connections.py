@@ -7,7 +7,6 @@ import pytest
 
 from callgate.identity.change import changing
 from callgate.identity.keys import issue_key
-from callgate.state.store import Store
 from tests.support.console import give_roles, signed_in, words_of
 from tests.support.proxy import receipt
 from tests.support.settings_pages import (  # noqa: F401
@@ -19,6 +18,7 @@ from tests.support.settings_pages import (  # noqa: F401
     proxy_fixture,
     upstream_fixture,
 )
+from tests.support.state import open_store
 
 PATH = "/settings/connections"
 
@@ -127,7 +127,7 @@ def test_only_an_admin_clears_the_label_on_an_admins_address(proxy, people):
 
 def test_paging_and_filters_miss_no_key(proxy, people):
     give_roles(proxy, "fleetXone", {"demo": "member"})
-    with closing(Store(proxy.folder / ".callgate")) as store:
+    with closing(open_store(proxy.folder / ".callgate")) as store:
         with changing(store, time.time(), sleep=id) as change:  # all at one moment
             active = {issue_key(change, "demo", "fleet_one", ["*"]).kept.id for _ in range(110)}
             issue_key(change, "demo", "fleetXone", ["*"])

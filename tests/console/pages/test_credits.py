@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 
 from callgate.state.credits import grant
-from callgate.state.store import Store
 from tests.support.console import words_of
 from tests.support.proxy import receipt
 from tests.support.settings_pages import logged, next_page, people_fixture, proxy_fixture, upstream_fixture  # noqa: F401
+from tests.support.state import open_store
 
 PATH = "/settings/credits"
 
@@ -63,7 +63,7 @@ def test_an_owner_may_look_but_not_grant(proxy, people):
 
 def test_the_ledger_is_paged_and_a_callers_name_stays_text(proxy, people):
     name = "oauth:<i>\u202e"
-    with closing(Store(proxy.folder / ".callgate")) as store, store.write() as connection:
+    with closing(open_store(proxy.folder / ".callgate")) as store, store.write() as connection:
         for _ in range(60):
             grant(connection, "demo", name, 1, "someone", 0)
     first = people[2].get(PATH, params={"of": name})

@@ -32,7 +32,6 @@ from callgate.identity.principal import Principal
 from callgate.pipeline import Pipeline
 from callgate.policy.compiled import Policy
 from callgate.state import credits as ledger
-from callgate.state.processes import Process
 from callgate.state.store import DATABASE_FILE, Store
 from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.services import Services
@@ -77,7 +76,7 @@ class Stage:
         identities = self._identities = Vouching(store, config, loop.time)
         log, shaper, tasks, attendance = NoLog(store), Shaper(()), TaskBook(store, clock), Attendance()
         admission = Admission(config, _Unchanging(policy), identities, Contexts(store, loop.time), log, clock)
-        recorder, gates = Recorder(log, clock), Gates(store, config, Process(config.state_dir), clock)
+        recorder, gates = Recorder(log, clock), Gates(store, config, store.database.join(), clock)
         services = Services(
             admission, recorder, shaper, gates, store, tasks, lambda _: None, config.limits.reply_bytes, attendance
         )

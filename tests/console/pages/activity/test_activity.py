@@ -6,10 +6,10 @@ import pytest
 from playwright.async_api import expect
 
 from callgate.state.chain import Entry, append, line_of
-from callgate.state.store import Store
 from tests.support.browser import browser_fixture, overflows, sign_in, tab  # noqa: F401
 from tests.support.console import SIGN_IN, signed_in, words_of
 from tests.support.proxy import receipt, running_proxy
+from tests.support.state import open_store
 
 MARCH = 1_772_323_200  # 2026-03-01T09:00 in Seoul
 PATIENCE = {"timeout": 20_000}
@@ -29,7 +29,7 @@ def admin(proxy):
 
 def log(proxy, *entries, now=None):
     """From this process, which is not the one that serves."""
-    with closing(Store(proxy.folder / ".callgate")) as store, store.write() as connection:
+    with closing(open_store(proxy.folder / ".callgate")) as store, store.write() as connection:
         append(connection, [line_of(entry, now or time.time()) for entry in entries])
 
 

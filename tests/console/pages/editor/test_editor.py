@@ -9,10 +9,10 @@ import pytest
 from mcp import MCPError
 from playwright.async_api import expect
 
-from callgate.state.store import Store
 from callgate.state.work import WorkBook
 from tests.support.browser import browser_fixture, overflows, sign_in, tab  # noqa: F401
 from tests.support.proxy import receipt
+from tests.support.state import open_store
 
 pytestmark = pytest.mark.anyio
 expect.set_options(timeout=15_000)
@@ -247,7 +247,7 @@ async def test_a_running_call_shows_without_a_task_and_stop_ends_it(proxy, edito
 
 async def test_a_timeout_is_a_notice(proxy, editor):
     proxy.call("begin_work", {"request": "Wait"}, key=proxy.issue_key("sleeper"))
-    with closing(Store(proxy.folder / ".callgate")) as store, store.write() as connection:
+    with closing(open_store(proxy.folder / ".callgate")) as store, store.write() as connection:
         WorkBook(store).end(connection, "demo", "sleeper", "timeout", time.time())
     await editor.says("Timeout: sleeper")
 

@@ -1,0 +1,39 @@
+"""`callgate state`."""
+
+from dataclasses import asdict
+
+import click
+
+from callgate.cli.options import current_config, shared_options
+from callgate.cli.stored import CELL_LIMIT, execute_option, refuse, show_change
+from callgate.state import moving
+from callgate.state.masking import defuse
+
+
+@click.group()
+@shared_options
+def state() -> None:
+    """Move the state between SQLite and PostgreSQL."""
+
+
+@state.command()
+@click.option("--to", "target", type=click.Choice(["postgres", "sqlite"]), required=True, help="Where it goes.")
+@execute_option
+@shared_options
+def move(target: str, execute: bool) -> None:
+    """Copy every table between the state folder and `state.url`, and check the copy. Stop every proxy first."""
+    config = current_config()
+    if not (url := config.state.url):
+        refuse("Set `state.url` in the config first. It names the PostgreSQL database, for either direction.")
+    source_url, target_url = ("", url) if target == "postgres" else (url, "")
+    try:
+        moved = moving.move(config.state_dir, source_url, target_url, execute=execute)
+    except moving.MoveRefusedError as error:
+        refuse(str(error))
+    rows, chains = moved.contents.rows, moved.contents.chains
+    broken = [defuse(str(chain.site), CELL_LIMIT) or "(no site)" for chain in chains if chain.first_break]
+    log = f"The activity log is already BROKEN for: {', '.join(broken)}." if broken else "The activity log is intact."
+    what = f"{sum(rows.values())} rows of {len(rows)} tables from {moved.source} to {moved.target}. {log}"
+    then = "Start the proxy." if target_url else "Remove `state.url` from the config, and start the proxy."
+    document = {"from": moved.source, "to": moved.target, "rows": rows, "chains": list(map(asdict, chains))}
+    show_change(execute, document, would=f"move {what}", did=f"Moved {what}\n{then}")

@@ -1,0 +1,96 @@
+"""Connections that wait only so long, and that store and return the values that SQLite would."""
+
+import re
+import time
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.abc import Buffer, PQGen
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.numeric import IntLoader
+from psycopg.types.string import StrDumperUnknown
+
+from callgate.config.servers import UNSET_URL
+from callgate.state import LOCK_WAIT_SECONDS, StateError
+
+ANSWER_SECONDS = LOCK_WAIT_SECONDS + 5
+RETRY_SECONDS = 1
+
+_DEFAULTS = {"application_name": "callgate", "connect_timeout": "5", "target_session_attrs": "read-write"}
+_SESSION = f"""
+    SET lock_timeout = '{LOCK_WAIT_SECONDS}s';
+    SET idle_in_transaction_session_timeout = '30s';  -- a frozen writer loses its turn
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '25s';  -- with those, a machine that vanishes loses its locks
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_ESCAPED = re.compile("\x01([\x01\x02])")
+
+Result = TypeVar("Result")
+
+
+class BoundedConnection(psycopg.Connection[Any]):
+    """The server's own timeouts are no help when it is the server that hangs."""
+
+    answer_seconds: float = ANSWER_SECONDS
+
+    def wait(self, gen: PQGen[Result], *arguments: Any, **options: Any) -> Result:
+        return super().wait(self._in_time(gen), *arguments, **options)
+
+    def _in_time(self, steps: Generator[Any, Any, Result]) -> Generator[Any, Any, Result]:
+        """psycopg resumes this several times a second, even while nothing arrives."""
+        deadline = time.monotonic() + self.answer_seconds
+        try:
+            awaited = next(steps)
+            while time.monotonic() < deadline:
+                awaited = steps.send((yield awaited))
+        except StopIteration as finished:
+            result: Result = finished.value
+            return result
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"the server did not answer in {self.answer_seconds} seconds")
+
+
+class _TextDumper(StrDumperUnknown):
+    """PostgreSQL's text cannot hold NUL. This way of writing it keeps the order of texts."""
+
+    def dump(self, obj: str) -> Buffer | None:
+        return obj.replace("\x01", "\x01\x02").replace("\x00", "\x01\x01").encode()
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        text = str(data, "utf-8")
+        return _ESCAPED.sub(lambda match: chr(ord(match[1]) - 1), text) if "\x01" in text else text
+
+
+class Connector:
+    def __init__(self, url: str) -> None:
+        if url == UNSET_URL:
+            raise StateError("`state.url` names a variable that is not set. Set it in the environment, or in .env.")
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:  # its message quotes the URL
+            raise StateError(
+                "`state.url` is not valid. Check its parameters, and percent-encode its password."
+            ) from None
+        self.place = f"the PostgreSQL database `{given.get('dbname', '')}` at {given.get('host', 'this machine')}"
+        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+        self._failure, self._retry_at = "", float("-inf")
+
+    def connect(self) -> BoundedConnection:
+        """Just after a failure it fails at once, so that the work in a queue does not time out piece by piece."""
+        if time.monotonic() < self._retry_at:
+            raise psycopg.OperationalError(self._failure)
+        try:
+            connection = BoundedConnection.connect(autocommit=True, **self._options)
+            connection.execute(_SESSION)
+        except psycopg.OperationalError as error:
+            self._failure, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
+            raise
+        connection.adapters.register_dumper(str, _TextDumper)
+        connection.adapters.register_loader("text", _TextLoader)
+        connection.adapters.register_loader("numeric", IntLoader)  # only sums of integers have this type
+        return connection

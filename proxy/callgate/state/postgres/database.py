@@ -1,0 +1,103 @@
+"""SQLite's two promises on PostgreSQL: one writer at a time, by an advisory lock, and reads that see one moment."""
+
+import math
+from pathlib import Path
+from typing import Any, cast
+
+from sqlalchemy import Connection, Integer, create_engine, event, inspect, text
+from sqlalchemy.dialects.postgresql.psycopg import PGCompiler_psycopg
+
+from callgate.state import LOCK_WAIT_SECONDS, StateError
+from callgate.state.database import transaction
+from callgate.state.folder import SECRET_FILE
+from callgate.state.postgres.connections import ANSWER_SECONDS, BoundedConnection, Connector
+from callgate.state.postgres.processes import LIVING, SessionProcess
+from callgate.state.processes import Process
+from callgate.state.tables import metadata
+
+_FINGERPRINT = "master_secret_fingerprint"  # the first table, so it also tells our database from another's
+_COMPARES_AS_SQLITE = "SELECT current_setting('server_encoding') = 'UTF8' AND 'B' < 'a' AND lower('É') = 'É'"
+_CREATE = "CREATE DATABASE callgate TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'"
+
+
+class _Compiler(PGCompiler_psycopg):
+    def for_update_clause(self, *_arguments: Any, **_options: Any) -> str:
+        """None, as in SQLite: a writer is alone anyway, and a reader that shares its query must not wait."""
+        return ""
+
+    def render_bind_cast(self, type_: Any, dbapi_type: Any, sqltext: str) -> Any:
+        """A number too large for its column then matches no row, where a cast to that width would fail."""
+        if isinstance(dbapi_type, Integer):
+            return sqltext
+        return super().render_bind_cast(type_, dbapi_type, sqltext)  # type: ignore[no-untyped-call]
+
+
+class Postgres:
+    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    # At a stricter level, the writer would see the moment before it waited for the lock.
+    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1667329132, 1734440037)"
+
+    def __init__(self, url: str, folder: Path) -> None:
+        self._connector, self._secret_file = Connector(url), folder / SECRET_FILE
+        self.place = self._connector.place
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connector.connect,
+            pool_pre_ping=True,
+            pool_timeout=LOCK_WAIT_SECONDS,
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+        self.engine.dialect.statement_compiler = _Compiler
+        event.listen(self.engine, "checkin", _limit_time_again)
+
+    def exists(self) -> bool:
+        with transaction(self) as connection:
+            return inspect(connection).has_table(_FINGERPRINT)
+
+    def prepare(self) -> None:
+        with transaction(self) as connection:
+            tables, is_suitable = inspect(connection).get_table_names(), connection.scalar(text(_COMPARES_AS_SQLITE))
+        if not is_suitable:
+            raise StateError(f"The state cannot be in {self.place}, which compares text differently. Use: {_CREATE}")
+        if tables and _FINGERPRINT not in tables:
+            raise StateError(f"The state cannot be in {self.place}, which holds other tables. Use: {_CREATE}")
+        if tables and not self._secret_file.exists():
+            raise self._wrong_secret("is missing")
+
+    def check_secret(self, fingerprint: str) -> None:
+        if not self.exists():
+            with transaction(self, writes=True) as connection:
+                if not inspect(connection).has_table(_FINGERPRINT):
+                    connection.execute(text(f"CREATE TABLE {_FINGERPRINT} (digest text PRIMARY KEY)"))
+                    connection.execute(text(f"INSERT INTO {_FINGERPRINT} VALUES (:own)"), {"own": fingerprint})
+        with transaction(self) as connection:
+            if connection.scalar(text(f"SELECT digest FROM {_FINGERPRINT}")) != fingerprint:
+                raise self._wrong_secret("is another deployment's")
+
+    def allow_long_work(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        cast(BoundedConnection, connection.connection.driver_connection).answer_seconds = math.inf
+
+    def resume_numbering(self, connection: Connection) -> None:
+        for table in metadata.sorted_tables:
+            if (column := table.autoincrement_column) is not None:
+                sequence = f"pg_get_serial_sequence('{table.name}', '{column.name}')"
+                connection.execute(text(f"SELECT setval({sequence}, max({column.name})) FROM {table.name}"))
+
+    def join(self) -> Process:
+        return SessionProcess(self._connector, self.living)
+
+    def living(self) -> set[str]:
+        with transaction(self) as connection:
+            return set(connection.exec_driver_sql(LIVING).scalars())
+
+    def _wrong_secret(self, fault: str) -> StateError:
+        return StateError(
+            f"{self._secret_file} {fault}. Copy that file from a machine that already uses the state in {self.place}."
+        )
+
+
+def _limit_time_again(connection: BoundedConnection | None, _record: object) -> None:
+    if connection is not None:
+        connection.answer_seconds = ANSWER_SECONDS

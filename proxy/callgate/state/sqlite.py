@@ -1,0 +1,58 @@
+"""All that is particular to SQLite."""
+
+import sqlite3
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, create_engine, event
+
+from callgate.state import LOCK_WAIT_SECONDS
+from callgate.state.processes import FileProcess, Process, with_locked_files
+
+DATABASE_FILE = "callgate.db"
+
+
+class Sqlite:
+    begin_read, begin_write = "BEGIN", "BEGIN IMMEDIATE"
+
+    def __init__(self, folder: Path, *, durable: bool = True) -> None:
+        self.place, self._folder = str(folder), folder
+        self.engine = create_engine(
+            URL.create("sqlite", database=str(folder.absolute() / DATABASE_FILE)),
+            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
+            hide_parameters=True,
+        )
+        event.listen(self.engine, "connect", partial(_configure, "FULL" if durable else "OFF"))
+
+    def exists(self) -> bool:
+        """A folder that cannot be read is not an empty one: opening it says why."""
+        try:
+            (self._folder / DATABASE_FILE).stat()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return True
+
+    def prepare(self) -> None:
+        with suppress(FileExistsError):  # SQLite gives its other files the mode of this one
+            (self._folder / DATABASE_FILE).touch(0o600, exist_ok=False)
+
+    def check_secret(self, fingerprint: str) -> None:
+        """The secret lies beside the file, so all who open that have the same."""
+
+    def allow_long_work(self, connection: Connection) -> None:
+        """Nothing limits it."""
+
+    def resume_numbering(self, connection: Connection) -> None:
+        """A new row follows the highest by itself."""
+
+    def join(self) -> Process:
+        return FileProcess(self._folder)
+
+    def living(self) -> set[str]:
+        return with_locked_files(self._folder)
+
+
+def _configure(synchronous: str, connection: sqlite3.Connection, _record: object) -> None:
+    for setting in ["journal_mode = WAL", f"synchronous = {synchronous}", "foreign_keys = ON"]:
+        connection.execute(f"PRAGMA {setting}")

@@ -1,0 +1,78 @@
+from contextlib import closing
+
+import pytest
+from sqlalchemy import JSON, Boolean, Float, Integer, LargeBinary, insert, inspect, select
+
+from callgate.state import moving
+from callgate.state.chain import Entry, append, line_of
+from callgate.state.store import StateError, Store, database_at
+from tests.support.deployment import NOON, Deployment
+from tests.support.state import new_database
+
+VALUES = {JSON: {"a": ["\0", 1.5]}, Boolean: True, Float: NOON + 0.123456, Integer: 7, LargeBinary: b"\0\xff"}
+
+
+def row_for(table):
+    """The same value in each column of a type, so that foreign keys hold."""
+    kinds = {column.name: [kind for kind in VALUES if isinstance(column.type, kind)] for column in table.c}
+    return {name: VALUES[found[0]] if found else "한\0\1%" for name, found in kinds.items()}
+
+
+def everything(folder, url=""):
+    with closing(Store(folder, url)) as store, store.read() as connection:
+        return {table.name: sorted(map(repr, connection.execute(select(table)))) for table in moving.TABLES}
+
+
+@pytest.fixture
+def filled(tmp_path, postgres_server):
+    """In SQLite, with `state.url` set."""
+    deployment = Deployment(tmp_path, {"url": new_database(postgres_server)})
+    with closing(Store(deployment.config.state_dir)) as store, store.write() as connection:
+        assert {*inspect(connection).get_table_names()} == {"alembic_version", *(one.name for one in moving.TABLES)}
+        for table in moving.TABLES:
+            if table.name not in ("rights", "activity", "activity_heads"):
+                connection.execute(insert(table), row_for(table))
+        append(connection, [line_of(Entry(site="demo", name=str(number)), NOON) for number in range(1500)])
+    return deployment
+
+
+def test_every_table_goes_there_and_back(filled):
+    folder, url = filled.config.state_dir, filled.config.state.url
+    before = everything(folder)
+    assert all(before.values())
+    assert "callgate state move" in filled.run("keys list", exit_code=3)
+    assert filled.json("state move --to postgres")["rows"]["activity"] == 1500
+    assert "no state" in filled.run("state move --to sqlite", exit_code=2)
+
+    [chain] = filled.json("state move --to postgres --execute")["chains"]
+    assert (chain["entries"], chain["first_break"]) == (1500, None)
+    assert everything(folder, url) == before
+    with pytest.raises(StateError, match="has been moved"):
+        Store(folder)
+    with closing(Store(folder, url)) as store, store.write() as connection:
+        for table in (one for one in moving.TABLES if one.name in ("accounts", "ledger")):
+            row = {name: value for name, value in row_for(table).items() if name != "id"} | {"site": "new"}
+            assert connection.execute(insert(table), row).inserted_primary_key == (8,)
+    before = everything(folder, url)
+
+    assert "not empty" in filled.run("state move --to sqlite --execute", exit_code=2)
+    (folder / "callgate.db").unlink()
+    assert "Remove `state.url`" in filled.run("state move --to sqlite --execute")
+    assert everything(folder) == before
+    with pytest.raises(StateError, match="has been moved"):
+        Store(folder, url, moving=True)
+
+
+def test_a_running_source_is_refused_and_a_bad_copy_is_undone(filled, monkeypatch):
+    folder, url = filled.config.state_dir, filled.config.state.url
+    with closing(database_at(folder, "").join()):
+        assert "A proxy is running" in filled.run("state move --to postgres --execute", exit_code=2)
+
+    with monkeypatch.context() as patch:
+        spoil = "UPDATE activity SET name = 'other' WHERE seq = 3"
+        patch.setattr(type(database_at(folder, url)), "resume_numbering", lambda _, copy: copy.exec_driver_sql(spoil))
+        assert "differs from the source" in filled.run("state move --to postgres --execute", exit_code=3)
+    assert filled.json("state move --to postgres --execute")["executed"]
+
+    with closing(database_at(folder, url).join()):
+        assert "A proxy is running" in filled.run("state move --to sqlite --execute", exit_code=2)

@@ -1,0 +1,70 @@
+"""Where the tests' deployments keep their state. With CALLGATE_TEST_STATE=postgres, each gets a database of its own."""
+
+import os
+import re
+import secrets
+import sqlite3
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+
+from callgate.state.store import DATABASE_FILE, Store
+
+ON_POSTGRES = os.environ.get("CALLGATE_TEST_STATE") == "postgres"
+
+_server = {}
+_urls = {}  # by state folder
+
+
+def new_database(server, options="ENCODING 'UTF8' LOCALE 'C'"):
+    name = f"state_{secrets.token_hex(6)}"
+    with psycopg.connect(server["url"], autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
+    parts = urlsplit(server["url"])
+    return f"{parts.scheme}://{parts.netloc}/{name}?{parts.query}"
+
+
+def state_section(state_dir, given=None):
+    """What a deployment adds to its config."""
+    if given:
+        _urls[state_dir] = given["url"]
+    elif ON_POSTGRES and state_dir not in _urls:
+        _urls[state_dir] = new_database(_server)
+    return {"state": {"url": _urls[state_dir]}} if state_dir in _urls else {}
+
+
+def open_store(state_dir):
+    return Store(state_dir, _urls.get(state_dir, ""))
+
+
+def run_sql(state_dir, statement, *values):
+    """Behind the store's back, and written for SQLite."""
+    if state_dir not in _urls:
+        with closing(sqlite3.connect(state_dir / DATABASE_FILE)) as connection, connection:
+            return connection.execute(statement, values).fetchall()
+    statement = re.sub(r"zeroblob\((\d+)\)", r"decode(repeat('00', \1), 'hex')", statement)
+    with psycopg.connect(_urls[state_dir]) as connection:
+        cursor = connection.execute(statement.replace("?", "%s") if values else statement, values or None)
+        return cursor.fetchall() if cursor.description else []
+
+
+def is_on_postgres(state_dir):
+    return state_dir in _urls
+
+
+def refuse_writes(state_dir, table, verb):
+    """Gives the statement that allows them again."""
+    trigger = f"CREATE TRIGGER no_{verb} BEFORE {verb} ON {table}"
+    if state_dir not in _urls:
+        run_sql(state_dir, f"{trigger} BEGIN SELECT RAISE(ABORT, 'disk full'); END")
+        return f"DROP TRIGGER no_{verb}"
+    refusal = "CREATE OR REPLACE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'disk full'; END$$"
+    run_sql(state_dir, f"{refusal}; {trigger} FOR EACH ROW EXECUTE FUNCTION refuse()")
+    return f"DROP TRIGGER no_{verb} ON {table}"
+
+
+@pytest.fixture(scope="session", autouse=ON_POSTGRES)
+def state_server(postgres_server):
+    _server.update(postgres_server)

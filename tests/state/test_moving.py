@@ -5,6 +5,7 @@ from sqlalchemy import JSON, Boolean, Float, Integer, LargeBinary, insert, inspe
 
 from callgate.state import moving
 from callgate.state.chain import Entry, append, line_of
+from callgate.state.retention import prune_activity
 from callgate.state.store import StateError, Store, database_at
 from tests.support.deployment import NOON, Deployment
 from tests.support.state import new_database
@@ -76,3 +77,11 @@ def test_a_running_source_is_refused_and_a_bad_copy_is_undone(filled, monkeypatc
 
     with closing(database_at(folder, url).join()):
         assert "A proxy is running" in filled.run("state move --to sqlite --execute", exit_code=2)
+
+
+def test_a_log_that_retention_has_shortened_is_intact(filled):
+    with closing(Store(filled.config.state_dir)) as store:
+        prune_activity(store, "demo", NOON + 1, NOON + 2, size=100)
+    [chain] = filled.json("state move --to postgres --execute")["chains"]
+    assert (chain["removed"], chain["first_break"]) == (100, None)
+    assert filled.json("audit verify")["ok"]

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Table, delete, func, insert, inspect, select,
 
 from callgate.state import StateError
 from callgate.state.chain import FIRST_PREVIOUS
-from callgate.state.chain_check import ChainCheck, Verdict
+from callgate.state.chain_check import Verdict
 from callgate.state.database import MOVED, Database, transaction
+from callgate.state.pruned_check import PrunedCheck
 from callgate.state.store import Store, database_at
 from callgate.state.tables import activity, activity_heads, metadata, rights
 from callgate_backends.tables import metadata as backend_metadata
@@ -100,10 +101,10 @@ def _refuse_filled(database: Database, connection: Connection) -> None:
 def _contents(connection: Connection) -> Contents:
     counts = {one.name: connection.execute(select(func.count()).select_from(one)).scalar_one() for one in TABLES}
     heads = connection.execute(select(activity_heads))
-    checks = {head.site: ChainCheck(head.site, (), (head.seq, head.hash)) for head in heads}
+    checks = {head.site: PrunedCheck(head.site, (), (head.seq, head.hash)) for head in heads}
     entries = select(activity).order_by(activity.c.site, activity.c.seq).execution_options(yield_per=_BATCH_ROWS)
     for entry in connection.execute(entries):
         if entry.site not in checks:
-            checks[entry.site] = ChainCheck(entry.site, (), (0, FIRST_PREVIOUS))
+            checks[entry.site] = PrunedCheck(entry.site, (), (0, FIRST_PREVIOUS))
         checks[entry.site].take(tuple(entry))
     return Contents(counts, [checks[site].verdict() for site in sorted(checks, key=str)])

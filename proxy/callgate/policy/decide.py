@@ -83,6 +83,8 @@ def _match(rules: Iterable[Rule], policy_input: PolicyInput) -> tuple[list[Findi
     """What matched, and the allows that did not for want of a value."""
     findings, doubts = [], []
     for rule in rules:
+        if (way_out := rule.way_out) and look_up(policy_input, way_out[0]) is way_out[1]:
+            continue
         outcome = rule.applies(policy_input)
         if outcome is True:
             findings.append(rule.finding_for(policy_input))
@@ -100,6 +102,8 @@ def _match(rules: Iterable[Rule], policy_input: PolicyInput) -> tuple[list[Findi
 
 def _first_denial(rules: Iterable[Rule], policy_input: PolicyInput) -> Decision | None:
     for rule in rules:
+        if (way_out := rule.way_out) and look_up(policy_input, way_out[0]) is way_out[1]:
+            continue
         if rule.applies(policy_input) is True:
             finding = rule.finding_for(policy_input)
             return Decision("deny", finding.rule, finding.message, findings=(finding,))

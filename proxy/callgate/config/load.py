@@ -119,6 +119,8 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
         return node.value
 
     used: dict[str, str] = {}
+    unset: list[str] = []
+    is_url = str(node.steps[-1]).endswith(("url", "issuer"))
 
     def substitute(match: re.Match[str]) -> str:
         name, default = match.groups()
@@ -133,12 +135,15 @@ def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) 
             node.report("This has a `${...}` that is not understood.", advice)
         elif secrets is not None or node.steps[0] not in SECRET_SECTIONS:
             node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
-        return UNSET_URL if str(node.steps[-1]).endswith(("url", "issuer")) else "unset"
+        unset.append(name)
+        return "unset"
 
     value = _VARIABLE.sub(substitute, node.value)
+    if unset and is_url:  # the whole of it, even if only a password is missing
+        value = UNSET_URL
     if "\0" in value:
         node.report("This holds a NUL character.", "Remove it.")
-    elif str(node.steps[-1]).endswith(("url", "issuer")) and "env" not in node.steps[2:]:
+    elif is_url and "env" not in node.steps[2:]:
         _check_url(node, value)
     if secrets is not None:
         secrets |= secrets_in(node.steps, value, used)

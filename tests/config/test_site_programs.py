@@ -68,6 +68,19 @@ def test_a_command_that_does_not_load(tmp_path, name, command, words):
     assert words in problems(tmp_path, site, public_url="https://mcp.example.com")
 
 
+@pytest.mark.parametrize(
+    ("top", "words"),
+    [
+        ({"state": {"url": "postgresql://callgate@localhost/callgate"}}, "port of the state"),
+        ({"traces": {"url": "http://127.0.0.1:5432/v1/traces"}}, "port of the collector"),
+        ({"tls": {"certificate": "certs/all.pem", "key": "certs/all.pem"}}, "overlaps"),
+    ],
+)
+def test_a_command_is_kept_from_the_state_the_collector_and_the_tls_key(tmp_path, top, words):
+    build = {"run": ["make"], "reach": ["localhost:5432"], "mounts": ["certs"]}
+    assert words in problems(tmp_path, {"backends": ["files", "commands"], "commands": {"build": build}}, **top)
+
+
 @pytest.mark.parametrize("page", ["service", "commands"])
 def test_the_manuals_example_loads(tmp_path, page):
     [example] = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text())

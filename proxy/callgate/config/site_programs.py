@@ -37,7 +37,8 @@ def completed_commands(site: Site, folder: Path) -> dict[str, Command]:
 def private_paths(config: Config) -> tuple[Path, ...]:
     """What no site's command may read."""
     roots = (site.root for site in config.sites.values() if site.root)
-    return (config.folder, config.folder / ".env", config.state_dir, config.policies, *roots)
+    keys = [config.tls.key] if config.tls else []
+    return (config.folder, config.folder / ".env", config.state_dir, config.policies, *roots, *keys)
 
 
 def check_site_programs(root: Node, config: Config, *, serving: bool) -> None:
@@ -69,6 +70,7 @@ def _guarded_ports(config: Config) -> Iterator[tuple[int, str]]:
     urls = {f"the upstream `{name}`": upstream.url for name, upstream in config.upstreams.items()}
     for name, server in [("OPA", config.opa), ("PostgreSQL", config.postgres), ("Redis", config.redis)]:
         urls[name] = server.url if server else ""
+    urls |= {"the state's database": config.state.url, "the collector": config.traces.url if config.traces else ""}
     for owner, url in {**urls, "the proxy itself": config.public_url}.items():
         with suppress(ValueError):
             parts = urlsplit(url)
@@ -148,7 +150,7 @@ def _check_mounts(mounts: Node, command: Command, config: Config, *, serving: bo
     for node, mount in zip(mounts.members(), command.mounts, strict=True):
         real = mount.resolve()
         if any(path.is_relative_to(real) for path in (folder, home, *closed)) or any(map(real.is_relative_to, closed)):
-            what = "the config, the policies, the state, a site, a home folder or the system's own"
+            what = "the config, the policies, the state, the TLS key, a site, a home folder or the system's own"
             node.report(f"This overlaps {what}.", "Name only the folder that the command needs.")
         elif serving and not real.exists():
             node.report("There is nothing at this path.", "Correct it, or remove it.")

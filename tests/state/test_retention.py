@@ -136,6 +136,16 @@ def test_checkpoints_allow_only_the_stated_retention(deployment, tmp_path, monke
     assert fault(deployment, options) == ("removed", 4)
 
 
+def test_a_checkpoint_dates_a_site_that_had_no_log_yet(deployment, tmp_path):
+    key, kept = tmp_path / "key", tmp_path / "kept"
+    deployment.run(f"audit keygen {key}")
+    before = deployment.run(f"audit checkpoint --key {key}")
+    fill(deployment, [0, 0])
+    kept.write_text(before + deployment.run(f"audit checkpoint --key {key}"))
+    prune(deployment, NOW + 2 * DAY, activity_days=1)
+    assert fault(deployment, f"--checkpoint {kept} --public-key {key}.pub --keep-days 30") == ("removed", 1)
+
+
 def test_readers_that_retention_overtakes(deployment, monkeypatch):
     deployment.log(*[Entry("demo", outcome="denied")] * (audit.PAGE_ROWS + 5), now=NOW - 9 * DAY)
     exported, rows = audit.export(deployment.store, "demo"), audit._rows

@@ -7,7 +7,7 @@ import json
 import re
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -15,7 +15,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from callgate.state.chain import log_time
+from callgate.state.chain import FIRST_PREVIOUS, log_time
 from callgate.state.chain_check import Mark, Verdict
 
 _SPACE = re.compile(r"\s*")
@@ -95,10 +95,12 @@ def read_checkpoints(content: bytes, key: Ed25519PublicKey) -> list[Checkpoint]:
     return checkpoints
 
 
-def marks_by_site(checkpoints: Iterable[Checkpoint]) -> dict[str, list[Mark]]:
+def marks_by_site(checkpoints: Sequence[Checkpoint]) -> dict[str, list[Mark]]:
+    """A checkpoint that leaves a site out says that it had no entry yet."""
     marks = defaultdict(list)
+    empty = {site: _Head(0, FIRST_PREVIOUS) for checkpoint in checkpoints for site in checkpoint.sites}
     for checkpoint in checkpoints:
-        for site, head in checkpoint.sites.items():
+        for site, head in (empty | checkpoint.sites).items():
             marks[site].append(Mark(head.entries, head.head, checkpoint.time))
     return marks
 

@@ -78,6 +78,12 @@ def test_a_running_source_is_refused_and_a_bad_copy_is_undone(filled, monkeypatc
     with closing(database_at(folder, url).join()):
         assert "A proxy is running" in filled.run("state move --to sqlite --execute", exit_code=2)
 
+    (folder / "callgate.db").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(type(database_at(folder, "")), "resume_numbering", lambda _, copy: copy.exec_driver_sql(spoil))
+        assert "differs from the source" in filled.run("state move --to sqlite --execute", exit_code=3)
+    assert filled.json("audit verify")["sites"][0]["entries"] == 1500  # the empty file is not in the way
+
 
 def test_a_log_that_retention_has_shortened_is_intact(filled):
     with closing(Store(filled.config.state_dir)) as store:

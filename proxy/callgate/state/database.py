@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from sqlalchemy import Connection, Engine, inspect
+from sqlalchemy import Connection, Engine, inspect, select, table
 from sqlalchemy.exc import SQLAlchemyError
 
 from callgate.state import StateError, UncertainCommitError
 from callgate.state.processes import Process
 
 MOVED = "moved-"  # put before the schema's version, in a database that the deployment has left
+FINGERPRINT = "master_secret_fingerprint"  # PostgreSQL's first table, so it also tells our database from another's
+_FILLED_WHEN_NEW = {"alembic_version", "rights", FINGERPRINT}
 
 
 class Database(Protocol):
@@ -61,3 +63,9 @@ def schema_version(database: Database) -> str:
         if not inspect(connection).has_table("alembic_version"):
             return ""
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() or ""
+
+
+def table_with_rows(connection: Connection) -> str:
+    """Empty if the state is as new. It may have an older schema."""
+    names = sorted({*inspect(connection).get_table_names()} - _FILLED_WHEN_NEW)
+    return next((name for name in names if connection.scalar(select(1).select_from(table(name)).limit(1))), "")

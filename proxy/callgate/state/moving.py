@@ -5,12 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, Table, delete, func, insert, inspect, select, table, text
+from sqlalchemy import Connection, Table, delete, func, insert, select, text
 
 from callgate.state import StateError
 from callgate.state.chain import FIRST_PREVIOUS
 from callgate.state.chain_check import Verdict
-from callgate.state.database import MOVED, Database, transaction
+from callgate.state.database import MOVED, Database, table_with_rows, transaction
 from callgate.state.pruned_check import PrunedCheck
 from callgate.state.store import Store, database_at
 from callgate.state.tables import activity, activity_heads, metadata, rights
@@ -89,13 +89,11 @@ def _refuse_running(database: Database) -> None:
 
 
 def _refuse_filled(database: Database, connection: Connection) -> None:
-    """It may have an older schema, and a new one has its row of `rights`."""
-    for name in sorted({one.name for one in TABLES if one is not rights} & {*inspect(connection).get_table_names()}):
-        if connection.scalar(select(1).select_from(table(name)).limit(1)):
-            raise MoveRefusedError(
-                f"The state in {database.place} is not empty: `{name}` has rows. Nothing is ever overwritten, "
-                "so use a new database, or put the old callgate.db elsewhere."
-            )
+    if name := table_with_rows(connection):
+        raise MoveRefusedError(
+            f"The state in {database.place} is not empty: `{name}` has rows. Nothing is ever overwritten, "
+            "so use a new database, or put the old callgate.db elsewhere."
+        )
 
 
 def _contents(connection: Connection) -> Contents:

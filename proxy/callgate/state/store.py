@@ -11,7 +11,7 @@ from typing import TypeVar, TypeVarTuple
 from sqlalchemy import Connection
 
 from callgate.state import StateError
-from callgate.state.database import MOVED, Database, schema_version, transaction
+from callgate.state.database import MOVED, Database, schema_version, table_with_rows, transaction
 from callgate.state.folder import locked_private_folder, master_secret
 from callgate.state.sqlite import DATABASE_FILE, Sqlite
 from callgate.state.tables import SCHEMA_VERSION
@@ -113,7 +113,11 @@ def _refuse_state_left_behind(state_dir: Path) -> None:
     """Or setting `state.url` would quietly begin again, without the revocations, the credits and the log."""
     local = Sqlite(state_dir)
     try:
-        if local.exists() and not schema_version(local).startswith(MOVED):
+        if not local.exists() or schema_version(local).startswith(MOVED):
+            return
+        with transaction(local) as connection:
+            has_rows = table_with_rows(connection)  # a move that failed leaves an empty one
+        if has_rows:
             raise StateError(
                 f"`state.url` is set, but {state_dir / DATABASE_FILE} holds a state. Remove `state.url` to use that, "
                 "or run `callgate state move --to postgres`."

@@ -8,14 +8,13 @@ from sqlalchemy import Connection, Integer, create_engine, event, inspect, text
 from sqlalchemy.dialects.postgresql.psycopg import PGCompiler_psycopg
 
 from callgate.state import LOCK_WAIT_SECONDS, StateError
-from callgate.state.database import transaction
+from callgate.state.database import FINGERPRINT, transaction
 from callgate.state.folder import SECRET_FILE
 from callgate.state.postgres.connections import ANSWER_SECONDS, BoundedConnection, Connector
 from callgate.state.postgres.processes import LIVING, SessionProcess
 from callgate.state.processes import Process
 from callgate.state.tables import metadata
 
-_FINGERPRINT = "master_secret_fingerprint"  # the first table, so it also tells our database from another's
 _COMPARES_AS_SQLITE = "SELECT current_setting('server_encoding') = 'UTF8' AND 'B' < 'a' AND lower('É') = 'É'"
 _CREATE = "CREATE DATABASE callgate TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'"
 
@@ -53,14 +52,14 @@ class Postgres:
 
     def exists(self) -> bool:
         with transaction(self) as connection:
-            return inspect(connection).has_table(_FINGERPRINT)
+            return inspect(connection).has_table(FINGERPRINT)
 
     def prepare(self) -> None:
         with transaction(self) as connection:
             tables, is_suitable = inspect(connection).get_table_names(), connection.scalar(text(_COMPARES_AS_SQLITE))
         if not is_suitable:
             raise StateError(f"The state cannot be in {self.place}, which compares text differently. Use: {_CREATE}")
-        if tables and _FINGERPRINT not in tables:
+        if tables and FINGERPRINT not in tables:
             raise StateError(f"The state cannot be in {self.place}, which holds other tables. Use: {_CREATE}")
         if tables and not self._secret_file.exists():
             raise self._wrong_secret("is missing")
@@ -68,11 +67,11 @@ class Postgres:
     def check_secret(self, fingerprint: str) -> None:
         if not self.exists():
             with transaction(self, writes=True) as connection:
-                if not inspect(connection).has_table(_FINGERPRINT):
-                    connection.execute(text(f"CREATE TABLE {_FINGERPRINT} (digest text PRIMARY KEY)"))
-                    connection.execute(text(f"INSERT INTO {_FINGERPRINT} VALUES (:own)"), {"own": fingerprint})
+                if not inspect(connection).has_table(FINGERPRINT):
+                    connection.execute(text(f"CREATE TABLE {FINGERPRINT} (digest text PRIMARY KEY)"))
+                    connection.execute(text(f"INSERT INTO {FINGERPRINT} VALUES (:own)"), {"own": fingerprint})
         with transaction(self) as connection:
-            if connection.scalar(text(f"SELECT digest FROM {_FINGERPRINT}")) != fingerprint:
+            if connection.scalar(text(f"SELECT digest FROM {FINGERPRINT}")) != fingerprint:
                 raise self._wrong_secret("is another deployment's")
 
     def allow_long_work(self, connection: Connection) -> None:

@@ -91,3 +91,10 @@ def test_a_log_that_retention_has_shortened_is_intact(filled):
     [chain] = filled.json("state move --to postgres --execute")["chains"]
     assert (chain["removed"], chain["first_break"]) == (100, None)
     assert filled.json("audit verify")["ok"]
+
+
+def test_what_opened_the_source_before_the_move_cannot_write_to_it_after(filled):
+    with closing(Store(filled.config.state_dir)) as opened_earlier:
+        filled.json("state move --to postgres --execute")
+        with pytest.raises(StateError, match="has been moved"), opened_earlier.write():
+            pass

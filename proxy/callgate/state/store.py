@@ -2,9 +2,9 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
@@ -51,9 +51,13 @@ class Store:
         """A transaction that sees one moment, and waits for no writer."""
         return transaction(self.database)
 
-    def write(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
         """A transaction that is the only writer, and is on disk when the block ends."""
-        return transaction(self.database, writes=True)
+        with transaction(self.database, writes=True) as connection:
+            # A move may have ended since this was opened, and what is written here would then be lost.
+            self._refuse_moved(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
+            yield connection
 
     def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
         """Run off the event loop, on threads that no backend can keep busy."""
@@ -69,13 +73,16 @@ class Store:
             self.database.check_secret(self.secret("fingerprint").hex())
             self._migrate()
 
+    def _refuse_moved(self, version: str) -> None:
+        if version.startswith(MOVED):
+            advice = "Set `state.url`" if isinstance(self.database, Sqlite) else "Remove `state.url`"
+            raise StateError(f"The state in {self.database.place} has been moved. {advice} to use it where it is now.")
+
     def _migrate(self) -> None:
         version, place = schema_version(self.database), self.database.place
         if version == SCHEMA_VERSION:
             return
-        if version.startswith(MOVED):
-            advice = "Set `state.url`" if isinstance(self.database, Sqlite) else "Remove `state.url`"
-            raise StateError(f"The state in {place} has been moved. {advice} to use it where it is now.")
+        self._refuse_moved(version)
         if version > SCHEMA_VERSION:
             raise StateError(
                 f"The state in {place} is from a newer Callgate: its schema is {version}, "
@@ -84,7 +91,9 @@ class Store:
 
         from alembic import command, config  # slow to import, and seldom needed
 
-        with self.write() as connection:  # Alembic reads the version again, now that no other can migrate
+        with transaction(
+            self.database, writes=True
+        ) as connection:  # Alembic reads the version again, now that no other can migrate
             self.database.allow_long_work(connection)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "callgate.state:migrations")

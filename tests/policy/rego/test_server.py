@@ -1,3 +1,4 @@
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,6 +64,7 @@ def test_a_server_that_is_down_denies_and_an_empty_one_is_filled(server, opa):
 def test_a_slow_server_denies(server):
     policy = load(OVER_FIVE, opa=OpaServer(server.url, timeout=0.3))
     server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)  # until then, one of its threads may still answer
     assert "did not answer in time" in judge(policy, n=1)[0].message
 
 

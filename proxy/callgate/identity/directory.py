@@ -5,11 +5,12 @@ A change waits out the lease before it ends, so from then on no process answers 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from callgate.config import Config
 from callgate.identity.accounts import accounts_where, administrators, set_role
@@ -21,11 +22,9 @@ from callgate.identity.lease import Lease
 from callgate.identity.principal import Kind, Principal
 from callgate.identity.seal import CREDENTIAL_LENGTH
 from callgate.state.store import Store
-from callgate.state.tables import accounts, rights
+from callgate.state.tables import accounts
 
 __all__ = ["Address", "Identities", "RequestError", "add_account", "address_text", "administrators", "todays_address"]
-
-REMEMBERED_LIMIT = 200_000
 
 _INVALID = {"connection": Principal(kind="connection"), "address": Principal(kind="address")}
 
@@ -45,11 +44,10 @@ class Identities:
     def __init__(self, store: Store, config: Config, lease_clock: Callable[[], float] = time.monotonic) -> None:
         self._store = store
         self._config = config
-        self._lease = Lease(self._catch_up, lease_clock)
+        self._lease = Lease(store, _accounts_changed_since, self._forget, lease_clock)
         self._seals = {"connection": key_seal(store), "address": address_seal(store)}
         self._known: dict[tuple[str, Kind, str], _Known] = {}
         self._administrators: dict[str, list[str]] | None = None
-        self._revision: int | None = None
 
     async def identify(self, site: str, kind: Kind, credential: str, now: float) -> Principal:
         """Raises only StateError. Junk is refused from memory, and leaves nothing there."""
@@ -70,9 +68,9 @@ class Identities:
         await self._lease.hold()
         if self._administrators is not None:
             return self._administrators
-        revision = self._revision
+        revision = self._lease.revision
         found = await self._store.run(administrators, self._store)
-        if revision == self._revision:
+        if revision == self._lease.revision:
             self._administrators = found
         return found
 
@@ -80,16 +78,8 @@ class Identities:
         body = self._seals[kind].open(site, credential)
         if body is None or site not in self._config.sites:
             return _Known(_INVALID[kind])
-        await self._lease.hold()
-        if known := self._known.get((site, kind, credential)):
-            return known
-        revision = self._revision
-        known = await self._store.run(self._read, site, kind, credential, body)
-        if revision == self._revision:  # else the news of a change may have overtaken this read
-            if len(self._known) >= REMEMBERED_LIMIT:
-                self._known.clear()
-            self._known[site, kind, credential] = known
-        return known
+        read = partial(self._store.run, self._read, site, kind, credential, body)
+        return await self._lease.recall(self._known, (site, kind, credential), read)
 
     def _read(self, site: str, kind: Kind, credential: str, body: bytes) -> _Known:
         with self._store.read() as connection:
@@ -102,17 +92,11 @@ class Identities:
                     return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
         return _Known(_INVALID[kind])
 
-    async def _catch_up(self) -> None:
-        revision, changed = await self._store.run(self._changes_since, self._revision)
-        if revision != self._revision:
-            self._known = {name: known for name, known in self._known.items() if known.account_id not in changed}
-            self._administrators = None
-        self._revision = revision
+    def _forget(self, account_ids: Collection[int]) -> None:
+        for name in [name for name, known in self._known.items() if known.account_id in account_ids]:
+            del self._known[name]
+        self._administrators = None
 
-    def _changes_since(self, seen: int | None) -> tuple[int, set[int]]:
-        """The present revision, and the accounts that have changed."""
-        with self._store.read() as connection:
-            revision = connection.execute(select(rights.c.revision)).scalar_one()
-            if seen is None or seen == revision:
-                return revision, set()
-            return revision, set(connection.scalars(select(accounts.c.id).where(accounts.c.revision > seen)))
+
+def _accounts_changed_since(connection: Connection, revision: int) -> set[int]:
+    return set(connection.scalars(select(accounts.c.id).where(accounts.c.revision > revision)))

@@ -1,16 +1,34 @@
 """How a process knows that what it remembers of the state is recent enough to act on."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from typing import Generic, TypeVar
+
+from sqlalchemy import Connection, select
 
 from callgate.identity.change import LEASE_SECONDS
+from callgate.state.store import Store
+from callgate.state.tables import rights
+
+REMEMBERED_LIMIT = 200_000
+
+Changed = TypeVar("Changed")
+Name = TypeVar("Name")
+Value = TypeVar("Value")
 
 
-class Lease:
-    def __init__(self, catch_up: Callable[[], Awaitable[None]], clock: Callable[[], float]) -> None:
-        """`catch_up` forgets whatever has changed."""
-        self._catch_up, self.clock = catch_up, clock
+class Lease(Generic[Changed]):
+    def __init__(
+        self,
+        store: Store,
+        changed_since: Callable[[Connection, int], Collection[Changed]],
+        forget: Callable[[Collection[Changed]], None],
+        clock: Callable[[], float],
+    ) -> None:
+        """`forget` is called whenever the revision has moved, with what `changed_since` found."""
+        self._store, self._changed_since, self._forget, self.clock = store, changed_since, forget, clock
         self.ends = float("-inf")
+        self.revision: int | None = None
         self._renewal: asyncio.Task[None] | None = None
 
     async def hold(self) -> None:
@@ -21,7 +39,27 @@ class Lease:
                 self._renewal = asyncio.create_task(self._renew())
             await asyncio.shield(self._renewal)
 
+    async def recall(self, memory: dict[Name, Value], name: Name, read: Callable[[], Awaitable[Value]]) -> Value:
+        """From `memory`, which `forget` must change in place, or else by `read`. Raises StateError."""
+        await self.hold()
+        if name in memory:
+            return memory[name]
+        revision = self.revision
+        value = await read()
+        if revision == self.revision:  # else the news of a change may have overtaken this read
+            if len(memory) >= REMEMBERED_LIMIT:
+                memory.clear()
+            memory[name] = value
+        return value
+
     async def _renew(self) -> None:
         started_at = self.clock()
-        await self._catch_up()
-        self.ends = started_at + LEASE_SECONDS
+        revision, changed = await self._store.run(self._changes_since, self.revision)
+        if revision != self.revision:
+            self._forget(changed)
+        self.revision, self.ends = revision, started_at + LEASE_SECONDS
+
+    def _changes_since(self, seen: int | None) -> tuple[int, Collection[Changed]]:
+        with self._store.read() as connection:
+            revision = connection.execute(select(rights.c.revision)).scalar_one()
+            return revision, () if seen is None or seen == revision else self._changed_since(connection, seen)

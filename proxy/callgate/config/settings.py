@@ -19,7 +19,7 @@ from callgate.config.timeouts import Timeouts
 from callgate.config.webhooks import Webhooks
 from callgate_backends.backups.settings import Retention
 from callgate_backends.commands.config import Command
-from callgate_backends.servers.settings import PostgresServer, RedisServer
+from callgate_backends.servers.settings import LOCAL, PostgresServer, RedisServer
 from callgate_backends.service.config import SiteService
 
 BackendName = Literal[
@@ -190,6 +190,11 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     def is_local(self) -> bool:
         """Whether this is meant for one's own machine alone."""
         return not self.public_url and is_loopback(split_listen(self.listen)[0])
+
+    @property
+    def shares_redis(self) -> bool:
+        """Whether the deployment's counters and signals are in Redis. A private server is one node's alone."""
+        return bool(self.state.url and self.redis and self.redis.url != LOCAL)
 
     def site_name(self, site: str) -> str:
         return self.sites[site].name or site

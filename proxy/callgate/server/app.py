@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from callgate.calls.admission import Admission
 from callgate.calls.attendance import Attendance
@@ -52,6 +53,9 @@ from callgate.webhooks.posting import Poster
 from callgate.webhooks.sender import Sender
 from callgate.wire.jsontext import dump
 
+if TYPE_CHECKING:
+    from callgate.state.shared_redis import SharedRedis
+
 _SURVEY_SECONDS = 3  # slower upstreams join when they are ready
 _SWEEP_SECONDS = 20
 
@@ -71,6 +75,7 @@ class Proxy:
         self._activity, self._sessions = ActivityLog(store), Sessions()
         self._identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
+        self._redis = _shared_redis(config, store)
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
         self._resources = open_sites(config, store, clock)
         self.shaper, tasks = Shaper(config.secrets), TaskBook(store, clock)
@@ -148,9 +153,19 @@ class Proxy:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Raises ToolError if a backend cannot start."""
-        async with started(self._resources.values()), self._with_chores():
+        """Raises ToolError if a backend cannot start, and StateError if the shared Redis will not do."""
+        async with self._with_redis(), started(self._resources.values()), self._with_chores():
             yield
+
+    @asynccontextmanager
+    async def _with_redis(self) -> AsyncIterator[None]:
+        try:
+            if self._redis:
+                await self._redis.check()
+            yield
+        finally:
+            if self._redis:
+                await self._redis.close()
 
     @asynccontextmanager
     async def _with_chores(self) -> AsyncIterator[None]:
@@ -209,6 +224,12 @@ class Proxy:
             await self._identities.administrators()
         except StateError:
             return 503, {"status": "the state cannot be read"}
+        try:
+            if self._redis:
+                await self._redis.check()
+        except StateError as error:
+            warn_once(str(error))
+            return 503, {"status": "Redis cannot be used"}
         edit = "does not load, so the last good policy serves" if self._policy.problems else "loaded"
         return 200, {"status": "ready", "policy_version": self._policy.current.version, "latest_edit": edit}
 
@@ -225,6 +246,14 @@ class Proxy:
             self._sessions.sweep(self._clock())
             for upstream in self._upstreams.values():
                 upstream.pool.sweep()
+
+
+def _shared_redis(config: Config, store: Store) -> "SharedRedis | None":
+    if not (config.shares_redis and config.redis):
+        return None
+    from callgate.state.shared_redis import SharedRedis
+
+    return SharedRedis(config.redis.url, store)
 
 
 def _tokens(config: Config) -> Tokens | None:

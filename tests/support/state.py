@@ -15,7 +15,7 @@ from callgate.state.store import DATABASE_FILE, Store
 ON_POSTGRES = os.environ.get("CALLGATE_TEST_STATE") == "postgres"
 
 _server = {}
-_urls = {}  # by state folder
+_urls, _secrets = {}, {}  # by state folder
 
 
 def new_database(server, options="ENCODING 'UTF8' LOCALE 'C'"):
@@ -28,15 +28,19 @@ def new_database(server, options="ENCODING 'UTF8' LOCALE 'C'"):
 
 def state_section(state_dir, given=None):
     """What a deployment adds to its config."""
-    if given:
+    given = given or {}
+    if "url" in given:
         _urls[state_dir] = given["url"]
     elif ON_POSTGRES and state_dir not in _urls:
         _urls[state_dir] = new_database(_server)
-    return {"state": {"url": _urls[state_dir]}} if state_dir in _urls else {}
+    if "secret" in given:
+        _secrets[state_dir] = given["secret"]
+    section = {**given, "url": _urls[state_dir]} if state_dir in _urls else given
+    return {"state": section} if section else {}
 
 
 def open_store(state_dir):
-    return Store(state_dir, _urls.get(state_dir, ""))
+    return Store(state_dir, _urls.get(state_dir, ""), _secrets.get(state_dir, ""))
 
 
 def run_sql(state_dir, statement, *values):

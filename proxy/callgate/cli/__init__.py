@@ -26,7 +26,7 @@ COMMANDS = {
     "webhooks": "Add, test and remove webhooks, and see their deliveries.",
     "backups": "List, create, restore and delete a site's backups.",
     "audit": "List, verify, sign and export the activity log.",
-    "state": "Move the state between SQLite and PostgreSQL.",
+    "state": "Move the state between SQLite and PostgreSQL, and hand on its secret.",
     "schema": "Print a JSON Schema, for editors.",
 }
 

@@ -39,7 +39,7 @@ def intercept(listen: str | None) -> None:
         del os.environ[name]
     with bind_or_explain(listen or config.intercept.listen) as trial:  # mitmproxy binds a socket of its own
         place = Place(*trial.getsockname()[:2])
-    store = Store(config.state_dir, config.state.url)
+    store = Store.of(config)
     try:
         try:
             interceptor = Interceptor(config, config.intercept, store, place)

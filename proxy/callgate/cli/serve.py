@@ -48,7 +48,7 @@ def serve(listen: str | None) -> None:
     config = msgspec.structs.replace(config, listen=_as_bound(config.listen, listener))
     config, telemetry = _with_telemetry(config)
     config, password = _with_password(config)
-    store = Store(config.state_dir, config.state.url)
+    store = Store.of(config)
     try:
         greeting = _greeting(config, store, policy.current.version, password)
         try:

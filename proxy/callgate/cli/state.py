@@ -1,19 +1,23 @@
 """`callgate state`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
 from callgate.cli.options import current_config, shared_options
-from callgate.cli.stored import CELL_LIMIT, execute_option, refuse, show_change
+from callgate.cli.stored import CELL_LIMIT, execute_option, refuse, show, show_change
 from callgate.state import moving
 from callgate.state.masking import defuse
+from callgate.state.secret import SECRET_FILE, secret_in
+
+SECRET_VARIABLE = "CALLGATE_SECRET"
 
 
 @click.group()
 @shared_options
 def state() -> None:
-    """Move the state between SQLite and PostgreSQL."""
+    """Move the state between SQLite and PostgreSQL, and hand on its secret."""
 
 
 @state.command()
@@ -27,7 +31,7 @@ def move(target: str, execute: bool) -> None:
         refuse("Set `state.url` in the config first. It names the PostgreSQL database, for either direction.")
     source_url, target_url = ("", url) if target == "postgres" else (url, "")
     try:
-        moved = moving.move(config.state_dir, source_url, target_url, execute=execute)
+        moved = moving.move(config.state_dir, source_url, target_url, config.state.secret, execute=execute)
     except moving.MoveRefusedError as error:
         refuse(str(error))
     rows, chains = moved.contents.rows, moved.contents.chains
@@ -37,3 +41,22 @@ def move(target: str, execute: bool) -> None:
     then = "Start the proxy." if target_url else "Remove `state.url` from the config, and start the proxy."
     document = {"from": moved.source, "to": moved.target, "rows": rows, "chains": list(map(asdict, chains))}
     show_change(execute, document, would=f"move {what}", did=f"Moved {what}\n{then}")
+
+
+@state.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@shared_options
+def secret(file: Path) -> None:
+    """Write the master secret to the new FILE, as CALLGATE_SECRET=..., for `state.secret`. It is never shown."""
+    config = current_config()
+    if any(file.resolve().is_relative_to(site.root.resolve()) for site in config.sites.values() if site.root):
+        refuse("The secret must not be in a site's folder: agents read there.")
+    try:
+        if not (value := secret_in(config.state_dir)):
+            refuse(f"There is no {config.state_dir / SECRET_FILE}. For a new deployment, run `openssl rand -hex 32`.")
+        file.touch(0o600, exist_ok=False)
+        file.write_text(f"{SECRET_VARIABLE}={value.hex()}\n")
+    except OSError as error:
+        refuse(f"{error.filename or file}: {error.strerror}.")
+    then = f"Give each replica that variable, set `state.secret: ${{{SECRET_VARIABLE}}}`, and delete the file."
+    show({"file": str(file), "variable": SECRET_VARIABLE}, f"Wrote {file}. {then}")

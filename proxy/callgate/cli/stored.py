@@ -31,10 +31,11 @@ def opened(config: Config, site: str | None = None, *, create: bool = False) -> 
     try:
         with ExitStack() as stack:
             check_site(site, config.sites)
-            folder, url = config.state_dir, config.state.url
-            if not create and not has_state(folder, url):
-                folder, url = Path(stack.enter_context(tempfile.TemporaryDirectory())), ""
-            yield stack.enter_context(closing(Store(folder, url)))
+            if create or has_state(config.state_dir, config.state.url):
+                store = Store.of(config)
+            else:
+                store = Store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            yield stack.enter_context(closing(store))
     except RequestError as error:
         refuse(str(error))
 

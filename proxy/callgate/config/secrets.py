@@ -35,6 +35,8 @@ def _candidates(steps: Steps, value: str, variables: dict[str, str]) -> Iterator
     for name, text in variables.items():
         if _CREDENTIAL_NAME.search(name) or (is_handed_over and not _is_ordinary(text)):
             yield text
+    if steps == ("state", "secret"):
+        yield value.strip()
     if steps[-1] != "token_url" and _CREDENTIAL_NAME.search(str(steps[-1])):
         yield re.sub(r"(?i)^(bearer|basic|token) +", "", value)
 

@@ -17,6 +17,7 @@ _FILLED_WHEN_NEW = {"alembic_version", "rights", FINGERPRINT}
 
 class Database(Protocol):
     place: str  # for messages, so without a password
+    is_in_folder: bool
     engine: Engine
     begin_read: str  # after this, a transaction sees one moment
     begin_write: str  # and after this, it is the only writer
@@ -27,8 +28,11 @@ class Database(Protocol):
     def prepare(self) -> None:
         """Raises StateError if it cannot hold a state."""
 
-    def check_secret(self, fingerprint: str) -> None:
-        """Raises StateError unless this is of the master secret that all others use."""
+    def fingerprint(self) -> str:
+        """Of the master secret that the state was made with. Empty if none was kept."""
+
+    def keep_fingerprint(self, own: str) -> str:
+        """Gives the one that holds, which is another's if that was quicker."""
 
     def allow_long_work(self, connection: Connection) -> None:
         """Lifts the limits on time until the transaction ends."""

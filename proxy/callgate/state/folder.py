@@ -1,16 +1,10 @@
-"""The state folder, and the master secret in it."""
+"""The state folder."""
 
 import fcntl
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from callgate.state import StateError
-
-SECRET_FILE = "master-secret"  # apart from the database, so that a copy of that yields no address
-SECRET_BYTES = 32
 
 
 @contextmanager
@@ -28,17 +22,12 @@ def locked_private_folder(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def master_secret(folder: Path) -> bytes:
-    path = folder / SECRET_FILE
-    if not path.exists():
-        draft = path.with_suffix(".new")
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            file.write(secrets.token_bytes(SECRET_BYTES))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-    secret = path.read_bytes()
-    if len(secret) != SECRET_BYTES:
-        raise StateError(f"{path} is damaged. Restore it, or delete it and issue every key and address again.")
-    return secret
+def write_privately(path: Path, content: bytes) -> None:
+    """After a crash the file is whole, or is not there."""
+    draft = path.with_suffix(".new")
+    draft.touch(0o600)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(path)

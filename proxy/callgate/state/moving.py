@@ -39,7 +39,7 @@ class Move:
     contents: Contents
 
 
-def move(state_dir: Path, source_url: str, target_url: str, *, execute: bool) -> Move:
+def move(state_dir: Path, source_url: str, target_url: str, secret: str, *, execute: bool) -> Move:
     """An empty URL stands for SQLite. The source keeps its rows, and is marked so that nothing opens it again."""
     source, target = database_at(state_dir, source_url), database_at(state_dir, target_url)
     try:
@@ -51,12 +51,12 @@ def move(state_dir: Path, source_url: str, target_url: str, *, execute: bool) ->
                 _refuse_filled(target, connection)
         elif target_url:
             target.prepare()
-        with closing(Store(state_dir, source_url, moving=True)) as old:
+        with closing(Store(state_dir, source_url, secret, moving=True)) as old:
             if not execute:
                 with old.read() as connection:
                     old.database.allow_long_work(connection)
                     return Move(source.place, target.place, _contents(connection))
-            with closing(Store(state_dir, target_url, moving=True)) as new:
+            with closing(Store(state_dir, target_url, secret, moving=True)) as new:
                 return Move(source.place, target.place, _copy(old, new))
     finally:
         source.engine.dispose()

@@ -8,12 +8,15 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, event
 
 from callgate.state import LOCK_WAIT_SECONDS
+from callgate.state.folder import write_privately
 from callgate.state.processes import FileProcess, Process, with_locked_files
 
 DATABASE_FILE = "callgate.db"
+_FINGERPRINT_FILE = "secret-fingerprint"
 
 
 class Sqlite:
+    is_in_folder = True
     begin_read, begin_write = "BEGIN", "BEGIN IMMEDIATE"
 
     def __init__(self, folder: Path, *, durable: bool = True) -> None:
@@ -37,8 +40,13 @@ class Sqlite:
         with suppress(FileExistsError):  # SQLite gives its other files the mode of this one
             (self._folder / DATABASE_FILE).touch(0o600, exist_ok=False)
 
-    def check_secret(self, fingerprint: str) -> None:
-        """The secret lies beside the file, so all who open that have the same."""
+    def fingerprint(self) -> str:
+        path = self._folder / _FINGERPRINT_FILE
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def keep_fingerprint(self, own: str) -> str:
+        write_privately(self._folder / _FINGERPRINT_FILE, own.encode())
+        return own
 
     def allow_long_work(self, connection: Connection) -> None:
         """Nothing limits it."""

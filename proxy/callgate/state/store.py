@@ -1,7 +1,6 @@
 """Opens the state: the database, in SQLite or PostgreSQL, and the master secret."""
 
 import asyncio
-import hmac
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,9 +9,11 @@ from typing import TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
 
+from callgate.config import Config
 from callgate.state import StateError
 from callgate.state.database import MOVED, Database, schema_version, table_with_rows, transaction
-from callgate.state.folder import locked_private_folder, master_secret
+from callgate.state.folder import locked_private_folder
+from callgate.state.secret import derived, master_secret
 from callgate.state.sqlite import DATABASE_FILE, Sqlite
 from callgate.state.tables import SCHEMA_VERSION
 
@@ -25,7 +26,9 @@ Arguments = TypeVarTuple("Arguments")
 class Store:
     """Creates or migrates the state as needed. Any number of threads and processes may share it."""
 
-    def __init__(self, state_dir: Path, url: str = "", *, durable: bool = True, moving: bool = False) -> None:
+    def __init__(
+        self, state_dir: Path, url: str = "", secret: str = "", *, durable: bool = True, moving: bool = False
+    ) -> None:
         """A state that will be thrown away need not be `durable`, and then never waits for the disk."""
         self.database = database_at(state_dir, url, durable=durable)
         self._threads = ThreadPoolExecutor(4, "callgate-state")
@@ -34,10 +37,14 @@ class Store:
             if url and not moving:
                 _refuse_state_left_behind(state_dir)
             try:
-                self._open(state_dir)
+                self._open(state_dir, secret)
             except OSError as error:
                 raise StateError(f"The state in {state_dir} cannot be opened: {error}.") from error
             on_failure.pop_all()
+
+    @classmethod
+    def of(cls, config: Config) -> "Store":
+        return cls(config.state_dir, config.state.url, config.state.secret)
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -45,7 +52,7 @@ class Store:
 
     def secret(self, purpose: str) -> bytes:
         """32 bytes that only this deployment knows, and that say nothing of those for another purpose."""
-        return hmac.digest(self._master_secret, purpose.encode(), "sha256")
+        return derived(self._master_secret, purpose)
 
     def read(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one moment, and waits for no writer."""
@@ -66,16 +73,15 @@ class Store:
         except RuntimeError as error:
             raise StateError(f"The state in {self.database.place} cannot be used: {error}.") from error
 
-    def _open(self, state_dir: Path) -> None:
+    def _open(self, state_dir: Path, secret: str) -> None:
         with locked_private_folder(state_dir):
             self.database.prepare()
-            self._master_secret = master_secret(state_dir)
-            self.database.check_secret(self.secret("fingerprint").hex())
+            self._master_secret = master_secret(state_dir, secret, self.database)
             self._migrate()
 
     def _refuse_moved(self, version: str) -> None:
         if version.startswith(MOVED):
-            advice = "Set `state.url`" if isinstance(self.database, Sqlite) else "Remove `state.url`"
+            advice = "Set `state.url`" if self.database.is_in_folder else "Remove `state.url`"
             raise StateError(f"The state in {self.database.place} has been moved. {advice} to use it where it is now.")
 
     def _migrate(self) -> None:
@@ -106,7 +112,7 @@ def database_at(state_dir: Path, url: str, *, durable: bool = True) -> Database:
         return Sqlite(state_dir, durable=durable)
     from callgate.state.postgres.database import Postgres  # its driver is slow to import
 
-    return Postgres(url, state_dir)
+    return Postgres(url)
 
 
 def has_state(state_dir: Path, url: str) -> bool:

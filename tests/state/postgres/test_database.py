@@ -83,7 +83,7 @@ def test_another_master_secret_or_none_is_refused(shared, tmp_path):
         Store(tmp_path, shared.config.state.url)
     assert not (tmp_path / "master-secret").exists()
     (tmp_path / "master-secret").write_bytes(bytes(32))
-    with pytest.raises(StateError, match="master-secret is another deployment's"):
+    with pytest.raises(StateError, match="master-secret is not the secret of"):
         Store(tmp_path, shared.config.state.url)
 
 

@@ -1,7 +1,6 @@
 """SQLite's two promises on PostgreSQL: one writer at a time, by an advisory lock, and reads that see one moment."""
 
 import math
-from pathlib import Path
 from typing import Any, cast
 
 from sqlalchemy import Connection, Integer, create_engine, event, inspect, text
@@ -9,7 +8,6 @@ from sqlalchemy.dialects.postgresql.psycopg import PGCompiler_psycopg
 
 from callgate.state import LOCK_WAIT_SECONDS, StateError
 from callgate.state.database import FINGERPRINT, transaction
-from callgate.state.folder import SECRET_FILE
 from callgate.state.postgres.connections import ANSWER_SECONDS, BoundedConnection, Connector
 from callgate.state.postgres.processes import LIVING, SessionProcess
 from callgate.state.processes import Process
@@ -32,12 +30,13 @@ class _Compiler(PGCompiler_psycopg):
 
 
 class Postgres:
+    is_in_folder = False
     begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     # At a stricter level, the writer would see the moment before it waited for the lock.
     begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1667329132, 1734440037)"
 
-    def __init__(self, url: str, folder: Path) -> None:
-        self._connector, self._secret_file = Connector(url), folder / SECRET_FILE
+    def __init__(self, url: str) -> None:
+        self._connector = Connector(url)
         self.place = self._connector.place
         self.engine = create_engine(
             "postgresql+psycopg://",
@@ -61,18 +60,18 @@ class Postgres:
             raise StateError(f"The state cannot be in {self.place}, which compares text differently. Use: {_CREATE}")
         if tables and FINGERPRINT not in tables:
             raise StateError(f"The state cannot be in {self.place}, which holds other tables. Use: {_CREATE}")
-        if tables and not self._secret_file.exists():
-            raise self._wrong_secret("is missing")
 
-    def check_secret(self, fingerprint: str) -> None:
-        if not self.exists():
-            with transaction(self, writes=True) as connection:
-                if not inspect(connection).has_table(FINGERPRINT):
-                    connection.execute(text(f"CREATE TABLE {FINGERPRINT} (digest text PRIMARY KEY)"))
-                    connection.execute(text(f"INSERT INTO {FINGERPRINT} VALUES (:own)"), {"own": fingerprint})
+    def fingerprint(self) -> str:
         with transaction(self) as connection:
-            if connection.scalar(text(f"SELECT digest FROM {FINGERPRINT}")) != fingerprint:
-                raise self._wrong_secret("is another deployment's")
+            return _fingerprint(connection)
+
+    def keep_fingerprint(self, own: str) -> str:
+        with transaction(self, writes=True) as connection:
+            if known := _fingerprint(connection):
+                return known
+            connection.execute(text(f"CREATE TABLE {FINGERPRINT} (digest text PRIMARY KEY)"))
+            connection.execute(text(f"INSERT INTO {FINGERPRINT} VALUES (:own)"), {"own": own})
+            return own
 
     def allow_long_work(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -91,10 +90,10 @@ class Postgres:
         with transaction(self) as connection:
             return set(connection.exec_driver_sql(LIVING).scalars())
 
-    def _wrong_secret(self, fault: str) -> StateError:
-        return StateError(
-            f"{self._secret_file} {fault}. Copy that file from a machine that already uses the state in {self.place}."
-        )
+
+def _fingerprint(connection: Connection) -> str:
+    is_kept = inspect(connection).has_table(FINGERPRINT)
+    return connection.exec_driver_sql(f"SELECT digest FROM {FINGERPRINT}").scalar_one() if is_kept else ""
 
 
 def _limit_time_again(connection: BoundedConnection | None, _record: object) -> None:

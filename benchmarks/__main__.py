@@ -1,64 +1,81 @@
-import json
+import resource
 import sys
-from collections import defaultdict
+from dataclasses import asdict
+from fnmatch import filter as matching
 from pathlib import Path
-from random import Random
 from tempfile import TemporaryDirectory
 
 import click
 import uvloop
+from msgspec import json
 
-from benchmarks.load import Round, WrongAnswerError, run_round
-from benchmarks.report import summarise, table
-from benchmarks.servers import Servers
+from benchmarks import report
+from benchmarks.figures import measure, summarise
+from benchmarks.load import WrongAnswerError
+from benchmarks.servers import MANY_KEYS, Servers
+from benchmarks.streams import CYCLES, STREAMS, StreamFigures, soak
+from benchmarks.targets import judge
 from benchmarks.workloads import WORKLOADS
 
-LEAST_TIMES_FASTMCP = {"read": 8, "read-legacy": 8}
-_SEED = 1
+_SOAKS = {"streams": "modern", "streams-legacy": "legacy"}
+_NAMES = [*WORKLOADS, *_SOAKS]
+_OPEN_FILES = 8192  # a stream takes two in Callgate, and a legacy one three
 
 
-def measure(
-    servers: Servers, cells: list[tuple[str, str]], rounds: int, seconds: float
-) -> dict[tuple[str, str], list[Round]]:
-    """Every round visits each cell, a workload and a subject, so that a noisy moment is not one subject's alone."""
-    endpoints = {(name, subject): servers.endpoint(subject, WORKLOADS[name].setup) for name, subject in cells}
-    results = defaultdict(list)
-    for number in range(rounds):
-        click.echo(f"Round {number + 1} of {rounds}", err=True)
-        for (name, subject), endpoint in endpoints.items():
-            workload = WORKLOADS[name]
-            questions = workload.questions(Random(f"{_SEED} {name} {number}"), servers.site_root(workload.setup))
-            warm_up = workload.callers if number else workload.first_calls
-            try:
-                result = uvloop.run(run_round(endpoint, questions, workload.callers, warm_up, seconds))
-            except (WrongAnswerError, OSError) as error:
-                raise WrongAnswerError(f"{subject} failed at {name}: {error!r}") from None
-            results[name, subject].append(result)
-    return results
+def _soak(folder: Path, era: str) -> StreamFigures:
+    """In processes of its own, whose memory no other workload has stretched."""
+    click.echo(f"Streams, {era} era", err=True)
+    setup = f"{era}-crowd"
+    with Servers(folder, keys=10 * STREAMS) as servers:
+        endpoint = servers.endpoint("callgate", setup)
+        return uvloop.run(soak(endpoint, servers.site(setup).keys[:STREAMS], STREAMS, CYCLES, idle_seconds=3))
 
 
-@click.command(epilog=f"Workloads: {', '.join(WORKLOADS)}. The default is all of them.")
-@click.argument("workloads", nargs=-1, type=click.Choice(WORKLOADS), metavar="[WORKLOAD]...")
+def _chosen(patterns: tuple[str, ...]) -> list[str]:
+    for pattern in patterns:
+        if not matching(_NAMES, pattern):
+            raise click.UsageError(f"No workload is named {pattern}. They are: {', '.join(_NAMES)}.")
+    return [name for name in _NAMES if any(matching([name], pattern) for pattern in patterns or "*")]
+
+
+@click.command(epilog=f"Workloads, which a pattern such as 'rego-*' can name too: {', '.join(_NAMES)}.")
+@click.argument("patterns", nargs=-1, metavar="[WORKLOAD]...")
 @click.option("--rounds", type=click.IntRange(1, 100), default=5, show_default=True)
 @click.option("--seconds", type=click.FloatRange(0.1, 60), default=0.4, show_default=True, help="Of each turn.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the Markdown table.")
-def main(workloads: tuple[str, ...], rounds: int, seconds: float, as_json: bool) -> None:
-    """Time Callgate beside FastMCP's proxy. Exits 1 if a reply is wrong or a target is missed."""
-    cells = [(name, subject) for name in workloads or WORKLOADS for subject in WORKLOADS[name].subjects]
-    with TemporaryDirectory(prefix="callgate-benchmark-") as folder, Servers(Path(folder)) as servers:
+@click.option(
+    "--keys", type=click.IntRange(100, 200_000), default=MANY_KEYS, show_default=True, help="Of the large case."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
+def main(patterns: tuple[str, ...], rounds: int, seconds: float, keys: int, as_json: bool) -> None:
+    """Time Callgate beside other proxies, in every workload or those named.
+
+    Exits with 1 if a target is missed, and with 3 if a reply is wrong or a check is off.
+    """
+    names = _chosen(patterns)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard))
+    cells = [(name, subject) for name in names if name in WORKLOADS for subject in WORKLOADS[name].subjects]
+    with TemporaryDirectory(prefix="callgate-benchmark-") as folder:
         try:
-            rows = summarise(measure(servers, cells, rounds, seconds))
+            with Servers(Path(folder), keys) as servers:
+                figures = summarise(measure(servers, cells, rounds if cells else 0, seconds))
+            streams = {era: _soak(Path(folder), era) for name, era in _SOAKS.items() if name in names}
         except WrongAnswerError as error:
-            raise click.ClickException(str(error)) from None
-    click.echo(json.dumps(rows, indent=2) if as_json else table(rows))
-    misses = [
-        f"Missed: in `{row['workload']}`, FastMCP takes {times:.2f} times Callgate's CPU. The target is {least}."
-        for row in rows
-        if row["subject"] == "callgate"
-        and (times := row["times_fastmcp"] or 0) < (least := LEAST_TIMES_FASTMCP.get(row["workload"], 0))
-    ]
-    if misses:
-        sys.exit("\n".join(misses))
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(3)
+    verdicts = judge(figures, streams, keys)
+    sections = {
+        "targets": report.targets(verdicts),
+        "comparisons": report.comparisons(figures),
+        "streams": report.streams(streams),
+        "options": report.options(figures),
+    }
+    if as_json:
+        rows = [{"workload": name, "subject": subject, **asdict(its)} for (name, subject), its in figures.items()]
+        click.echo(json.format(json.encode({"targets": verdicts, "figures": rows, "streams": streams})))
+    else:
+        click.echo("\n\n".join(filter(None, sections.values())))
+    sys.exit(any(verdict.met is False for verdict in verdicts))
 
 
 if __name__ == "__main__":

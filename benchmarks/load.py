@@ -1,20 +1,23 @@
 """Callers that each send one request after another, and check every reply."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
+from random import Random
 from typing import Any
 
 import httptools
 import psutil
 from msgspec import json
 
+from benchmarks.processes import cpu_seconds
 from benchmarks.upstream import LEGACY, MODERN, Json
 
-_DEADLINE_SECONDS = 60  # beyond the time that was asked for
+_DEADLINE_SECONDS = 300  # beyond the time that was asked for
 _SETTLE_SECONDS = 0.04  # Callgate logs a change's outcome after it has replied, and that work counts
 _CLIENT = {"name": "benchmark", "version": "1"}
 _ENVELOPE = {
@@ -35,10 +38,17 @@ class Endpoint:
     path: str = "/mcp"
     key: str = "unchecked"
     legacy: bool = False
+    helpers: dict[str, psutil.Process] = field(default_factory=dict)  # servers that work for it, by title
+    caller: "type[Caller] | None" = None  # for one that does not speak MCP
+    judged_host: str = ""  # for one that judges another's requests
 
-    def cpu_seconds(self) -> float:
-        """User and system time of all its threads, and of its children, living or ended."""
-        return sum(sum(one.cpu_times()[:4]) for one in [self.process, *self.process.children(recursive=True)])
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}{self.path}"
+
+    def cpu_seconds(self) -> list[float]:
+        """Its own, and then each helper's."""
+        return [cpu_seconds(process) for process in (self.process, *self.helpers.values())]
 
 
 @dataclass(slots=True)
@@ -47,6 +57,7 @@ class Question:
     params: Json
     is_right: Callable[[Json], bool]
     notifications: int = 0
+    key: str = ""  # in place of the endpoint's
 
 
 @dataclass(frozen=True)
@@ -54,37 +65,38 @@ class Round:
     cpu_seconds: float
     seconds: float
     latencies: list[float]
+    helpers_cpu_seconds: dict[str, float] = field(default_factory=dict)  # beside `cpu_seconds`
 
 
 class Caller(asyncio.Protocol):
     """One connection and, in the legacy era, one session."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._parser, self._ids = endpoint, httptools.HttpResponseParser(self), count(1)
+        self.endpoint, self._parser, self._ids = endpoint, httptools.HttpResponseParser(self), count(1)
         self._body: list[bytes] = []
         self._answered: asyncio.Future[None] | None = None
         self._head = (
-            f"POST {endpoint.path} HTTP/1.1\r\nhost: 127.0.0.1:{endpoint.port}\r\n"
-            f"authorization: Bearer {endpoint.key}\r\nuser-agent: benchmark\r\n"
-            "content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
+            f"{endpoint.path} HTTP/1.1\r\nhost: 127.0.0.1:{endpoint.port}\r\n"
+            "user-agent: benchmark\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream\r\n"
         )
+        self.session = ""  # its headers
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self._body)
 
     async def greet(self) -> None:
-        if self._endpoint.legacy:
+        if self.endpoint.legacy:
             params = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": _CLIENT}
             await self.ask(Question("initialize", params, lambda result: result["protocolVersion"] == LEGACY))
-            self._head += f"mcp-protocol-version: {LEGACY}\r\n"
-            await self._post({"method": "notifications/initialized"})
+            self.session += f"mcp-protocol-version: {LEGACY}\r\n"
+            await self.post({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     async def ask(self, question: Question) -> float:
         """The latency. Raises WrongAnswerError."""
-        request_id, params, headers = next(self._ids), question.params, ""
-        if not self._endpoint.legacy:
-            params = {**params, "_meta": _ENVELOPE | params.get("_meta", {})}
-            headers = f"mcp-protocol-version: {MODERN}\r\nmcp-method: {question.method}\r\n"
-            headers += f"mcp-name: {params['name']}\r\n" if "name" in params else ""
-        latency = await self._post({"id": request_id, "method": question.method, "params": params}, headers)
-        body = b"".join(self._body)
+        message, headers = self.request_for(question.method, question.params)
+        latency = await self.post(message, headers, question.key)
+        body, request_id = self.body, message["id"]
         texts = [body] if body[:1] == b"{" else [line[6:] for line in body.splitlines() if line[:6] == b"data: "]
         *notifications, reply = [json.decode(text) for text in texts] or [{}]
         is_result = reply.get("id") == request_id and "result" in reply and not reply["result"].get("isError")
@@ -92,9 +104,23 @@ class Caller(asyncio.Protocol):
             raise WrongAnswerError(f"HTTP {self._parser.get_status_code()}: {body[:600]!r}")
         return latency
 
-    async def _post(self, message: Json, headers: str = "") -> float:
-        body = json.encode({"jsonrpc": "2.0", **message})
-        request = f"{self._head}{headers}content-length: {len(body)}\r\n\r\n".encode() + body
+    def request_for(self, method: str, params: Json) -> tuple[Json, str]:
+        """The message and its headers."""
+        headers = ""
+        if not self.endpoint.legacy:
+            params = {**params, "_meta": _ENVELOPE | params.get("_meta", {})}
+            headers = f"mcp-protocol-version: {MODERN}\r\nmcp-method: {method}\r\n"
+            headers += f"mcp-name: {params['name']}\r\n" if "name" in params else ""
+        return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}, headers
+
+    def http_request(self, verb: str, body: bytes = b"", headers: str = "", key: str = "") -> bytes:
+        own = f"authorization: Bearer {key or self.endpoint.key}\r\n{headers}content-length: {len(body)}"
+        return f"{verb} {self._head}{self.session}{own}\r\n\r\n".encode() + body
+
+    async def post(self, message: Json, headers: str = "", key: str = "") -> float:
+        return await self.exchange(self.http_request("POST", json.encode(message), headers, key))
+
+    async def exchange(self, request: bytes) -> float:
         self._body.clear()
         self._answered, start = asyncio.get_running_loop().create_future(), time.perf_counter()
         self.transport.write(request)
@@ -108,8 +134,8 @@ class Caller(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name == b"mcp-session-id" and "mcp-session-id" not in self._head:
-            self._head += f"mcp-session-id: {value.decode()}\r\n"
+        if name == b"mcp-session-id" and "mcp-session-id" not in self.session:
+            self.session += f"mcp-session-id: {value.decode()}\r\n"
 
     def on_body(self, body: bytes) -> None:
         self._body.append(body)
@@ -123,20 +149,28 @@ class Caller(asyncio.Protocol):
             self._answered.set_exception(WrongAnswerError(f"The connection closed: {error}"))
 
 
+async def connect(endpoint: Endpoint) -> Any:
+    kind, loop = endpoint.caller or Caller, asyncio.get_running_loop()
+    return (await loop.create_connection(lambda: kind(endpoint), "127.0.0.1", endpoint.port))[1]
+
+
 @asynccontextmanager
 async def _connected(endpoint: Endpoint, how_many: int) -> AsyncIterator[list[Caller]]:
-    callers, loop = [], asyncio.get_running_loop()
+    callers = []
     try:
         for _ in range(how_many):
-            callers.append((await loop.create_connection(lambda: Caller(endpoint), "127.0.0.1", endpoint.port))[1])
+            callers.append(await connect(endpoint))
             await callers[-1].greet()
+        # A real client's session is not tied to the connection, and so the worker, that opened it.
+        for caller, session in zip(callers, Random(0).sample([one.session for one in callers], how_many), strict=True):
+            caller.session = session
         yield callers
     finally:
         for caller in callers:
             caller.transport.close()
 
 
-async def _ask_all(callers: list[Caller], questions: Iterator[Question], until: float = float("inf")) -> list[float]:
+async def _ask_all(callers: list[Caller], questions: Iterator[Question], until: float = math.inf) -> list[float]:
     latencies = []
 
     async def keep_asking(caller: Caller) -> None:
@@ -150,13 +184,15 @@ async def _ask_all(callers: list[Caller], questions: Iterator[Question], until: 
 
 
 async def run_round(
-    endpoint: Endpoint, questions: Iterator[Question], callers: int, warm_up_calls: int, seconds: float
+    endpoint: Endpoint, questions: Iterator[Question], callers: int, warm_up_calls: int, seconds: float | None
 ) -> Round:
-    async with asyncio.timeout(seconds + _DEADLINE_SECONDS), _connected(endpoint, callers) as connected:
+    """Times `seconds` of questions or, if that is None, all of them."""
+    async with asyncio.timeout((seconds or 0) + _DEADLINE_SECONDS), _connected(endpoint, callers) as connected:
         await _ask_all(connected, islice(questions, warm_up_calls))
         await asyncio.sleep(_SETTLE_SECONDS)
         cpu_before, start = endpoint.cpu_seconds(), time.perf_counter()
-        latencies = await _ask_all(connected, questions, until=start + seconds)
+        latencies = await _ask_all(connected, questions, math.inf if seconds is None else start + seconds)
         elapsed = time.perf_counter() - start
         await asyncio.sleep(_SETTLE_SECONDS)
-        return Round(endpoint.cpu_seconds() - cpu_before, elapsed, latencies)
+        own, *helpers = (now - before for now, before in zip(endpoint.cpu_seconds(), cpu_before, strict=True))
+        return Round(own, elapsed, latencies, dict(zip(endpoint.helpers, helpers, strict=True)))

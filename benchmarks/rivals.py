@@ -1,6 +1,6 @@
 """The proxies that Callgate is timed beside. Neither checks a key, a schema or a policy.
 
-python -m benchmarks.rivals forwarder|fastmcp SETUP UPSTREAM_URL LISTENING_FD
+python -m benchmarks.rivals forwarder|fastmcp ERA UPSTREAM_URL LISTENING_FD
 """
 
 import os
@@ -14,7 +14,7 @@ from pyreqwest.client import ClientBuilder
 from pyreqwest.http import Url
 
 
-async def forwarder(_setup: str, upstream_url: str, listener: socket.socket) -> None:
+async def forwarder(_era: str, upstream_url: str, listener: socket.socket) -> None:
     """Copies bytes and parses nothing: the ceiling for a proxy on Callgate's stack."""
     url = Url(upstream_url)
 
@@ -32,7 +32,7 @@ async def forwarder(_setup: str, upstream_url: str, listener: socket.socket) -> 
         await _serve(app, listener, lifespan="off")
 
 
-async def fastmcp(setup: str, upstream_url: str, listener: socket.socket) -> None:
+async def fastmcp(era: str, upstream_url: str, listener: socket.socket) -> None:
     """Sessions stay on, since `stateless_http` costs more in the legacy era and changes nothing in the modern."""
     os.environ.update(FASTMCP_TELEMETRY_MODE="off", FASTMCP_LOG_LEVEL="ERROR")  # read at import
     import httpx2
@@ -45,7 +45,7 @@ async def fastmcp(setup: str, upstream_url: str, listener: socket.socket) -> Non
 
     transport = StreamableHttpTransport(upstream_url, httpx_client_factory=http_client)
     # The proxy shares a client that is already connected. Any other would open a session for every call.
-    async with Client(transport, mode="legacy" if setup == "legacy" else "auto") as client:
+    async with Client(transport, mode="legacy" if era == "legacy" else "auto") as client:
         proxy = create_proxy(client, dereference_schemas=False)
         await _serve(proxy.http_app(path="/mcp", json_response=True), listener, lifespan="on")
 
@@ -57,6 +57,6 @@ async def _serve(app: Any, listener: socket.socket, lifespan: Any) -> None:
 
 
 if __name__ == "__main__":
-    name, setup, upstream_url, descriptor = sys.argv[1:]
+    name, era, upstream_url, descriptor = sys.argv[1:]
     rival = {"forwarder": forwarder, "fastmcp": fastmcp}[name]
-    uvloop.run(rival(setup, upstream_url, socket.socket(fileno=int(descriptor))))
+    uvloop.run(rival(era, upstream_url, socket.socket(fileno=int(descriptor))))

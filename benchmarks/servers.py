@@ -1,115 +1,143 @@
 """Starts the processes under test, on loopback, and proves that Callgate's checks are on."""
 
-import json
+import asyncio
 import re
 import shutil
-import socket
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from benchmarks import pair
+from benchmarks.keys import issue_many
 from benchmarks.load import Endpoint, WrongAnswerError
-from benchmarks.upstream import MANY_TOOLS, Json
+from benchmarks.processes import listening_module
+from benchmarks.setups import REGO_RULES, SETUPS, Setup
+from benchmarks.upstream import Json, numbered_tools
+from tests.support.opa import opa_server
 from tests.support.proxy import Proxy
 from tests.support.receiver import receiving
+from tests.support.servers import local, servers_of
+from tests.support.state import new_database
+
+MANY_KEYS = 100_000
+AGREED_CASES = 1000
 
 _HERE = Path(__file__).parent
 _NOTE = "/srv/project/a.md"
 
 
+@dataclass(frozen=True)
+class Site:
+    """What a workload may know of its deployment."""
+
+    root: Path
+    keys: list[str]
+
+
 class Servers(ExitStack):
     """Each is started when it is first asked for, and all are stopped on leaving."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, keys: int = MANY_KEYS, agreed_cases: int = AGREED_CASES) -> None:
         super().__init__()
-        self._folder = folder
+        self._folder, self._keys, self._agreed_cases = folder, keys, agreed_cases
         self._running: dict[tuple[str, str], Endpoint] = {}
+        self._upstreams: dict[tuple[str, str], Endpoint] = {}
+        self._proxies: dict[str, Proxy] = {}
+        self._issued: dict[str, list[str]] = {}
 
     def endpoint(self, subject: str, setup: str) -> Endpoint:
         if (subject, setup) not in self._running:
-            self._running[subject, setup] = self.enter_context(self._start(subject, setup))
+            self._running[subject, setup] = self._start(subject, setup)
         return self._running[subject, setup]
 
-    def site_root(self, setup: str) -> Path:
-        return self._folder / setup / "sites/demo"
+    def site(self, setup: str) -> Site:
+        return Site(self._folder / setup / "sites/demo", self._issued.get(setup, []))
 
-    def _start(self, subject: str, setup: str) -> AbstractContextManager[Endpoint]:
-        if subject == "upstream":
-            return _listening(setup, "benchmarks.upstream", setup)
-        if setup == "stdio":
-            upstream: Json = {"command": sys.executable, "args": [str(_HERE / "upstream.py"), setup]}
-        else:
-            upstream = {"url": f"http://127.0.0.1:{self.endpoint('upstream', setup).port}/mcp"}
+    def _start(self, subject: str, name: str) -> Endpoint:
+        setup = SETUPS[name]
         if subject == "callgate":
-            return _callgate(self._folder / setup, setup, upstream, self._telemetry(setup))
-        return _listening(setup, "benchmarks.rivals", subject, setup, upstream["url"])
+            return self._callgate(name, setup)
+        if subject == "upstream":
+            return self._upstream(setup)
+        if subject == "nginx":
+            return self.enter_context(pair.nginx(self._folder / f"nginx-{name}", self._upstream(setup)))
+        if subject == "opa" and name != "modern":
+            return self.endpoint("opa", "modern")  # its input is the same in either era
+        if subject == "opa":
+            self.endpoint("callgate", name)
+            return self.enter_context(pair.opa(self._proxies[name], self._agreed_cases))
+        rival = listening_module("benchmarks.rivals", subject, _era(setup), self._upstream(setup).url)
+        return Endpoint(*self.enter_context(rival), legacy=setup.legacy)
 
-    def _telemetry(self, setup: str) -> Json:
-        if setup == "traced":
-            return {"traces": {"url": self.enter_context(receiving()).url}}
-        return {"metrics": {"listen": "127.0.0.1:0"}} if setup == "counted" else {}
+    def _upstream(self, setup: Setup) -> Endpoint:
+        if (kind := (_era(setup), str(setup.tools))) not in self._upstreams:
+            started = self.enter_context(listening_module("benchmarks.upstream", *kind))
+            self._upstreams[kind] = Endpoint(*started, legacy=setup.legacy)
+        return self._upstreams[kind]
+
+    def _callgate(self, name: str, setup: Setup) -> Endpoint:
+        folder, config, helpers = self._folder / name, dict(setup.config), {}
+        for need in setup.needs:
+            config[need], helper = self._helper(need, self._folder / f"{name}-{need}")
+            helpers |= helper
+        if setup.stdio:
+            upstream: Json = {"command": sys.executable, "args": [str(_HERE / "upstream.py"), _era(setup), "0"]}
+        else:
+            upstream = {"url": self._upstream(setup).url}
+        proxy = self._proxies[name] = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text(), **config)
+        shutil.copy(_HERE / "policy.rego", folder / "policies/notes.rego")
+        limits = folder / "policies/limits.yaml"  # they stay on, and a run is far past them
+        limits.write_text(re.sub(r"calls: (\d+)", r"calls: \g<1>000", limits.read_text()))
+        for file_name, text in setup.policies().items():
+            (folder / "policies" / file_name).write_text(text)
+        if setup.many_keys:
+            self._issued[name] = issue_many(folder / ".callgate", self._keys)
+        endpoint = self.enter_context(_serving(proxy))
+        _prove_checks(proxy, setup)
+        return replace(endpoint, legacy=setup.legacy, helpers=helpers)
+
+    def _helper(self, section: str, folder: Path) -> tuple[Json, dict[str, psutil.Process]]:
+        """That section of the config, and the process whose CPU counts with Callgate's."""
+        if section == "traces":
+            return {"url": self.enter_context(receiving()).url}, {}
+        if section == "opa":
+            server = self.enter_context(opa_server("--log-level", "error"))
+            return {"url": server.url}, {"OPA": psutil.Process(server.process.pid)}
+        folder.mkdir()
+        servers, before = servers_of(folder, local("postgres"), local("valkey-server")), psutil.Process().children()
+        self.callback(lambda: asyncio.run(servers.close()))
+        url = asyncio.run(servers.redis_url() if section == "redis" else servers.postgres_url())
+        (process,) = set(psutil.Process().children()) - set(before)
+        if section == "redis":
+            return {"url": url}, {"Redis": process}
+        return {"url": new_database({"url": url})}, {"PostgreSQL": process}
+
+
+def _era(setup: Setup) -> str:
+    return "legacy" if setup.legacy else "modern"
 
 
 @contextmanager
-def _listening(setup: str, *command: str) -> Iterator[Endpoint]:
-    """The socket listens before the process starts, so a first call simply waits for it."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        descriptor, port = listener.fileno(), listener.getsockname()[1]
-        words = [sys.executable, "-m", *command, str(descriptor)]
-        process = subprocess.Popen(words, cwd=_HERE.parent, pass_fds=[descriptor])
-    try:
-        yield Endpoint(psutil.Process(process.pid), port, legacy=setup == "legacy")
-    finally:
-        process.kill()
-        process.wait()
-
-
-@contextmanager
-def _callgate(folder: Path, setup: str, upstream: Json, telemetry: Json) -> Iterator[Endpoint]:
-    recording = {"enabled": setup == "recorded"}
-    proxy = Proxy(folder, {"notes": upstream}, (_HERE / "policy.yaml").read_text(), recording=recording, **telemetry)
-    shutil.copy(_HERE / "policy.rego", folder / "policies/notes.rego")
-    limits = folder / "policies/limits.yaml"  # they stay on, and a run is far past them
-    limits.write_text(re.sub(r"calls: (\d+)", r"calls: \g<1>000", limits.read_text()))
-    if setup == "large":
-        (folder / "policies/many.yaml").write_text(json.dumps({"rules": _many_rules()}))
-    if setup == "shadow":
-        (folder / "policies/trial.yaml").write_text("rules: [{id: trial, mode: shadow, effect: deny}]")
+def _serving(proxy: Proxy) -> Iterator[Endpoint]:
     proxy.start()
     try:
-        _prove_checks(proxy, setup)
-        port = int(proxy.base_url.rpartition(":")[2])
-        yield Endpoint(psutil.Process(proxy.process.pid), port, "/mcp/demo", proxy.key, setup == "legacy")
+        yield Endpoint(
+            psutil.Process(proxy.process.pid), int(proxy.base_url.rpartition(":")[2]), "/mcp/demo", proxy.key
+        )
     finally:
         proxy.http.close()
         proxy.stop()
         sys.stderr.writelines(line for line in proxy.log.splitlines(keepends=True) if " INFO " not in line)
 
 
-def _many_rules() -> list[Json]:
-    """Five for each tool. A timed call must evaluate all five, and meets none."""
-    conditions = {
-        "limit": {"arguments.limit": {"gt": 1000}},
-        "offset": {"arguments.offset": {"gt": 1_000_000}},
-        "private": {"facts.paths": {"any": {"under": "/srv/project/private"}}},
-        "backups": {"facts.paths": {"any": {"glob": "**/*.bak"}}},
-        "guests": {"principal.account": {"in": ["guest", "intern"]}},
-    }
-    return [
-        {"id": f"{tool}.{name}", "tools": [tool], "when": when, "effect": "deny"}
-        for tool in MANY_TOOLS
-        for name, when in conditions.items()
-    ]
-
-
-def _prove_checks(proxy: Proxy, setup: str) -> None:
+def _prove_checks(proxy: Proxy, setup: Setup) -> None:
     """Raises WrongAnswerError. The upstream itself would answer every one of these calls."""
-    call = proxy.session().call if setup == "legacy" else proxy.call
-    read = MANY_TOOLS[-1] if setup == "large" else "read_note"
+    call = proxy.session().call if setup.legacy else proxy.call
+    read = numbered_tools(setup.tools)[-1] if setup.tools else "read_note"
 
     def expect(what: str, found: object, wanted: object) -> None:
         if found != wanted:
@@ -123,9 +151,13 @@ def _prove_checks(proxy: Proxy, setup: str) -> None:
     expect("a bad key", proxy.post("tools/call", params, key=proxy.key[:-8] + "a" * 8).status_code, 401)
     expect_refusal(read, {"limit": "5"}, "code", "INVALID_ARGUMENTS")
     expect_refusal(read, {"path": "/srv/project/.env"}, "rule", "notes.no-secrets")
-    if setup == "large":
+    if setup.tools:
         expect_refusal(read, {"limit": 1001, "offset": 0}, "rule", f"{read}.limit")
         return
     expect_refusal("compare_notes", {"other": _NOTE}, "rule", "notes.same-note")
+    for rules in REGO_RULES:
+        if (proxy.folder / f"policies/rules_{rules}.rego").exists():
+            draft = {"path": f"/srv/project/draft-{rules - 1}-1"}
+            expect_refusal(f"read_under_{rules}_rules", draft, "rule", f"rules-{rules}.{rules - 1}")
     call("write_note", {"path": _NOTE, "content": ""})
     expect("the log of a write", _NOTE in str(proxy.command("audit", "list", "--name", "write_note")), True)

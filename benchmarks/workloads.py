@@ -1,17 +1,21 @@
 """What is asked, of which setup, by how many callers. A new workload is one generator and one row."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
-from pathlib import Path
 from random import Random
 
 from benchmarks.load import Question
-from benchmarks.upstream import LARGE_NOTE, MANY_TOOLS, NOTE, PROGRESS_STEPS, Json, answer_to
+from benchmarks.servers import Site
+from benchmarks.setups import MANY_TOOLS, REGO_RULES
+from benchmarks.upstream import LINE, NOTE, Json, answer_to, numbered_tools
 
-SUBJECTS = ("upstream", "forwarder", "callgate", "fastmcp")
-_ALONE = ("callgate",)
+MEGABYTES = (0.5, 2, 8)
+_RIVALS = ("forwarder", "callgate", "fastmcp")
+_EVERYONE = ("upstream", "nginx", "opa", *_RIVALS)
+_SECRETS = re.compile(r'\d{3}-45-6789|(?<="birthday":")[^"]*')
 _FOLDERS = ["docs", "src/billing", "src/web/components", "회의록", "tests/data/2027"]
 _SITE_FILES = 500
 
@@ -19,11 +23,12 @@ _SITE_FILES = 500
 @dataclass(frozen=True)
 class Workload:
     title: str
-    questions: Callable[[Random, Path], Iterator[Question]]  # endless; the path is the site's root
-    setup: str = "modern"  # or legacy, large, stdio
+    questions: Callable[[Random, Site], Iterator[Question]]  # endless
+    setup: str = "modern"
     callers: int = 32
-    subjects: tuple[str, ...] = SUBJECTS
-    first_calls: int = 64  # untimed, before the first round
+    subjects: tuple[str, ...] = ("callgate",)
+    warm_up: int = 64  # untimed calls before each turn
+    first_pass: str = ""  # the title of a row for the first call with each of the site's keys, made before any round
 
 
 def _path(random: Random) -> str:
@@ -42,35 +47,54 @@ def _call(tool: str, arguments: Json) -> Question:
     return Question("tools/call", {"name": tool, "arguments": arguments}, _says(answer_to(tool, arguments)))
 
 
-def _reads(tools: list[str], random: Random, _root: Path) -> Iterator[Question]:
-    for tool in cycle(random.sample(tools, len(tools))):
-        yield _call(tool, _read_arguments(random))
+def _reads(tool: str, random: Random, _site: Site, **fixed: int) -> Iterator[Question]:
+    while True:
+        yield _call(tool, _read_arguments(random) | fixed)
 
 
-def _writes(content: str, random: Random, _root: Path) -> Iterator[Question]:
+def _spread_reads(random: Random, site: Site) -> Iterator[Question]:
+    """The keys take turns from anywhere in their list, and so do the accounts."""
+    tools, start = numbered_tools(MANY_TOOLS), random.randrange(len(site.keys))
+    for tool, key in zip(cycle(random.sample(tools, len(tools))), cycle(site.keys[start:] + site.keys[:start])):
+        question = _call(tool, _read_arguments(random))
+        question.key = key
+        yield question
+
+
+def _writes(lines: int, random: Random, _site: Site) -> Iterator[Question]:
+    content = LINE * lines
     while True:
         yield _call("write_note", {"path": _path(random), "content": f"{random.random()}\n{content}"})
 
 
-def _comparisons(random: Random, _root: Path) -> Iterator[Question]:
-    while True:
-        yield _call("compare_notes", {"path": _path(random), "other": _path(random)})
-
-
-def _streamed_reads(random: Random, root: Path) -> Iterator[Question]:
-    for question in _reads(["read_with_progress"], random, root):
+def _streamed_reads(events: int, random: Random, site: Site) -> Iterator[Question]:
+    for question in _reads("read_with_progress", random, site, limit=events - 1):
         question.params["_meta"] = {"progressToken": random.getrandbits(31)}
-        question.notifications = PROGRESS_STEPS
+        question.notifications = events - 1
         yield question
 
 
-def _lists(_random: Random, _root: Path) -> Iterator[Question]:
-    """The first page: the files backend's few tools push as many of the upstream's to a second."""
+def _masked_reads(tool: str, pieces: int, random: Random, site: Site) -> Iterator[Question]:
+    masked = cache(partial(_SECRETS.sub, "[REDACTED]"))
+    for question in _reads(tool, random, site, limit=pieces):
+        first_line, _, rest = answer_to(tool, question.params["arguments"]).partition("\n")
+        question.is_right = _says(f"{first_line}\n{masked(rest)}")
+        yield question
+
+
+def _lists(tools: int, _random: Random, _site: Site) -> Iterator[Question]:
+    """The first page. The files backend's few tools come on top, and can push as many to a second page."""
+
+    def is_right(result: Json) -> bool:
+        names = {tool["name"] for tool in result["tools"]}
+        return len(names) == 1000 if "nextCursor" in result else names > set(numbered_tools(tools))
+
     while True:
-        yield Question("tools/list", {}, lambda result: len({tool["name"] for tool in result["tools"]}) == 1000)
+        yield Question("tools/list", {}, is_right)
 
 
-def _file_reads(random: Random, root: Path) -> Iterator[Question]:
+def _file_reads(random: Random, site: Site) -> Iterator[Question]:
+    root = site.root
     (root / "read").mkdir(parents=True, exist_ok=True)
     for number in range(_SITE_FILES):
         (root / f"read/{number}.md").write_bytes(f"{number}\n{NOTE}".encode())
@@ -80,9 +104,9 @@ def _file_reads(random: Random, root: Path) -> Iterator[Question]:
         yield Question("tools/call", params, _says(f"{number}\n{NOTE}"))
 
 
-def _file_writes(random: Random, root: Path) -> Iterator[Question]:
+def _file_writes(random: Random, site: Site) -> Iterator[Question]:
     def is_stored(path: str, content: str, _result: Json) -> bool:
-        return (root / path).read_bytes() == content.encode()
+        return (site.root / path).read_bytes() == content.encode()
 
     for number in cycle(range(_SITE_FILES)):
         path, content = f"written/{number}.md", f"{random.random()}\n{NOTE}"
@@ -90,24 +114,57 @@ def _file_writes(random: Random, root: Path) -> Iterator[Question]:
         yield Question("tools/call", params, partial(is_stored, path, content))
 
 
-_READS = partial(_reads, ["read_note"])
-WORKLOADS = {
-    "read": Workload("Read", _READS),
-    "read-legacy": Workload("Read, legacy era", _READS, "legacy"),
-    "read-1": Workload("Read", _READS, callers=1),
-    "read-legacy-1": Workload("Read, legacy era", _READS, "legacy", callers=1),
-    "write": Workload("Logged write", partial(_writes, NOTE)),
-    "large-argument": Workload("2 MB argument, logged", partial(_writes, LARGE_NOTE), callers=1, first_calls=4),
-    "large-result": Workload("2 MB result", partial(_reads, ["read_large_note"]), callers=1, first_calls=4),
-    "large-policy": Workload("Read, 5,000 rules, 1,000 tools", partial(_reads, MANY_TOOLS), "large", first_calls=1000),
-    "rego": Workload("Read judged by Rego", _comparisons, subjects=_ALONE),
-    "shadow": Workload("Read that a shadow rule would deny", _READS, "shadow", subjects=_ALONE),
-    "recorded": Workload("Read, with recording on", _READS, "recorded", subjects=_ALONE),
-    "counted": Workload("Read, with metrics on", _READS, "counted", subjects=_ALONE),
-    "traced": Workload("Read, with every call traced", _READS, "traced", subjects=_ALONE),
-    "sse": Workload("Read, SSE reply of 4 events", _streamed_reads, subjects=_ALONE),
-    "stdio": Workload("Read, stdio upstream", _READS, "stdio", subjects=_ALONE),
-    "list": Workload("`tools/list` of 1,000 tools", _lists, "large", callers=1, subjects=_ALONE, first_calls=4),
-    "file-read": Workload("`read_file`", _file_reads, subjects=_ALONE),
-    "file-write": Workload("`write_file`", _file_writes, subjects=_ALONE),
+def _large(megabytes: float) -> dict[str, Workload]:
+    lines, subjects = int(megabytes * 1e6) // len(LINE.encode()), _RIVALS if megabytes == 2 else ("callgate",)
+    large = partial(Workload, callers=1, subjects=subjects, warm_up=2)
+    return {
+        f"argument-{megabytes}": large(f"{megabytes} MB argument, logged", partial(_writes, lines)),
+        f"result-{megabytes}": large(f"{megabytes} MB result", partial(_reads, "read_lines", limit=lines)),
+    }
+
+
+_READS, _WRITES = partial(_reads, "read_note"), partial(_writes, 6)
+_SIZES = {name: workload for megabytes in MEGABYTES for name, workload in _large(megabytes).items()}
+COMPARISONS = {
+    "read": Workload("Read", _READS, subjects=_EVERYONE),
+    "large-policy": Workload(
+        "Read, large case",
+        _spread_reads,
+        "large",
+        warm_up=MANY_TOOLS,
+        first_pass="Read, large case, a key's first call",
+    ),
+    "read-legacy": Workload("Read, legacy era", _READS, "legacy", subjects=_EVERYONE),
+    "read-1": Workload("Read", _READS, callers=1, subjects=_EVERYONE[1:]),
+    "write": Workload("Logged write", _WRITES, subjects=_RIVALS),
+    **dict(sorted(_SIZES.items())),
 }
+OPTIONS = {
+    "write-shared": Workload("Logged write, with PostgreSQL and Redis", _WRITES, "shared"),
+    "shadow": Workload("Read that a shadow rule would deny", _READS, "shadow"),
+    "recorded": Workload("Read, with recording on", _READS, "recorded"),
+    "counted": Workload("Read, with metrics on", _READS, "counted"),
+    "traced": Workload("Read, with every call traced", _READS, "traced"),
+    "list-100": Workload("`tools/list` of 100 tools", partial(_lists, 100), "medium", callers=1, warm_up=2),
+    "list-1000": Workload("`tools/list` of 1,000 tools", partial(_lists, 1000), "large", callers=1, warm_up=2),
+    **{f"sse-{n}": Workload(f"Read, SSE reply of {n} events", partial(_streamed_reads, n)) for n in (4, 40)},
+    **{
+        f"stdio-{size}": Workload(f"Read of {size} KB from stdio", partial(_reads, "read_lines", limit=lines), "stdio")
+        for size, lines in ((0.5, 6), (5, 60))
+    },
+    **{
+        f"{name}-{n}": Workload(f"Read under {n} Rego rules, {where}", partial(_reads, f"read_under_{n}_rules"), setup)
+        for name, where, setup in (("rego", "in process", "strict"), ("opa", "on an OPA server", "opa"))
+        for n in REGO_RULES
+    },
+    **{
+        f"masked-{kind.lower()}-{size}": Workload(
+            f"Read of {size} KB of {kind}, redacted", partial(_masked_reads, tool, size * pieces), "strict", warm_up=32
+        )
+        for kind, tool, pieces in (("text", "read_letters", 2), ("JSON", "read_customers", 4))
+        for size in (5, 50)
+    },
+    "file-read": Workload("`read_file`", _file_reads),
+    "file-write": Workload("`write_file`", _file_writes),
+}
+WORKLOADS = COMPARISONS | OPTIONS

@@ -1,21 +1,28 @@
 """The benchmark still runs, and cannot mistake a refusal for a fast call. Nothing here is timed."""
 
 from dataclasses import replace
+from itertools import islice
 from random import Random
 
 import pytest
 import uvloop
 
-from benchmarks import policy_tests
+from benchmarks import page, pair, policy_tests, report
+from benchmarks.figures import FIRST_PASS, Figures, summarise
 from benchmarks.load import Round, WrongAnswerError, run_round
-from benchmarks.report import summarise, table
 from benchmarks.servers import Servers
+from benchmarks.streams import StreamFigures, soak
+from benchmarks.targets import judge
 from benchmarks.workloads import WORKLOADS
+
+# The others differ from "modern" by a line of config, and each would take seconds to start.
+SETUPS_TRIED = {"modern", "legacy-crowd", "large", "stdio", "strict"}
+CASES = 200
 
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    with Servers(tmp_path_factory.mktemp("benchmark")) as servers:
+    with Servers(tmp_path_factory.mktemp("benchmark"), keys=300, agreed_cases=CASES) as servers:
         yield servers
 
 
@@ -23,12 +30,36 @@ def one_call_each(endpoint, questions):
     return uvloop.run(run_round(endpoint, questions, callers=2, warm_up_calls=0, seconds=0))
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name, workload in WORKLOADS.items() if workload.setup in SETUPS_TRIED])
 def test_every_workload_gets_right_answers(servers, name):
     workload = WORKLOADS[name]
     for subject in set(workload.subjects) - {"fastmcp"}:
-        questions = workload.questions(Random(0), servers.site_root(workload.setup))
-        assert len(one_call_each(servers.endpoint(subject, workload.setup), questions).latencies) == 2
+        endpoint = servers.endpoint(subject, workload.setup)
+        result = one_call_each(endpoint, workload.questions(Random(0), servers.site(workload.setup)))
+        assert (len(result.latencies), result.cpu_seconds > 0) == (2, True)
+
+
+def test_the_large_case_uses_every_key(servers):
+    endpoint, site = servers.endpoint("callgate", "large"), servers.site("large")
+    questions = list(islice(WORKLOADS["large-policy"].questions(Random(0), site), 300))
+    assert len({question.key for question in questions}) == 300
+    assert len(uvloop.run(run_round(replace(endpoint, key="wrong"), iter(questions), 4, 0, None)).latencies) == 300
+
+
+def test_a_policy_for_opa_that_checks_less_stops_the_run(tmp_path, monkeypatch):
+    (lax := tmp_path / "gate.rego").write_text(
+        pair.POLICY.read_text().replace("not secret(lower(", "not secret(upper(")
+    )
+    monkeypatch.setattr(pair, "POLICY", lax)
+    with Servers(tmp_path, agreed_cases=CASES) as servers, pytest.raises(WrongAnswerError, match="no-secrets"):
+        servers.endpoint("opa", "modern")
+
+
+@pytest.mark.parametrize("setup", ["modern", "legacy-crowd"])
+def test_every_stream_of_a_soak_gets_every_event(servers, setup):
+    endpoint = servers.endpoint("callgate", setup)
+    figures = uvloop.run(soak(endpoint, [endpoint.key], streams=10, cycles=4, idle_seconds=0.01))
+    assert (figures.replaced, figures.events) == (4, 40)
 
 
 @pytest.mark.parametrize(
@@ -47,10 +78,48 @@ def test_a_refusal_or_another_answer_stops_the_run(servers, key, path, seen):
         one_call_each(replace(endpoint, key=key or endpoint.key), iter([question]))
 
 
-def test_the_table_gives_medians_of_rounds():
-    callgate = [Round(cpu, 1, [0.002] * 1000) for cpu in (0.1, 0.9, 0.2)]
-    rows = summarise({("read", "callgate"): callgate, ("read", "fastmcp"): [Round(1, 1, [0.05] * 500)]})
-    assert "| **Callgate** | 200 | 10.0 | 1,000 | 2.00 | 2.00 |" in table(rows)
+def test_the_table_gives_medians_of_rounds_and_sums_the_pair():
+    def rounds(*cpu_seconds):
+        return [Round(cpu, 1, [0.002] * 1000) for cpu in cpu_seconds]
+
+    cells = {"callgate": rounds(0.1, 0.9, 0.2), "nginx": rounds(0.02, 0.02, 0.03), "opa": rounds(0.3, 0.1, 0.2)}
+    table = report.comparisons(summarise({("read", subject): its for subject, its in cells.items()}))
+    assert "| **Callgate** | 200 | 1,000 | 2.00 | 2.00 |" in table
+    assert "| nginx plus OPA (of which nginx 20, OPA 200) | 230 |" in table
+
+
+@pytest.mark.parametrize(
+    ("cpu", "verdicts"),
+    [
+        ({"read callgate": 100, "read fastmcp": 1200, "read forwarder": 50}, [("12.0 times", True)]),
+        ({"read callgate": 100, "read fastmcp": 1199, "read forwarder": 50}, [("11.9 times", False)]),
+        ({"read callgate": 100, "read nginx+opa": 90}, [("0.9 times", False)]),
+        (
+            {"read callgate": 100, "large-policy callgate": 121, f"large-policy {FIRST_PASS}": 400},
+            [("+21.0%", False), ("+300.0%", None)],
+        ),
+        ({"result-0.5 callgate": 1, "result-8 callgate": 16}, [("1.00 times", True)]),
+        ({"result-0.5 callgate": 1, "result-8 callgate": 256}, [("16.00 times", False)]),
+        ({"argument-2 callgate": 10, "argument-2 fastmcp": 9}, [("0.9 times", False)]),
+        ({"sse-4 callgate": 1}, []),
+    ],
+)
+def test_targets_are_met_or_missed(cpu, verdicts):
+    figures = {tuple(cell.split()): Figures(us, [us]) for cell, us in cpu.items()}
+    assert [(one.measured.partition(" (")[0], one.met) for one in judge(figures, {}, 100)] == verdicts
+
+
+@pytest.mark.parametrize(("more", "grown", "met"), [(199, 1, True), (200, 0, False), (50, 3, False)])
+def test_streams_must_be_small_and_flat(more, grown, met):
+    assert [one.met for one in judge({}, {"modern": StreamFigures(1000, more, grown, 0, 0, 0)}, 100)] == [met]
+
+
+def test_only_the_text_between_markers_is_rewritten(tmp_path):
+    (path := tmp_path / "page.md").write_text("a\n<!-- x -->\nold\n<!-- /x -->\nb\n<!-- y -->\nc")
+    page.rewrite("x", "new", path)
+    with pytest.raises(ValueError, match="/y"):
+        page.rewrite("y", "new", path)
+    assert path.read_text() == "a\n<!-- x -->\n\nnew\n\n<!-- /x -->\nb\n<!-- y -->\nc"
 
 
 def test_both_runners_of_policy_tests_must_pass_every_case(tmp_path):

@@ -1,0 +1,80 @@
+"""What Callgate is meant to reach, and whether this run did."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from benchmarks.figures import FIRST_PASS, PAIR, Cell, Figures
+from benchmarks.streams import StreamFigures
+from benchmarks.workloads import MEGABYTES
+
+_RIVALS = {"fastmcp": "FastMCP", PAIR: "nginx plus OPA"}
+_LEAST_TIMES = [
+    ("Read", "read", "fastmcp", 12),
+    ("Read, legacy era", "read-legacy", "fastmcp", 12),
+    ("Read", "read", PAIR, 2),
+    ("Read, legacy era", "read-legacy", PAIR, 2),
+    ("Logged write, 32 callers", "write", "fastmcp", 8),
+]
+_MOST_PERCENT_MORE = 20
+_MOST_TIMES_FOR_A_MEGABYTE = 1.5  # time that grew as the square of the size would give 16
+_MOST_MEGABYTES_MORE = 200
+_MOST_MEGABYTES_GROWN = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    work: str
+    target: str
+    measured: str
+    met: bool | None  # None for a figure that only puts another in its place
+
+
+def judge(figures: dict[Cell, Figures], streams: dict[str, StreamFigures], keys: int) -> list[Verdict]:
+    """A target whose workloads did not run is left out."""
+    cpu = {cell: its.cpu_us for cell, its in figures.items()}
+    return [*_against_rivals(cpu), *_large_case(cpu, keys), *_sizes(cpu), *_streams(streams)]
+
+
+def _against_rivals(cpu: dict[Cell, float]) -> Iterator[Verdict]:
+    for work, name, rival, least in _LEAST_TIMES:
+        if (name, rival) in cpu:
+            times = cpu[name, rival] / cpu[name, "callgate"]
+            measured = f"{_rounded_down(times)} times"
+            if rival == "fastmcp":
+                measured += f" (the forwarder: {cpu[name, rival] / cpu[name, 'forwarder']:.1f})"
+            yield Verdict(work, f"{least} times {_RIVALS[rival]}", measured, times >= least)
+
+
+def _large_case(cpu: dict[Cell, float], keys: int) -> Iterator[Verdict]:
+    if (small := cpu.get(("read", "callgate"))) and (large := cpu.get(("large-policy", "callgate"))):
+        more, first = (100 * (own / small - 1) for own in (large, cpu["large-policy", FIRST_PASS]))
+        target = f"Within {_MOST_PERCENT_MORE}% of the small case"
+        yield Verdict(f"5,000 rules, 1,000 tools, {keys:,} keys", target, f"{more:+.1f}%", more <= _MOST_PERCENT_MORE)
+        yield Verdict("The same, on a key's first call", "", f"{first:+.1f}%", None)
+
+
+def _sizes(cpu: dict[Cell, float]) -> Iterator[Verdict]:
+    small, usual, large = MEGABYTES
+    for kind in ("argument", "result"):
+        own = {size: cpu.get((f"{kind}-{size}", "callgate"), 0) for size in MEGABYTES}
+        if own[usual]:
+            times = cpu[f"{kind}-{usual}", "fastmcp"] / own[usual]
+            yield Verdict(f"{usual} MB {kind}", "Ahead of FastMCP", f"{_rounded_down(times)} times", times > 1)
+        if own[small] and own[large]:
+            times = (own[large] / large) / (own[small] / small)
+            target = f"Linear: a megabyte costs at most {_MOST_TIMES_FOR_A_MEGABYTE} times as much"
+            work = f"{large} MB {kind}, against {small} MB"
+            yield Verdict(work, target, f"{times:.2f} times", times <= _MOST_TIMES_FOR_A_MEGABYTE)
+
+
+def _streams(streams: dict[str, StreamFigures]) -> Iterator[Verdict]:
+    for era, its in streams.items():
+        target = f"Under {_MOST_MEGABYTES_MORE} MB more, and flat: under {_MOST_MEGABYTES_GROWN} MB grown in the soak"
+        met = its.more_mb < _MOST_MEGABYTES_MORE and its.growth_mb < _MOST_MEGABYTES_GROWN
+        measured = f"{its.more_mb:.0f} MB more, {its.growth_mb:+.1f} MB in the soak"
+        yield Verdict(f"{its.streams:,} open streams, {era} era", target, measured, met)
+
+
+def _rounded_down(times: float) -> str:
+    """So that a near miss does not read as the target."""
+    return f"{int(times * 10) / 10:.1f}"

@@ -8,7 +8,7 @@ import pytest
 from callgate.gates import stopping
 from tests.support.console import Visitor, give_roles, signed_in, words_of
 from tests.support.gated import Reply, every_way, outcomes, shop_fixtures
-from tests.support.proxy import MODERN
+from tests.support.proxy import ENVELOPE, MODERN
 from tests.support.scripted import Raw, text_result
 
 POLICY = """
@@ -421,3 +421,28 @@ def test_resources_and_prompts_can_be_held_and_approvals_outlast_a_crash(shop, a
         assert "result" in agent.send(method, **params)
         assert asked(method, **params).page != first.page
         assert len(shop.upstream.requests(method)) == 1
+
+
+def test_it_runs_with_the_meta_and_headers_that_were_shown(shop, agent):
+    shop.upstream.tool("own", shop.run, {"properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}}})
+
+    def call(meta, **headers):
+        params = {"name": "own", "arguments": {"zone": "eu"}, "_meta": meta}
+        sent = {f"mcp-param-{name}": value for name, value in {"zone": "eu", **headers}.items()}
+        return Reply.of(shop.proxy.post("tools/call", params, headers=sent, **agent.options).json()["result"])
+
+    shop.proxy.tool_names(**agent.options)
+    asked = call({"shop/ledger": "sandbox", "traceparent": "first"}, tenant="trial")
+    with shop.policy("rules: [{id: later, tools: [own], effect: approve}]"):  # this stores the waiting call anew
+        assert call({"shop/ledger": "live"}, tenant="real").page == asked.page
+        shown = shop.admin.get(f"{asked.page}/call").json()
+        assert (shown["_meta"], shown["headers"]) == ({"shop/ledger": "sandbox"}, {"mcp-param-tenant": "trial"})
+        assert {'"sandbox"', '"trial"'} <= set(words_of(shop.admin.get(asked.page)).split())
+        shop.decide(asked)
+        repeat = {"shop/ledger": "live", "io.modelcontextprotocol/more": 1, "traceparent": "second"}
+        assert call(repeat, tenant="real", other="1").outcome == "ok"
+
+    [run] = shop.upstream.requests()
+    assert run.message["params"]["_meta"] == {**ENVELOPE, "shop/ledger": "sandbox", "traceparent": "second"}
+    sent = {name: value for name, value in run.headers.items() if name.startswith("mcp-param-")}
+    assert sent == {"mcp-param-zone": "eu", "mcp-param-tenant": "trial"}

@@ -180,3 +180,10 @@ def test_it_outlasts_a_crash_and_one_that_was_cut_off_is_not_applied_again(shop,
     shop.decide(cut_off, "apply", status=409)
     shop.decide(waiting, "apply")
     assert shop.runs("publish") == [{"do": "wait"}, {"id": 2**53 + 1}]
+
+
+def test_it_is_applied_with_the_meta_on_its_page(shop, agent):
+    proposed = Reply.of(agent.send("tools/call", name="publish", _meta={"shop/ledger": "sandbox"})["result"])
+    assert '"shop/ledger": "sandbox"' in words_of(shop.admin.get(proposed.page))
+    shop.decide(proposed, "apply")
+    assert shop.upstream.requests()[0].message["params"]["_meta"]["shop/ledger"] == "sandbox"

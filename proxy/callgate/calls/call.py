@@ -96,6 +96,7 @@ class Call:
     gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
     previewed_revision: str | None = None  # of what it would change, if it needs a person
     held: Held | None = None  # the approval or proposal on which it runs
+    shown_headers: dict[str, str] | None = None  # those that its person saw, to go on in place of the visit's
     upload: "Incoming | None" = None  # content that is too large for an argument, and has yet to be read
 
     @property

@@ -19,7 +19,7 @@ from callgate.policy.obligations import Obligation
 from callgate.state import UncertainCommitError
 from callgate.state import credits as ledger
 from callgate.state.credits import Hold
-from callgate.state.held import Held, move
+from callgate.state.held import Held
 from callgate.state.limits import Block
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
@@ -104,7 +104,8 @@ class Claims:
                     self.idempotency.claim(connection, key, ticket, process, now)
                 if hold:
                     ledger.hold(connection, hold, now)
-                call.held = consent and move(connection, consent, "running", ticket=ticket, process=process)
+                if consent:
+                    self.holding.start(connection, call, consent, ticket, process)
                 return None
         if isinstance(consent, RefusalError):
             raise consent

@@ -21,6 +21,7 @@ class Content(Struct):
     messages: dict[str, str]  # by rule
     principal: Json
     http: Json
+    extras: Json = {}  # `_meta` and `headers`, as the upstream will get them
     result: Json | None = None  # of a proposal that was applied
     revision_after: str | None = None  # in which that left what it changed
 

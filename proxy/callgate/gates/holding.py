@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from callgate.calls.call import Application, Call
@@ -12,6 +13,7 @@ from callgate.config import Config
 from callgate.gates import held_texts
 from callgate.gates.digests import Digests
 from callgate.gates.endings import Ending
+from callgate.gates.extras import extras_of, put_extras
 from callgate.gates.held_content import Content, HeldVault
 from callgate.identity.principal import rfc3339
 from callgate.identity.standing import issuers_of, role_now
@@ -104,7 +106,7 @@ class Holding:
             return held_texts.rejected(held, self._vault.verdict(connection, held).reason)
         if held.state == "waiting":
             if held.rules != asked.rules:  # the policy was edited
-                content = self._vault.seal(held.id, request.content)
+                content = self._vault.seal(held.id, replace(request.content, extras=self._extras(connection, held)))
                 held = stored.amend(connection, held, rules=asked.rules, content=content)
             return held_texts.waiting(held, request.content, self._config)
         applied = self._vault.content(connection, held)
@@ -114,6 +116,12 @@ class Holding:
             return applied.result
         stored.run_out(connection, held)  # what it did has been undone or overtaken, so this is no retry
         return self._ask(connection, request)
+
+    def start(self, connection: Connection, call: Call, held: Held, ticket: str, process: str) -> None:
+        """Makes the call what the person has consented to."""
+        if call.policy_input["upstream"]:
+            put_extras(call, self._extras(connection, held))
+        call.held = stored.move(connection, held, "running", ticket=ticket, process=process)
 
     def slot_after(self, call: Call, request: Request, outcome: object) -> str:
         """Which call may use the approval of one that has not run, or has asked for input. Empty if none may.
@@ -140,6 +148,10 @@ class Holding:
             stored.move(connection, held, "voided", cause=held.cause or "The tool did not take its client's answer.")
         else:
             self._restore(connection, held, slot)
+
+    def _extras(self, connection: Connection, held: Held) -> Json:
+        content = self._vault.content(connection, held)
+        return content.extras if content else {}
 
     def _restore(self, connection: Connection, held: Held, slot: str) -> None:
         twin = stored.locked(connection, slot=slot)
@@ -232,4 +244,5 @@ def _content(call: Call, decision: Decision, rules: list[str], facts: Json, defi
         messages={**messages, decision.rule: decision.message},
         principal=judged["principal"],
         http=judged["http"],
+        extras=extras_of(call, definition),
     )

@@ -171,13 +171,10 @@ class UpstreamTarget(Target):
             params = {**params, "name": name}
         elif call.method == "completion/complete" and route.subject.method == "prompts/get":
             params = {**params, "ref": {**params["ref"], "name": name}}
-        sent = call.caller.visit.headers
-        headers = {key: sent[key] for key in sent if key.startswith(mirrors.PARAM_PREFIX) and sent[key].isascii()}
-        if route.schema and route.schema.param_headers:
-            for _, header in route.schema.param_headers:
-                headers.pop(header, None)
-            headers |= mirrors.param_headers(route.schema.param_headers, call.arguments)
-        return params, headers
+        declared = route.schema.param_headers if route.schema else ()
+        sent = call.caller.visit.headers if call.shown_headers is None else call.shown_headers
+        headers = mirrors.unknown_param_headers(declared, sent)
+        return params, headers | mirrors.param_headers(declared, call.arguments) if declared else headers
 
     async def _send(self, call: Call, params: Json, headers: dict[str, str]) -> Json:
         link = (await self.line(call)).link

@@ -26,7 +26,7 @@ SUBSCRIPTION_KEY = _RESERVED + "subscriptionId"
 TASKS_EXTENSION = _RESERVED + "tasks"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
-_ENVELOPE = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
+ENVELOPE = (VERSION_KEY, CAPABILITIES_KEY, CLIENT_INFO_KEY, LOG_LEVEL_KEY)
 _CACHEABLE = frozenset({*LISTS, "server/discover", "resources/read"})
 _MODERN_STATUS = {
     errors.HEADER_MISMATCH: 400,
@@ -69,7 +69,7 @@ def with_meta(params: Json, additions: Json) -> Json:
 
 
 def without_envelope(params: Json) -> Json:
-    meta = {key: value for key, value in object_at(params, "_meta").items() if key not in _ENVELOPE}
+    meta = {key: value for key, value in object_at(params, "_meta").items() if key not in ENVELOPE}
     others = {key: value for key, value in params.items() if key != "_meta"}
     return {**others, "_meta": meta} if meta else others
 

@@ -77,6 +77,14 @@ def param_headers(declared: ParamHeaders, arguments: Json) -> dict[str, str]:
     return {header: encode(text) for header, text in rendered if text is not None}
 
 
+def unknown_param_headers(declared: ParamHeaders, headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that an intermediary must pass on as they are."""
+    unknown = {name: headers[name] for name in headers if name.startswith(PARAM_PREFIX) and headers[name].isascii()}
+    for _, header in declared:
+        unknown.pop(header, None)
+    return unknown
+
+
 def check_param_headers(declared: ParamHeaders, arguments: Json, headers: Mapping[str, str]) -> None:
     for path, header in declared:
         value = _value_at(arguments, path)

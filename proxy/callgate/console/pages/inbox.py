@@ -63,7 +63,7 @@ async def show_whole_call(page: Page) -> Response:
     case = await page.store.run(_verdicts(page).case, held.id, page.now)
     if case is None or case.content is None:
         raise PageError(404, "The call's arguments are no longer kept.")
-    whole = {**case.content.params, "arguments": case.content.shown_arguments}
+    whole = {**case.content.extras, **case.content.params, "arguments": case.content.shown_arguments}
     return PlainTextResponse(await asyncio.to_thread(ascii_json, whole))
 
 
@@ -151,7 +151,7 @@ def _particulars(page: Page, case: Case) -> dict[str, Any]:
         "arguments": values_of(content.shown_arguments),
         "unnamed": set(preview.get("unnamed", ())),
         "defaults": values_of(content.defaults),
-        "others": values_of(others),
+        "others": values_of(others) + values_of(content.extras),
         "unlisted": max(len(content.arguments), len(others)) > MAX_SHOWN_VALUES,
         "facts": {name.replace("_", " "): _plainly(fact) for name, fact in facts.items()},
         "difference": "before" in preview and difference(lines_of(preview["before"]), lines_of(preview["after"])),

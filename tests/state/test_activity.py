@@ -80,6 +80,26 @@ async def test_callers_share_a_commit_and_each_returns_after_it(deployment):
     assert targets(deployment) == [str(n) for n in range(32)]
 
 
+async def test_callers_that_shared_a_commit_wait_for_each_other_and_a_lone_one_does_not(deployment, monkeypatch):
+    log, pauses, latecomers = ActivityLog(deployment.store), [], []
+
+    async def pause(_seconds):
+        pauses.append(targets(deployment))
+        await real_sleep(0)
+        if len(pauses) == 1:
+            latecomers.append(asyncio.create_task(log.record(Entry("demo", target="d"), NOON)))
+            await real_sleep(0)
+
+    real_sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", pause)
+    await asyncio.gather(*(log.record(Entry("demo", target=name), NOON) for name in "ab"))
+    await log.record(Entry("demo", target="c"), NOON)
+    assert (pauses, targets(deployment)) == ([["a", "b"]], ["a", "b", "c", "d"])
+    await log.record(Entry("demo", target="waits in vain"), NOON)
+    await log.record(Entry("demo", target="alone"), NOON)
+    assert len(pauses) == 1 + activity.GATHER_MILLISECONDS
+
+
 async def test_a_cancelled_caller_does_not_disturb_the_others(deployment):
     log = ActivityLog(deployment.store)
     first, second = (asyncio.create_task(log.record(Entry("demo", target=name), NOON)) for name in "ab")

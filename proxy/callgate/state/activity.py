@@ -14,6 +14,7 @@ __all__ = ["ActivityLog", "Entry"]
 
 BACKLOG_LIMIT = 20_000
 LINGER_SECONDS = 0.02  # how long an entry that nobody waits for may look for a commit to share
+GATHER_MILLISECONDS = 3  # how long one that a call waits for may, if the last commit had company
 RETRY_SECONDS = 1.0
 STRANGER_BURST = 60
 STRANGER_INTERVAL_SECONDS = 60.0  # after a burst, one entry and one summary in this time
@@ -45,17 +46,20 @@ class ActivityLog:
         self._denials = Denials()
         self._failing = False
         self._backlog = 0  # entries that nobody waits for, queued or being written
+        self._waiting = 0  # queued entries that somebody waits for
+        self._company = 0  # how many waited for the last commit, or came during it
         self._dropped = 0
         self.strangers_refused: Counter[tuple[str, str]] = Counter()  # by site and code, since the start
 
     @property
     def backlog(self) -> int:
-        return self._backlog + sum(written is not None for _, written in self._queue)
+        return self._backlog + self._waiting
 
     async def record(self, entry: Entry, now: float) -> None:
         """Returns once the entry is on disk. Raises StateError if it is not."""
         written = asyncio.get_running_loop().create_future()
         self._queue.append((line_of(entry, now), written))
+        self._waiting += 1
         self._write_now()
         await written
 
@@ -126,7 +130,7 @@ class ActivityLog:
     async def _write_batches(self) -> None:
         try:
             await self._write_batch()
-            while any(written for _, written in self._queue):
+            while self._waiting:
                 await self._write_batch()
         finally:
             self._writer = None
@@ -134,7 +138,8 @@ class ActivityLog:
             self._write_in(RETRY_SECONDS if self._failing else LINGER_SECONDS)
 
     async def _write_batch(self) -> None:
-        batch, self._queue = self._queue, []
+        await self._gather()
+        batch, self._queue, self._waiting = self._queue, [], 0
         unawaited = [(line, written) for line, written in batch if written is None]
         failure = None
         try:
@@ -150,7 +155,15 @@ class ActivityLog:
                 written.set_exception(StateError(failure))
             else:
                 written.set_result(None)
+        self._company = len(batch) - len(unawaited) + self._waiting
         self._report(failure)
+
+    async def _gather(self) -> None:
+        """A commit costs as much as a hundred entries, so busy callers wait for each other. A lone one never waits."""
+        for _ in range(GATHER_MILLISECONDS):
+            if self._waiting >= self._company:
+                return
+            await asyncio.sleep(0.001)
 
     def _commit(self, lines: list[Line]) -> None:
         with self._store.write() as connection:

@@ -1,8 +1,13 @@
 """At most so many calls in any stretch of time. A refusal says when to try again."""
 
+import copy
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.gated import every_way, outcomes, shop_fixtures
+from tests.support.gated import Reply, every_way, outcomes, shop_fixtures
+from tests.support.proxy import eventually
+from tests.support.state import new_database
+from tests.support.valkey import running_valkey
 
 POLICY = """
 tools:
@@ -75,8 +80,8 @@ def test_what_cannot_be_counted_is_refused(shop, agent):
 
 def test_two_processes_share_a_limit(shop, agent):
     assert outcomes(shop.race([agent, agent.at(shop.twin)] * 15, "three")) == {"ok": 3, LIMITED: 27}
-    replies = shop.threads.map(lambda one: one("many"), [agent, agent.at(shop.twin)] * 110)
-    assert outcomes([*replies, agent("many"), agent.at(shop.twin)("many")]) == {"ok": 200, LIMITED: 22}
+    assert agent.at(shop.twin)("many").outcome == "ok"  # and it has one more, which it does not use
+    assert outcomes(shop.threads.map(agent, ["many"] * 220)) == {"ok": 199, LIMITED: 21}
 
 
 def test_a_restart_keeps_the_count_and_hands_back_what_was_not_used(shop, agent):
@@ -84,3 +89,26 @@ def test_a_restart_keeps_the_count_and_hands_back_what_was_not_used(shop, agent)
     shop.restart()
     assert [agent("three").outcome for _ in range(2)] == ["ok", LIMITED]
     assert shop.sql("SELECT calls FROM limit_blocks WHERE counter LIKE ?", f'%"many"%"{agent.account}"%') == [(1,)]
+
+
+def test_replicas_share_a_limit_exactly_and_through_a_loss_of_redis(start_proxy, postgres_server, tmp_path):
+    policy = "rules: [{id: lists, tools: [list_files], limit: {calls: 300, per: 1h}}]"
+    with running_valkey(tmp_path / "valkey") as valkey:
+        first = start_proxy(policy=policy, state={"url": new_database(postgres_server)}, redis={"url": valkey.url})
+        second = copy.copy(first)
+        second.start()
+        try:
+
+            def call(proxy):
+                return Reply.of(proxy.call("list_files"))
+
+            assert outcomes(map(call, [first] * 4)) == {"ok": 4}
+            valkey.stop()
+            assert call(second).outcome == "STATE_UNAVAILABLE"
+            valkey.start()
+            eventually(lambda: call(second).outcome == "ok", 30)
+            with ThreadPoolExecutor(8) as threads:
+                assert outcomes(threads.map(call, [second] * 305)) == {"ok": 295, LIMITED: 10}
+            assert call(first).outcome == LIMITED
+        finally:
+            second.stop()

@@ -14,13 +14,13 @@ from callgate.gates.digests import Digests
 from callgate.gates.endings import Ending, ending_of
 from callgate.gates.holding import Holding, Request
 from callgate.gates.idempotency import Idempotency, KeyUse
+from callgate.gates.limiting import Block
 from callgate.gates.spending import require_funds
 from callgate.policy.obligations import Obligation
 from callgate.state import UncertainCommitError
 from callgate.state import credits as ledger
 from callgate.state.credits import Hold
 from callgate.state.held import Held
-from callgate.state.limits import Block
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
 from callgate.state.tables.gates import held_calls, holds, idempotency_keys

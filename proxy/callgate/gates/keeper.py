@@ -18,6 +18,7 @@ from callgate.gates.spending import hold_for
 from callgate.policy.decision import Decision
 from callgate.policy.obligations import Obligation
 from callgate.state import held
+from callgate.state.limits import Counts
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
 from callgate.wire.jsonrpc import Json
@@ -38,9 +39,11 @@ class Destination(Protocol):
 
 
 class Gates:
-    def __init__(self, store: Store, config: Config, process: Process, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: Store, config: Config, process: Process, counts: Counts, clock: Callable[[], float]
+    ) -> None:
         self._store, self.process, self.clock = store, process, clock
-        self.limiter, self.claims = Limiter(store, clock), Claims(store, config, process, clock)
+        self.limiter, self.claims = Limiter(counts, clock), Claims(store, config, process, clock)
 
     async def enter(self, call: Call, decision: Decision, destination: Destination | None) -> Passage:
         """Leaves the call ready to run. Raises RefusalError, and has then used nothing up.

@@ -10,7 +10,7 @@ from callgate.gates import idempotency
 from callgate.gates.holding import REVOKED
 from callgate.gates.keeper import Gates
 from callgate.identity.standing import role_now
-from callgate.state import held, limits, presence, work
+from callgate.state import held, presence, work
 from callgate.state.presence import Presence
 from callgate.state.processes import Process
 from callgate.state.store import StateError, Store
@@ -74,7 +74,6 @@ class Upkeep:
 
     def _forget(self, now: float) -> None:
         with self._store.write() as connection:
-            limits.forget_before(connection, now)
             idempotency.forget_before(connection, now)
             presence.forget_before(connection, now - max(presence.PRESENT_SECONDS, self._work_seconds))
             held.forget_before(connection, now - HISTORY_SECONDS)

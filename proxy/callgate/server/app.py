@@ -36,6 +36,8 @@ from callgate.recordings.tape import Tape
 from callgate.server.console import LazyConsole
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
+from callgate.state.limits import Counts
+from callgate.state.limits_in_sql import SqlCounts
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
@@ -83,7 +85,8 @@ class Proxy:
         self._shadow = ShadowCounter(store, policy, clock)
         self._tape = Tape(config, self._resources, self.shaper, clock)
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
-        gates, attendance = Gates(store, config, store.database.join(), clock), Attendance()
+        counts = _counts(config, store, self._redis, clock)
+        gates, attendance = Gates(store, config, store.database.join(), counts, clock), Attendance()
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
         services = self._services = Services(
@@ -254,6 +257,14 @@ def _shared_redis(config: Config, store: Store) -> "SharedRedis | None":
     from callgate.state.shared_redis import SharedRedis
 
     return SharedRedis(config.redis.url, store)
+
+
+def _counts(config: Config, store: Store, redis: "SharedRedis | None", clock: Callable[[], float]) -> Counts:
+    if redis is None:
+        return SqlCounts(store, None if config.state.url else clock)
+    from callgate.state.limits_in_redis import RedisCounts
+
+    return RedisCounts(redis, store)
 
 
 def _tokens(config: Config) -> Tokens | None:

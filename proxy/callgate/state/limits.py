@@ -1,51 +1,68 @@
-"""Counts calls in a sliding window. A process takes them in blocks, so that most calls need no database."""
+"""Counts calls in a sliding window. A process takes them in blocks, so that most calls need no server.
 
-import secrets
-from dataclasses import dataclass
+A block is *open* while its process may take calls from it, and counts meanwhile as if all were used at the last moment.
+A process that finds no room *recalls* the others' open blocks, and they *settle* them: only what was used then counts.
+Every moment that is stored comes from one clock. A process's own clock only measures how long it has had a block.
+"""
 
-from sqlalchemy import Connection, delete, insert, select, update
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
-from callgate.state.tables.gates import limit_blocks
-
+RECALL_SECONDS = 4  # a process that has not settled a block by then is not waited for
+LONGEST_USE_SECONDS = 60
+CONTESTED_SHARE = 16  # where several processes count, a block is this part of the room, so that a recall is rare
 _BLOCKS_IN_A_LIMIT = 100  # so a limit under 200 is taken one call at a time
-_LONGEST_USE_SECONDS = 60
 
 
-@dataclass(slots=True)
-class Block:
-    id: str
-    limit: int
+class Wish(NamedTuple):
+    id: str  # for the block
+    counter: str
+    calls: int
     period: int
-    left: int
-    usable_until: float
-    last_used: float
+
+    @property
+    def largest(self) -> int:
+        return max(1, self.calls // _BLOCKS_IN_A_LIMIT)
+
+    @property
+    def use_seconds(self) -> float:
+        """How long a block of more than one call stays open."""
+        return min(self.period / 60, LONGEST_USE_SECONDS)
 
 
-def take_block(connection: Connection, counter: str, calls: int, period: int, now: float) -> Block | float:
-    """A block of which one call is used already, or else the seconds until there is room."""
-    own = select(limit_blocks.c.calls, limit_blocks.c.frees_at).filter_by(counter=counter)
-    taken = connection.execute(own.where(limit_blocks.c.frees_at > now).order_by(limit_blocks.c.frees_at)).all()
-    room = calls - sum(block.calls for block in taken)
-    if room <= 0:
-        for size, frees_at in taken:
-            if (room := room + size) > 0:
-                return float(min(frees_at - now, period))
-        return float(period)
-    size = max(1, min(room, calls // _BLOCKS_IN_A_LIMIT))
-    usable_until = now + min(period / 60, _LONGEST_USE_SECONDS) if size > 1 else now
-    block = Block(secrets.token_hex(8), calls, period, size - 1, usable_until, now)
-    # Until it is handed back, it counts as if all of it were used at the last moment.
-    row = {"id": block.id, "counter": counter, "calls": size, "frees_at": usable_until + period}
-    connection.execute(insert(limit_blocks), row)
-    return block
+class Grant(NamedTuple):
+    calls: int
+    at: float
 
 
-def hand_back(connection: Connection, block: Block, unused: int) -> None:
-    """Nobody takes from the block after this."""
-    values = {"calls": limit_blocks.c.calls - unused, "frees_at": block.last_used + block.period}
-    connection.execute(update(limit_blocks).filter_by(id=block.id).values(values))
-    connection.execute(delete(limit_blocks).filter_by(id=block.id, calls=0))
+class Full(NamedTuple):
+    seconds: float  # until there is room
+    is_recalling: bool  # so there may be room in a moment
 
 
-def forget_before(connection: Connection, moment: float) -> None:
-    connection.execute(delete(limit_blocks).where(limit_blocks.c.frees_at < moment))
+class Tally(NamedTuple):
+    """What a block counts for. Its numbers only ever go down, so it is safe to write one twice."""
+
+    id: str
+    counter: str
+    calls: int
+    frees_at: float
+    is_open: bool = False
+
+
+class Counts(Protocol):
+    """Where the processes meet. Its methods raise StateError."""
+
+    async def take(self, wish: Wish, settled: Sequence[Tally]) -> Grant | Full: ...
+
+    async def settle(self, tallies: Sequence[Tally]) -> None: ...
+
+    async def tick(self, *, has_blocks: bool) -> set[str]:
+        """Call it every second. Gives the ids of the blocks that are recalled."""
+
+    async def forget_old(self) -> None: ...
+
+
+def tally_of(wish: Wish, grant: Grant) -> Tally:
+    is_open = grant.calls > 1
+    return Tally(wish.id, wish.counter, grant.calls, grant.at + is_open * wish.use_seconds + wish.period, is_open)

@@ -15,7 +15,9 @@ from callgate.state.store import StateError, Store
 SILENT_SECONDS = 2  # for a connection, and for each reply: a command that blocks must block for less
 _CONNECTIONS = 64
 _SERVER = "The server at `redis.url`"
-_PROBE = "redis.call('SET', KEYS[1], '', 'PX', 1000) return redis.call('PUBLISH', KEYS[1], '')"
+_PROBE = (
+    "redis.call('INFO', 'server') redis.call('SET', KEYS[1], '', 'PX', 1000) return redis.call('PUBLISH', KEYS[1], '')"
+)
 
 
 class SharedRedis:

@@ -20,4 +20,4 @@ __all__ = [
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0011"  # the last of migrations/versions
+SCHEMA_VERSION = "0012"  # the last of migrations/versions

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 from callgate.state.tables.core import metadata
@@ -106,6 +107,8 @@ limit_blocks = Table(
     Column("counter", Text, nullable=False, index=True),
     Column("calls", BigInteger, nullable=False),
     Column("frees_at", Double, nullable=False, index=True),
+    Column("is_open", Boolean, nullable=False, server_default=false()),
+    Column("recalled_at", Double, index=True),
 )
 
 contexts = Table(

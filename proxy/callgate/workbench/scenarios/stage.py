@@ -32,6 +32,7 @@ from callgate.identity.principal import Principal
 from callgate.pipeline import Pipeline
 from callgate.policy.compiled import Policy
 from callgate.state import credits as ledger
+from callgate.state.limits_in_sql import SqlCounts
 from callgate.state.store import DATABASE_FILE, Store
 from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.services import Services
@@ -76,7 +77,10 @@ class Stage:
         identities = self._identities = Vouching(store, config, loop.time)
         log, shaper, tasks, attendance = NoLog(store), Shaper(()), TaskBook(store, clock), Attendance()
         admission = Admission(config, _Unchanging(policy), identities, Contexts(store, loop.time), log, clock)
-        recorder, gates = Recorder(log, clock), Gates(store, config, store.database.join(), clock)
+        recorder, gates = (
+            Recorder(log, clock),
+            Gates(store, config, store.database.join(), SqlCounts(store, clock), clock),
+        )
         services = Services(
             admission, recorder, shaper, gates, store, tasks, lambda _: None, config.limits.reply_bytes, attendance
         )

@@ -1,0 +1,146 @@
+"""Rate limits' counts in Redis. Each process copies its blocks to SQL within a second, behind the calls.
+
+A server that was restarted, replaced or emptied begins a new *epoch*. In that, nothing is taken until every process has
+had time to write its journal, and a counter is first filled from there. Its first use ever goes the same way.
+"""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import RedisError
+from sqlalchemy import bindparam, delete, insert, select
+
+from callgate.state import UncertainCommitError, limits
+from callgate.state.limits import Full, Grant, Tally, Wish, tally_of
+from callgate.state.limits_in_sql import forget_before
+from callgate.state.shared_redis import SharedRedis, as_state_error
+from callgate.state.store import StateError, Store
+from callgate.state.tables.gates import limit_blocks
+from callgate.wire.jsontext import dump
+
+log = logging.getLogger("callgate")
+
+JOURNAL_SECONDS = 3.0  # a tick, and the wait for a server that has just gone silent
+_ATTEMPTS = 5  # a new epoch needs three
+_TALLIES_AT_ONCE = 500  # the server does nothing else during a script
+
+
+class RedisCounts:
+    def __init__(self, redis: SharedRedis, store: Store, clock: Callable[[], float] | None = None) -> None:
+        """Without a clock it reads the server's, which is the same for every node."""
+        self._prefix, self._store, self._clock = f"{redis.prefix}limits:", store, clock
+        self._pool = redis.client.connection_pool
+        self._script = redis.client.register_script(files(__package__).joinpath("limits.lua").read_text())
+        self._unjournalled: dict[str, Tally] = {}
+        self._is_journal_stuck = self._is_away = self._has_met_server = False
+
+    async def take(self, wish: Wish, settled: Sequence[Tally]) -> Grant | Full:
+        self._note(settled)
+        if self._is_journal_stuck or self._is_away:  # the next tick tries again
+            raise StateError("The rate limits' counts, or their journal, cannot be written.")
+        asked = {**wish._asdict(), "largest": wish.largest, "use": wish.use_seconds}
+        tallies, filled_in = list(settled), b""
+        for _ in range(_ATTEMPTS):
+            match await self._run("take", [wish.counter], tallies, wish=asked, filled_in=filled_in.decode()):
+                case [b"taken", calls, at]:
+                    grant = Grant(calls, float(at))
+                    self._note([tally_of(wish, grant)])
+                    return grant
+                case [b"full", seconds, is_recalling]:
+                    return Full(float(seconds), bool(is_recalling))
+                case [b"early", seconds]:
+                    await asyncio.sleep(float(seconds))
+                case [b"unfilled", filled_in, now]:
+                    tallies = await self._store.run(self._read_journal, wish.counter, float(now))
+                    while len(tallies) > _TALLIES_AT_ONCE:
+                        await self._merge([tallies.pop() for _ in range(_TALLIES_AT_ONCE)])
+        raise StateError("The server at `redis.url` keeps losing its data.")
+
+    async def settle(self, tallies: Sequence[Tally]) -> None:
+        self._note(tallies)
+        await self._merge(tallies)
+
+    async def tick(self, *, has_blocks: bool) -> set[str]:
+        if tallies := list(self._unjournalled.values()):
+            was_stuck = self._is_journal_stuck
+            try:
+                await self._store.run(self._write_journal, tallies)
+            except StateError:
+                self._is_journal_stuck = True
+                raise
+            self._is_journal_stuck = False
+            for tally in tallies:
+                if self._unjournalled.get(tally.id) is tally:
+                    del self._unjournalled[tally.id]
+            if was_stuck:  # a counter may have been filled without these
+                await self._merge([self._unjournalled.get(tally.id, tally) for tally in tallies])
+        is_first_start = not self._has_met_server and await self._store.run(self._is_journal_empty)
+        _, *recalled = await self._run("tick", is_first_start=is_first_start)
+        return {block.decode() for block in recalled}
+
+    async def forget_old(self) -> None:
+        def write(now: float) -> None:
+            with self._store.write() as connection:
+                forget_before(connection, now)
+
+        await self._store.run(write, float((await self._run("tick"))[0]))
+
+    def _note(self, tallies: Iterable[Tally]) -> None:
+        self._unjournalled.update((tally.id, tally) for tally in tallies)
+
+    async def _merge(self, tallies: Sequence[Tally]) -> None:
+        for start in range(0, len(tallies), _TALLIES_AT_ONCE):
+            some = tallies[start : start + _TALLIES_AT_ONCE]
+            await self._run("merge", list({tally.counter for tally in some}), some)
+
+    async def _run(self, step: str, counters: Sequence[str] = (), tallies: Sequence[Tally] = (), **more: Any) -> Any:
+        keys, first_key = [f"{self._prefix}epoch", f"{self._prefix}recalled"], {}
+        for counter in counters:
+            first_key[counter], name = len(keys) + 1, hashlib.sha256(counter.encode()).hexdigest()[:32]
+            keys += [f"{self._prefix}{name}:{part}" for part in ("calls", "times", "open")]
+        request = {
+            "step": step,
+            "tallies": [(first_key[one.counter], one.id, one.calls, one.frees_at, one.is_open) for one in tallies],
+            "now": self._clock() if self._clock else False,
+            "new_epoch": secrets.token_hex(8),
+            "journal_seconds": JOURNAL_SECONDS,
+            "recall_seconds": limits.RECALL_SECONDS,
+            "longest_use": limits.LONGEST_USE_SECONDS,
+            "contested_share": limits.CONTESTED_SHARE,
+        }
+        try:
+            with as_state_error():
+                reply = await self._script(keys, [dump(request | more)])
+        except StateError as error:
+            if not self._is_away:
+                log.warning("%s Calls that need a new count are refused until it is back.", error)
+            self._is_away = True
+            with suppress(RedisError):
+                await self._pool.disconnect(inuse_connections=False)  # after a failover, they lead to a replica
+            raise UncertainCommitError(error) from error
+        if self._is_away:
+            log.warning("The server at `redis.url` is back.")
+        self._is_away, self._has_met_server = False, True
+        return reply
+
+    def _is_journal_empty(self) -> bool:
+        with self._store.read() as connection:
+            return connection.scalar(select(limit_blocks.c.id).limit(1)) is None
+
+    def _read_journal(self, counter: str, now: float) -> list[Tally]:
+        query = select(*limit_blocks.c[Tally._fields]).filter_by(counter=counter).where(limit_blocks.c.frees_at > now)
+        with self._store.read() as connection:
+            return [Tally(*row) for row in connection.execute(query)]
+
+    def _write_journal(self, tallies: Sequence[Tally]) -> None:
+        replaced = delete(limit_blocks).where(limit_blocks.c.id == bindparam("block"))
+        with self._store.write() as connection:
+            connection.execute(replaced, [{"block": tally.id} for tally in tallies])
+            if used := [tally._asdict() for tally in tallies if tally.calls]:
+                connection.execute(insert(limit_blocks), used)

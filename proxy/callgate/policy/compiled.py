@@ -1,7 +1,7 @@
 """A loaded policy, and for each kind of call, the plan of what in it can matter."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.policy.rego import RegoPackage, RegoPolicy
 from callgate.policy.rules import Rule
 from callgate.policy.selectors import Selector, SelectorIndex
+from callgate.policy.shortlist import Shortlist
 from callgate.wire.methods import KNOWN_METHODS
 
 _ADMISSION_RULES = ("baseline.host", "baseline.origin", "baseline.key")
@@ -34,6 +35,10 @@ class Plan:
     allow_before_look_up: tuple[Rule, ...]  # the same
     gate_arguments: tuple[str, ...]  # that the proxy adds to the tool
     shadow_packages: tuple[RegoPackage, ...] = ()  # these are not among `packages`
+    shortlist: Shortlist = field(init=False, compare=False)  # of `rules`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shortlist", Shortlist(self.rules))
 
     @property
     def may_redact(self) -> bool:
@@ -57,7 +62,7 @@ class Policy:
         self.version, self.baseline = version, baseline
         # Sorted, so that neither the order of files nor of rules can change which one a refusal names.
         self.rules = (*baseline, *sorted(rules, key=lambda rule: rule.id))
-        self.admission = tuple(rule for rule in baseline if rule.id in _ADMISSION_RULES)
+        self.admission = Shortlist([rule for rule in baseline if rule.id in _ADMISSION_RULES])
         self.approvers = {rule.id: rule.approvers for rule in self.rules if rule.approvers}
         self.declarations = declarations
         self.origins = origins

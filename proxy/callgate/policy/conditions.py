@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from typing import Any
 
 from callgate.editable.document import Document, Node
@@ -73,16 +74,18 @@ def evaluate(conditions: Conditions, policy_input: PolicyInput) -> bool | str:
 
 def look_up(value: Any, steps: Steps) -> Any:
     """A path that crosses a list yields a list."""
-    index = 0
-    for step in steps:
-        if type(value) is not dict:
-            return _look_further(value, steps[index:])
-        value = value.get(step, MISSING)
-        index += 1  # noqa: SIM113 - `enumerate` would be a third of this function's time
-    return value
+    try:
+        return reduce(getitem, steps, value)
+    except KeyError:
+        return MISSING
+    except TypeError:
+        return _look_across(value, steps)
 
 
-def _look_further(value: Any, steps: Steps) -> Any:
+def _look_across(value: Any, steps: Steps) -> Any:
+    """For a path that meets something other than an object."""
+    while type(value) is dict:
+        value, steps = value[steps[0]], steps[1:]
     if type(value) is not list:
         return MISSING if value is MISSING else UNKNOWABLE
     found = (look_up(member, steps) for member in value)

@@ -21,7 +21,7 @@ _STRENGTH = {"deny": 4, "propose": 3, "approve": 2, "allow": 1, None: 0}
 def decide(policy: Policy, policy_input: PolicyInput, plan: Plan | None = None) -> Decision:
     """With a `plan`, by that part of the policy alone."""
     plan = plan or policy.plan_for(policy_input)
-    findings, doubts = _match(plan.rules, policy_input)
+    findings, doubts = _match(plan.shortlist.rules_for(policy_input), policy_input)
     if plan.packages:
         findings += policy.rego.evaluate(plan.packages, policy_input)
     for package in plan.shadow_packages:  # each apart, since an input that one cannot read fails all beside it
@@ -51,7 +51,7 @@ def conclude(findings: Sequence[Finding], policy_input: PolicyInput, doubts: Seq
 
 def admit(policy: Policy, policy_input: PolicyInput) -> Decision | None:
     """The baseline's refusal of a stranger, if any. It needs only the input's `principal` and `http`."""
-    return _first_denial(policy.admission, policy_input)
+    return _first_denial(policy.admission.rules_for(policy_input), policy_input)
 
 
 def certain_denial(policy: Policy, policy_input: PolicyInput) -> Decision | None:
@@ -83,8 +83,6 @@ def _match(rules: Iterable[Rule], policy_input: PolicyInput) -> tuple[list[Findi
     """What matched, and the allows that did not for want of a value."""
     findings, doubts = [], []
     for rule in rules:
-        if (way_out := rule.way_out) and look_up(policy_input, way_out[0]) is way_out[1]:
-            continue
         outcome = rule.applies(policy_input)
         if outcome is True:
             findings.append(rule.finding_for(policy_input))
@@ -102,8 +100,6 @@ def _match(rules: Iterable[Rule], policy_input: PolicyInput) -> tuple[list[Findi
 
 def _first_denial(rules: Iterable[Rule], policy_input: PolicyInput) -> Decision | None:
     for rule in rules:
-        if (way_out := rule.way_out) and look_up(policy_input, way_out[0]) is way_out[1]:
-            continue
         if rule.applies(policy_input) is True:
             finding = rule.finding_for(policy_input)
             return Decision("deny", finding.rule, finding.message, findings=(finding,))

@@ -1,8 +1,7 @@
 """A YAML rule: what it selects, when it holds, and what it then says."""
 
-import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from callgate.editable.document import Node
@@ -26,7 +25,6 @@ from callgate.policy.conditions import (
 from callgate.policy.decision import EFFECTS, Finding, PolicyInput
 from callgate.policy.globs import check_globs, compile_regexes, refuse_backspace
 from callgate.policy.input_schema import INPUT_SCHEMA, UnknownPathError, schema_at
-from callgate.policy.matchers import MISSING
 from callgate.policy.obligations import OBLIGATION_SCHEMAS, read_obligations
 from callgate.policy.selectors import SELECTOR_KEYS, Selector, check_selectors
 
@@ -63,11 +61,6 @@ class Rule:
     finding: Finding
     detail: Steps = ()
     approvers: Approvers | None = None
-    # A path, and a value there with which the rule cannot apply. It spares nearly every call most of the baseline.
-    way_out: tuple[Steps, object] | None = field(init=False, compare=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "way_out", _way_out(self) if self.id.startswith("baseline.") else None)
 
     @property
     def id(self) -> str:
@@ -87,7 +80,9 @@ class Rule:
         return outcome if exempt is False or outcome is not True else exempt
 
     def finding_for(self, policy_input: PolicyInput) -> Finding:
-        detail = look_up(policy_input, self.detail) if self.detail else None
+        if not self.detail:
+            return self.finding
+        detail = look_up(policy_input, self.detail)
         if type(detail) is list and detail and all(type(one) is str for one in detail):
             detail = ", ".join(dict.fromkeys(detail))
         if type(detail) in (str, int):
@@ -108,19 +103,6 @@ class Rule:
 
     def _with(self, when: Conditions, unless: Conditions) -> "Rule | None":
         return None if when == NEVER or unless == ALWAYS else replace(self, when=when, unless=unless)
-
-
-def _way_out(rule: Rule) -> tuple[Steps, object] | None:
-    """The rule's own matchers are asked, so this can say nothing that `applies` would not."""
-    for condition in rule.when[0] if len(rule.when) == 1 else ():
-        for value in (MISSING, False):
-            if condition.matcher(value) is False:
-                return condition.steps, value
-    for condition in (clause[0] for clause in rule.unless if len(clause) == 1):
-        written = sys.intern(condition.written) if type(condition.written) is str else True
-        if condition.matcher(written) is True:
-            return condition.steps, written
-    return None
 
 
 def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:

@@ -1,0 +1,42 @@
+"""Spares a usual call most of the baseline: a few looks at the input show that those rules cannot apply."""
+
+import sys
+from collections.abc import Sequence
+
+from callgate.policy.conditions import Steps, look_up
+from callgate.policy.decision import PolicyInput
+from callgate.policy.matchers import MISSING
+from callgate.policy.rules import Rule
+
+# A path, and a value there with which a rule cannot apply.
+WayOut = tuple[Steps, object]
+
+
+class Shortlist:
+    __slots__ = ("_others", "_rules", "_ways_out")
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        ways_out = [_way_out(rule) if rule.id.startswith("baseline.") else None for rule in rules]
+        self._rules, self._ways_out = rules, tuple(dict.fromkeys(filter(None, ways_out)))
+        self._others = tuple(rule for rule, way_out in zip(rules, ways_out, strict=True) if way_out is None)
+
+    def rules_for(self, policy_input: PolicyInput) -> Sequence[Rule]:
+        """All that may apply, in their order."""
+        for steps, value in self._ways_out:
+            if look_up(policy_input, steps) is not value:
+                return self._rules
+        return self._others
+
+
+def _way_out(rule: Rule) -> WayOut | None:
+    """The rule's own matchers are asked, so this can say nothing that `applies` would not."""
+    for condition in rule.when[0] if len(rule.when) == 1 else ():
+        if condition.matcher(MISSING) is False:
+            return condition.steps[:2], MISSING  # so one look serves all the rules on `facts.invalid`
+        if condition.matcher(False) is False:
+            return condition.steps, False
+    for condition in (clause[0] for clause in rule.unless if len(clause) == 1):
+        written = sys.intern(condition.written) if type(condition.written) is str else True
+        if condition.matcher(written) is True:
+            return condition.steps, written
+    return None

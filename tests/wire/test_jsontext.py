@@ -16,12 +16,14 @@ TREES = st.recursive(
 )
 
 
-def written(tree, colon):
+def written(tree, colon, gap):
     if isinstance(tree, tuple):
-        return "{" + ",".join(f"{written(key, colon)} :{written(value, colon)}" for key, value in tree) + "}"
+        return (
+            "{" + ",".join(f"{written(key, colon, gap)}{gap}:{written(value, colon, gap)}" for key, value in tree) + "}"
+        )
     if isinstance(tree, list):
-        return "[" + ",".join(written(member, colon) for member in tree) + "]"
-    return json.dumps(tree).replace(":", colon)
+        return "[" + ",".join(written(member, colon, gap) for member in tree) + "]"
+    return json.dumps(tree, ensure_ascii=bool(gap)).replace(":", colon)
 
 
 def repeats_a_key(tree):
@@ -30,9 +32,9 @@ def repeats_a_key(tree):
     return isinstance(tree, list) and any(map(repeats_a_key, tree))
 
 
-@given(TREES, st.sampled_from([":", "\\u003a", "\\u003A"]))
-def test_text_is_refused_exactly_when_it_repeats_a_key(tree, colon):
-    text = written(tree, colon)
+@given(TREES, st.sampled_from([":", "\\u003a", "\\u003A"]), st.sampled_from(["", " "]))
+def test_text_is_refused_exactly_when_it_repeats_a_key(tree, colon, gap):
+    text = written(tree, colon, gap)
     if repeats_a_key(tree):
         with pytest.raises(MalformedError, match="twice"):
             parse_strictly(text.encode())

@@ -14,6 +14,7 @@ from callgate.state.masking import ADDRESS_PREFIX, KEY_PREFIX, mask_keys, mask_w
 from callgate.wire.errors import RpcError
 from callgate.wire.jsonrpc import Json
 from callgate.wire.jsontext import dump
+from callgate.wire.searching import finder_of
 
 _TOKENS_KEPT = 4  # of each upstream: one that was replaced may not have run out yet
 _INLINE_BYTES = 16_384  # a longer message is shaped in a thread, so that other calls go on
@@ -41,11 +42,8 @@ class Shaper:
         """Raises RefusalError."""
         try:
             # One look at the text spares nearly every message the walk.
-            content, is_suspect = dump(message), False
-            for sign in self._signs:
-                if sign in content:
-                    is_suspect = True
-                    break
+            content = dump(message)
+            is_suspect = self._shows_a_sign(content)
             if not is_suspect and not redactions:
                 return message
             if len(content) <= _INLINE_BYTES:
@@ -85,7 +83,7 @@ class Shaper:
         # JSON that was cut short cannot be parsed, and shows a secret with its escapes.
         forms = secrets | {encode_basestring(secret)[1:-1] for secret in secrets}
         self._masks = [(form, _mask_for(form)) for form in sorted(forms, key=len, reverse=True)]
-        self._signs = (*_MAY_HIDE_A_SECRET, *map(_plainest_part, secrets))
+        self._shows_a_sign = finder_of([*_MAY_HIDE_A_SECRET, *map(_plainest_part, secrets)])
 
 
 def _mask_for(secret: str) -> str:

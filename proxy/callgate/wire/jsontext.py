@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from callgate.wire.errors import PARSE_ERROR, MalformedError, quoted
+from callgate.wire.searching import finder_of
 
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
@@ -20,6 +21,7 @@ dump = msgspec.json.Encoder(decimal_format="number").encode
 _SHORT_BYTES = 4096
 _ESCAPE = re.compile(rb"\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)")  # the last is a lone half
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_escapes_a_colon = finder_of([b"u003a", b"u003A"])
 
 
 def exact_number(text: str) -> float | Decimal:
@@ -61,7 +63,8 @@ def parse_strictly(content: bytes) -> Any:
     except (msgspec.MsgspecError, ValueError) as error:
         raise MalformedError(f"The message is not valid JSON: {_fault(content, error)}.", PARSE_ERROR) from None
     # A repeated key loses its colon when the value is written out again, and only an escape could make up for it.
-    if dump(value).count(b":") != content.count(b":") or b"u003a" in content or b"u003A" in content:
+    again = dump(value)
+    if again != content and (again.count(b":") != content.count(b":") or _escapes_a_colon(content)):
         json.loads(content, object_pairs_hook=_unique)
     return value
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callgate.state.masking import defuse, mask_keys, mask_whole_keys
+from callgate.state.masking import defuse, defuse_all, mask_keys, mask_whole_keys
 
 KEY = "cgk_" + "Ab3-_" * 8 + "wxyz"
 ADDRESS = "cga_" + "Zy9_-" * 8 + "abcd"
@@ -50,3 +50,8 @@ def test_no_text_and_no_cut_lets_a_key_or_a_control_character_through(before, ke
 
 def test_only_a_key_of_full_length_is_a_whole_key():
     assert mask_whole_keys(f"{KEY} {ADDRESS} cgk_default_timeout") == "cgk_*** cga_*** cgk_default_timeout"
+
+
+@given(st.lists(st.text("a| =+-@\n\x1b", max_size=3) | st.just(KEY), max_size=3), st.sampled_from([2, 500]))
+def test_texts_are_defused_together_as_each_is_alone(texts, limit):
+    assert list(defuse_all(texts, limit)) == [defuse(text, limit) for text in texts]

@@ -11,6 +11,7 @@ from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision, PolicyInput
 from callgate.policy.facts import Argument
 from callgate.policy.inputs import Subject
+from callgate.state.chain import Entry
 from callgate.state.contexts import Context
 from callgate.state.held import Held
 from callgate.wire.jsonrpc import Json
@@ -90,7 +91,7 @@ class Call:
     decision: Decision | None = None
     decision_id: str = ""
     redactions: frozenset[Redaction] = frozenset()
-    recorded: bool = False  # its start is in the activity log, so its end must be too
+    started: Entry | None = None  # its entry in the activity log, which its end must follow
     when_over: list[Callable[[], None]] = field(default_factory=list)
     application: Application | None = None
     gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
@@ -109,10 +110,13 @@ class Call:
         self.decision_id = self.decision_id or os.urandom(12).hex()
         return self.decision_id
 
-    def declared(self, kind: str) -> list[Argument]:
-        """The arguments that the policy declares to be of this kind. The call must have its policy input."""
-        declaration = self.caller.policy.plan_for(self.policy_input).declaration
-        return [argument for argument in declaration.arguments or () if argument.kind == kind]
+    def declared(self, *kinds: str) -> tuple[Argument, ...]:
+        """The arguments that the policy declares to be of these kinds. The call must have its policy input."""
+        by_kind = self.caller.policy.plan_for(self.policy_input).declaration.by_kind
+        found: tuple[Argument, ...] = ()
+        for kind in kinds:
+            found += by_kind[kind]
+        return found
 
 
 async def discard(_message: Json) -> None:

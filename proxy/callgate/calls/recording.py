@@ -45,19 +45,20 @@ class Recorder:
 
     async def before_change(self, call: Call) -> None:
         """Raises RefusalError if the entry is not on disk."""
-        call.recorded = True
+        call.started = _entry(call, "started")
         try:
-            await self._activity.record(_entry(call, "started"), self._clock())
+            await self._activity.record(call.started, self._clock())
         except StateError:
-            call.recorded = False
+            call.started = None
             text = "The activity log cannot be written, so nothing may change. Nothing was run. Try again shortly."
             raise RefusalError("LOG_UNAVAILABLE", text) from None
 
     async def after_result(self, call: Call, result: Json) -> None:
         if result.get("isError"):
             await self._write(_entry(call, "failed", "TOOL_ERROR"))
-        elif call.recorded:
-            self._activity.record_later(_entry(call, "ok"), self._clock())
+        elif entry := call.started:
+            entry.outcome = "ok"  # the log has made its own copy of the start
+            self._activity.record_later(entry, self._clock())
 
     def after_replay(self, call: Call) -> None:
         self._activity.record_later(_entry(call, "replayed"), self._clock())
@@ -66,7 +67,7 @@ class Recorder:
         ending = ending_by(call, error)
         if ending.outcome != "cancelled":
             await self._write(_entry(call, *ending))
-        elif call.recorded:
+        elif call.started:
             self._activity.record_later(_entry(call, *ending), self._clock())
         if isinstance(error, RefusalError):
             error.receipt["decision_id"] = call.decision_id
@@ -111,9 +112,9 @@ def safe_target(call: Call) -> str:
     """The paths and names as they were sent, so that a refused one shows too, and the hosts of URLs."""
     if not call.policy_input:
         return ""
-    targets = [url["host"] for url in call.policy_input["facts"].get("urls", ())]
-    for argument in call.declared("path") + call.declared("name"):
+    targets = [url["host"][:1000] for url in call.policy_input["facts"].get("urls", ())]
+    for argument in call.declared("path", "name"):
         value = look_up(call.policy_input["arguments"], argument.steps)
-        targets += [path for path in (value if type(value) is list else [value]) if type(path) is str and path]
+        targets += [path[:1000] for path in (value if type(value) is list else [value]) if type(path) is str and path]
     more = f" and {len(targets) - _TARGETS_SHOWN} more" if len(targets) > _TARGETS_SHOWN else ""
-    return ", ".join(target[:1000] for target in targets[:_TARGETS_SHOWN]) + more
+    return ", ".join(targets[:_TARGETS_SHOWN]) + more

@@ -56,8 +56,8 @@ class Declaration:
     cost: Cost | None = None
 
     @cached_property
-    def sql_arguments(self) -> tuple[Argument, ...]:
-        return tuple(argument for argument in self.arguments or () if argument.kind == "sql")
+    def by_kind(self) -> dict[str, tuple[Argument, ...]]:
+        return {kind: tuple(one for one in self.arguments or () if one.kind == kind) for kind in ARGUMENT_KINDS}
 
 
 @dataclass(frozen=True, eq=False)

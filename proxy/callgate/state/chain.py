@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from sqlalchemy import Connection, Dialect, bindparam, insert, select, update
 
-from callgate.state.masking import defuse
+from callgate.state.masking import defuse_all
 from callgate.state.tables import activity, activity_heads
 
 FIELD_LIMIT = 500
@@ -56,7 +56,7 @@ def log_time(now: float) -> str:
 
 
 def line_of(entry: Entry, now: float, limit: int = FIELD_LIMIT) -> Line:
-    return [log_time(now), *[text and defuse(text, limit) for text in _fields_of(entry)]]
+    return [log_time(now), *defuse_all(_fields_of(entry), limit)]
 
 
 def hash_of(previous: str, seq: int, line: Iterable[str]) -> str:

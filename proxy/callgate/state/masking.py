@@ -1,6 +1,7 @@
 """Makes text safe to keep and to show: no key, nothing that a terminal obeys, no formula."""
 
 import re
+from collections.abc import Sequence
 
 KEY_PREFIX = "cgk_"
 ADDRESS_PREFIX = "cga_"
@@ -9,6 +10,7 @@ ADDRESS_PREFIX = "cga_"
 _KEY = re.compile(r"cg(?:k_[A-Za-z0-9_-]{8,}|a_[A-Za-z0-9_-]{24,}|m_[0-9a-f]{8,})")
 _WHOLE_KEY = re.compile(r"(cg[ka]_)[A-Za-z0-9_-]{44,}")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_WORTH_A_LOOK = re.compile(r"\|[ =+@-]")
 
 
 def mask_keys(text: str) -> str:
@@ -19,6 +21,14 @@ def mask_keys(text: str) -> str:
 def mask_whole_keys(text: str) -> str:
     """For replies, where a shorter text such as `cgk_default_timeout` is someone's own."""
     return _WHOLE_KEY.sub(r"\1***", text) if "cg" in text else text
+
+
+def defuse_all(texts: Sequence[str], limit: int) -> Sequence[str]:
+    """One look at them all spares nearly every text its own."""
+    joined = "|" + "|".join(texts)
+    if len(joined) <= limit and joined.isprintable() and "cg" not in joined and not _WORTH_A_LOOK.search(joined):
+        return texts
+    return [defuse(text, limit) for text in texts]
 
 
 def defuse(text: str, limit: int) -> str:

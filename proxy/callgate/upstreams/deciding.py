@@ -22,7 +22,7 @@ async def decide_call(call: Call, route: Route) -> Decision:
     if route.schema:  # only a tool has one
         plan = policy.plan(subject.method, subject.name, subject.upstream, subject.backend)
         arguments = _checked_arguments(call, route, route.schema, plan)
-        texts = plan.declaration.sql_arguments and sql_texts(plan.declaration.sql_arguments, arguments)
+        texts = (declared := plan.declaration.by_kind["sql"]) and sql_texts(declared, arguments)
     if texts:
         policy_input = await without_stalling(texts, lambda: input_for(call.caller, subject, arguments))
     else:

@@ -19,6 +19,11 @@ class Shape:
     takes_structure: bool = False
     parts: list[Json] = field(default_factory=list)  # the alternatives themselves
 
+    @property
+    def is_flat(self) -> bool:
+        """It says nothing of what is inside a value."""
+        return not (self.properties or self.members or self.others)
+
 
 class ShapeReader:
     def __init__(self, root: Any) -> None:

@@ -24,6 +24,8 @@ class ToolSchema:
         try:
             self._validator, self._schema = validator_of(schema), schema
             self._shape = ShapeReader(schema).read([schema])
+            self._flat = {name for name, inner in self._shape.properties.items() if inner.is_flat}
+            self._structured = [name for name, inner in self._shape.properties.items() if inner.takes_structure]
             self.param_headers = tuple(find_param_headers(schema))
             self._fault = ""
         except (ValueError, RecursionError) as error:
@@ -36,6 +38,8 @@ class ToolSchema:
             raise RefusalError("TOOL_SCHEMA_INVALID", f"{text} Nothing was run.")
         if not self._validator.is_valid(arguments):
             raise _invalid("; ".join(islice(self._faults(arguments), _FAULTS_SHOWN)) or "One is missing or wrong")
+        if arguments.keys() <= self._flat:
+            return self._shape.defaults | arguments
         if len(arguments) > 1 and not arguments.keys() <= self._shape.properties.keys():
             _refuse_twins(arguments, self._shape)
         completed: Json = with_defaults(arguments, self._shape)
@@ -47,19 +51,7 @@ class ToolSchema:
 
     def packed(self, arguments: Json) -> list[str]:
         """The arguments that are JSON within a string, and that some servers would unpack."""
-        return [
-            key
-            for key, value in arguments.items()
-            if type(value) is str and value.lstrip()[:1] in ("[", "{") and self._may_unpack(key, value)
-        ]
-
-    def _may_unpack(self, key: str, text: str) -> bool:
-        if key not in self._shape.properties or not self._shape.properties[key].takes_structure:
-            return False
-        try:
-            return type(json.loads(text)) in (list, dict)  # the laxest reader, and the official Python server's
-        except (ValueError, RecursionError):
-            return False
+        return [key for key in self._structured if _is_packed(arguments.get(key))]
 
     def _faults(self, arguments: Json) -> Iterator[str]:
         """The validator builds every error of every alternative, which is only safe for small arguments."""
@@ -80,6 +72,15 @@ class ToolSchema:
         for key, value in islice(arguments.items(), _SMALL_VALUES):
             if not one_at_a_time.is_valid({key: value}):
                 yield f"{_place([key])}: something in it is wrong"
+
+
+def _is_packed(value: Any) -> bool:
+    if type(value) is not str or value.lstrip()[:1] not in ("[", "{"):
+        return False
+    try:
+        return type(json.loads(value)) in (list, dict)  # the laxest reader, and the official Python server's
+    except (ValueError, RecursionError):
+        return False
 
 
 def _is_small(arguments: Json) -> bool:

@@ -60,7 +60,7 @@ def _path_facts(value: Any, argument: Argument, view: PathView) -> Facts:
         paths.append(path)
         if view.resolve_links and argument.local:
             paths += [other for other in view.resolve_links(sent, argument.base) if other != path]
-    return {"paths": paths, "extensions": [extension_of(path) for path in paths]}
+    return {"paths": paths, "extensions": list(map(extension_of, paths))}
 
 
 def _size_facts(measure: Callable[[str], int]) -> Callable[[Any, Argument, PathView], Facts]:
@@ -131,7 +131,8 @@ def argument_facts(
     declared: Iterable[Argument], arguments: dict[str, Any], view: PathView, read_functions: Collection[object] = ()
 ) -> Facts:
     by_argument: dict[str, Facts] = {}
-    facts: Facts = {**_no_facts(), "by_argument": by_argument}
+    facts = _no_facts()
+    facts["by_argument"] = by_argument
     given_kinds, absent_kinds = set(), set()
     values, places, characters = [], 0, 0
     for argument in declared:

@@ -24,7 +24,11 @@ def normalise_path(path: object) -> str:
         raise RefusedValueError("holds a backslash; separate folders with `/`")
     if path.startswith("~"):
         raise RefusedValueError("starts with `~`; spell the folder out")
-    components = [part for part in normalize("NFC", path).split("/") if part and part != "."]
+    composed = normalize("NFC", path)
+    enclosed = f"/{composed.removeprefix('/')}/"
+    if "/." not in enclosed and "//" not in enclosed:
+        return composed
+    components = [part for part in composed.split("/") if part and part != "."]
     if ".." in components:
         raise RefusedValueError("holds `..`; name the path without going up a folder")
     joined = "/".join(components)

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from callgate.calls.redaction import Redaction
 from callgate.identity.principal import Kind, Principal
 from callgate.policy.compiled import Policy
@@ -37,8 +39,7 @@ class Visit:
     headers: dict[str, str]  # by lower-case name, without credentials
 
 
-@dataclass(slots=True)
-class Caller:
+class Caller(Struct):
     """A visit that was admitted."""
 
     visit: Visit
@@ -56,8 +57,7 @@ class Caller:
         return self.visit.site, self.principal.account
 
 
-@dataclass(slots=True)
-class Client:
+class Client(Struct):
     """The program at the other end, in its own words. Only a legacy client has a session."""
 
     version: str
@@ -77,8 +77,7 @@ class Application:
     approver: Json  # in the form of the input's `principal`
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     caller: Caller
     client: Client
     id: str | int | None
@@ -86,13 +85,13 @@ class Call:
     params: Json
     emit: Emit
     subject: Subject | None = None
-    policy_input: PolicyInput = field(default_factory=dict)
+    policy_input: PolicyInput = {}
     live_facts: Json | None = None  # if they were looked up
     decision: Decision | None = None
     decision_id: str = ""
     redactions: frozenset[Redaction] = frozenset()
     started: Entry | None = None  # its entry in the activity log, which its end must follow
-    when_over: list[Callable[[], None]] = field(default_factory=list)
+    when_over: list[Callable[[], None]] = []
     application: Application | None = None
     gate_arguments: Json | None = None  # `idempotencyKey` and `maxCredits`, which the tool itself may not know
     previewed_revision: str | None = None  # of what it would change, if it needs a person

@@ -43,7 +43,7 @@ def _modern_client(message: Request, headers: dict[str, str]) -> Client:
     eras.check_modern(message, headers)
     if message.method in LEGACY_ONLY:
         raise RpcError(errors.METHOD_NOT_FOUND, f"MCP {eras.MODERN} has no `{message.method}`.", status=404)
-    meta = object_at(message.params, "_meta")
+    meta = message.meta
     capabilities, info = object_at(meta, eras.CAPABILITIES_KEY), meta.get(eras.CLIENT_INFO_KEY)
     return Client(eras.MODERN, capabilities, info, meta.get(eras.LOG_LEVEL_KEY), mirrors_arguments=True)
 

@@ -1,7 +1,6 @@
 """The door by which a person applies a proposal: its call goes through the pipeline, as from the agent who made it."""
 
 import asyncio
-import dataclasses
 from contextlib import suppress
 from datetime import datetime
 
@@ -55,7 +54,7 @@ async def apply_proposal(
 
 async def _run_unless_stopped(pipeline: Pipeline, call: Call) -> Json:
     """No request of the agent's is open, so the doors' watch does not see this call."""
-    running, later = asyncio.create_task(pipeline.run(call)), dataclasses.replace(call.caller, policy_input={})
+    running, later = asyncio.create_task(pipeline.run(call)), replace(call.caller, policy_input={})
     try:
         while not (later.context and call.caller.context and later.context.stops > call.caller.context.stops):
             if (await asyncio.wait([running], timeout=LEASE_SECONDS))[0]:

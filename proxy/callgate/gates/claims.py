@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from sqlalchemy import Connection, select, union
 
 from callgate.calls.call import Call
@@ -32,8 +32,7 @@ _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 12  # past this, the reply goes out, and the claims are closed when the state allows
 
 
-@dataclass(slots=True)
-class Passage:
+class Passage(Struct):
     """What one call has of the gates."""
 
     obligations: dict[str, list[Obligation]]  # by kind

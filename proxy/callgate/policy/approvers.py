@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import replace
 
 from callgate.policy.conditions import Conditions, evaluate
 from callgate.policy.decision import Decision, PolicyInput

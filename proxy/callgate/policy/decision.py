@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from callgate.policy.obligations import NO_OBLIGATIONS, Obligations
 
 Effect = Literal["allow", "deny", "approve", "propose"]
@@ -26,8 +28,7 @@ class Finding:
     package: str = ""  # of a finding in shadow, if it is from Rego
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(Struct, frozen=True):
     effect: Effect
     rule: str
     message: str = ""

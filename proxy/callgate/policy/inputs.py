@@ -1,10 +1,11 @@
 """Builds the policy input. Every door and the test runner come through here."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import PolicyInput
@@ -20,8 +21,7 @@ from callgate.policy.selectors import ITEM_KINDS
 from callgate.policy.urls import normalise_uri
 
 
-@dataclass(slots=True)
-class Subject:
+class Subject(Struct):
     """What a call is about."""
 
     method: str

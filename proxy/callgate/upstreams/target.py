@@ -3,9 +3,10 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from callgate.calls.call import Call
 from callgate.policy.facts import REMOTE_PATHS
@@ -91,8 +92,7 @@ class Target(Executor):
         return exposed[len(self.prefix) :] if exposed.startswith(self.prefix) else None
 
 
-@dataclass(slots=True)
-class Route:
+class Route(Struct):
     executor: Executor
     subject: Subject
     arguments: Json  # as the policy is to see them

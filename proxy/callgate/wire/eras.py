@@ -38,14 +38,13 @@ _MODERN_STATUS = {
 
 def is_modern(request: Request, headers: Mapping[str, str]) -> bool:
     version = headers.get("mcp-protocol-version")
-    return (version is not None and version not in LEGACY) or VERSION_KEY in object_at(request.params, "_meta")
+    return (version is not None and version not in LEGACY) or VERSION_KEY in request.meta
 
 
 def check_modern(request: Request, headers: Mapping[str, str]) -> None:
     """Raises MalformedError, for the faults in the order that the transport's specification gives them."""
-    version = headers.get("mcp-protocol-version")
+    version, meta = headers.get("mcp-protocol-version"), request.meta
     if request.id is not None:
-        meta = object_at(request.params, "_meta")
         if VERSION_KEY not in meta or type(meta.get(CAPABILITIES_KEY)) is not dict:
             message = f"`params._meta` must hold `{VERSION_KEY}` and `{CAPABILITIES_KEY}`."
             raise MalformedError(message, errors.INVALID_PARAMS)

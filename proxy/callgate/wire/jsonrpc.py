@@ -1,8 +1,9 @@
 """JSON-RPC messages. One that two readers could take for different calls is refused."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from callgate.wire.errors import INVALID_PARAMS, MalformedError, RpcError, quoted
 from callgate.wire.methods import NAME_PARAMS
@@ -18,17 +19,16 @@ _RESPONSE_FIELDS = frozenset({"jsonrpc", "id", "result", "error"})
 _JUDGED_PARAMS = frozenset({"name", "arguments", "uri", "ref", "type", "notifications", "taskid", "_meta"})
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A notification is a request whose id is None."""
 
     id: RequestId | None
     method: str
     params: Json
+    meta: Json  # the params' `_meta`
 
 
-@dataclass(slots=True)
-class Response:
+class Response(Struct):
     id: RequestId | None
     outcome: Json  # {"result": ...} or {"error": ...}
 
@@ -72,13 +72,13 @@ def _read_request(message_id: RequestId | None, method: Any, params: Any) -> Req
         raise MalformedError(f"{quoted(method)} {need}.")
     if params is None:
         params = {}
-    elif type(params) is not dict or type(params.get("_meta", params)) is not dict:
+    if type(params) is not dict or type(meta := params.get("_meta", {})) is not dict:
         raise MalformedError("`params` and its `_meta` must be objects.", INVALID_PARAMS)
     if not params.keys() <= _JUDGED_PARAMS:
         refuse_look_alikes(params)
     if method in NAME_PARAMS and params.get("arguments") is not None and type(params["arguments"]) is not dict:
         raise MalformedError("`params.arguments` must be an object.", INVALID_PARAMS)
-    return Request(message_id, method, params)
+    return Request(message_id, method, params, meta)
 
 
 def refuse_look_alikes(params: Mapping[str, Any]) -> None:

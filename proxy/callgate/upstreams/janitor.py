@@ -1,7 +1,8 @@
 """Ends the upstreams' processes even when the proxy is killed outright.
 
-It runs as a small process of its own. The proxy writes it `+ID` and `-ID` for each process group, and when that
-pipe closes, whatever is still listed is killed.
+It runs as a small process of its own. Each child writes it `+GROUP TOKEN` before it becomes the upstream, so no kill
+comes too early. A group is killed and forgotten when the proxy writes `-GROUP`, or `-TOKEN` if it never learnt the
+number. When the pipe closes, so is whatever is still listed.
 """
 
 import os
@@ -16,11 +17,17 @@ def signal_group(group: int, number: signal.Signals) -> None:
 
 
 def _watch() -> None:
-    groups: set[int] = set()
+    tokens: dict[str, str] = {}  # by group
     for line in sys.stdin:
-        (groups.add if line[0] == "+" else groups.discard)(int(line[1:]))
-    for group in groups:
-        signal_group(group, signal.SIGKILL)
+        name, _, token = line[1:].strip().partition(" ")
+        if line[0] == "+":
+            tokens[name] = token
+            continue
+        for group in [group for group in tokens if name in (group, tokens[group])]:
+            signal_group(int(group), signal.SIGKILL)
+            del tokens[group]
+    for group in tokens:
+        signal_group(int(group), signal.SIGKILL)
 
 
 if __name__ == "__main__":

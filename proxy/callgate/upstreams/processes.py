@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -30,8 +31,14 @@ _GRACE_SECONDS = 1.0
 
 async def start(settings: Upstream, max_line_bytes: int) -> Process:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    token, pipe = secrets.token_hex(8), _janitors_pipe()
+
+    def before_exec() -> None:
+        os.write(pipe, f"+{os.getpid()} {token}\n".encode())
+        close_others_at_exec()
+
     try:
-        process = await asyncio.create_subprocess_exec(
+        return await asyncio.create_subprocess_exec(
             settings.command,
             *map(str, settings.args),
             stdin=PIPE,
@@ -40,14 +47,16 @@ async def start(settings: Upstream, max_line_bytes: int) -> Process:
             cwd=settings.cwd,
             env={**inherited, **{name: str(value) for name, value in settings.env.items()}},
             start_new_session=True,
-            preexec_fn=close_others_at_exec,
+            preexec_fn=before_exec,
             limit=max_line_bytes,
         )
     except OSError as error:
+        _tell_janitor(f"-{token}")
         reason = f"cannot be started: {error.strerror}; check its `command` and `cwd`"
         raise ChannelError(reason, may_have_run=False) from None
-    _tell_janitor(f"+{process.pid}")
-    return process
+    except asyncio.CancelledError:
+        _tell_janitor(f"-{token}")
+        raise
 
 
 async def stop(process: Process) -> None:
@@ -67,8 +76,14 @@ def _janitor() -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=PIPE, stdout=subprocess.DEVNULL, bufsize=0, start_new_session=True)
 
 
-def _tell_janitor(line: str) -> None:
+def _janitors_pipe() -> int:
+    if _janitor().poll() is not None:  # a child that wrote to a dead one would die of SIGPIPE
+        _janitor.cache_clear()
     pipe = _janitor().stdin
     assert pipe
+    return pipe.fileno()
+
+
+def _tell_janitor(line: str) -> None:
     with suppress(BrokenPipeError):
-        pipe.write(f"{line}\n".encode())
+        os.write(_janitors_pipe(), f"{line}\n".encode())

@@ -16,13 +16,13 @@ class Attendance:
     def __init__(self) -> None:
         self._running: dict[int, Call] = {}
         self._jobs: dict[int, tuple[Caller, RunningCall]] = {}
-        self._heard: dict[tuple[str, str], Caller] = {}
+        self._heard: dict[tuple[str, str], str] = {}  # with the client's address
 
     def enter(self, call: Call) -> None:
         caller = call.caller
         if caller.principal.kind == "console" or call.application:  # what a person does is no sign of an agent's life
             return
-        self._heard[caller.visit.site, caller.principal.account] = caller
+        self._heard[caller.visit.site, caller.principal.account] = caller.visit.client_ip
         if call.method != "subscriptions/listen":  # an open connection is not activity
             self._running[id(call)] = call
 
@@ -43,11 +43,11 @@ class Attendance:
         heard, self._heard = self._heard, {}
         running: dict[tuple[str, str], list[RunningCall]] = defaultdict(list)
         for caller, job in self._jobs.values():
-            self._heard[caller.account] = heard.setdefault(caller.account, caller)
+            self._heard[caller.account] = heard.setdefault(caller.account, caller.visit.client_ip)
             running[caller.account].append(job)
         for call in self._running.values():
             # Kept for the next report too, which says that the call has ended.
-            self._heard[call.caller.account] = heard[call.caller.account] = call.caller
+            self._heard[call.caller.account] = heard[call.caller.account] = call.caller.visit.client_ip
             if len(calls := running[call.caller.account]) < _CALLS_SHOWN:
                 calls.append(RunningCall(defuse(safe_name(call) or call.method, 200), call.caller.now))
-        return [Presence(*account, caller.visit.client_ip, now, running[account]) for account, caller in heard.items()]
+        return [Presence(*account, client_ip, now, running[account]) for account, client_ip in heard.items()]

@@ -8,8 +8,9 @@ from functools import lru_cache
 from hashlib import sha256
 from operator import attrgetter
 
-from sqlalchemy import Connection, Dialect, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
+from callgate.state.bulk import insert_rows
 from callgate.state.masking import defuse_all
 from callgate.state.tables import activity, activity_heads
 
@@ -80,13 +81,5 @@ def append(connection: Connection, lines: Iterable[Line]) -> None:
             digest = hash_of(previous, seq, line)
             rows.append((previous, seq, *line, digest))
             previous = digest
-        connection.exec_driver_sql(_insert_tuples(connection.dialect), rows)
+        insert_rows(connection, activity, rows)
         connection.execute(_MOVE_HEAD, {"of_site": site, "seq": seq, "hash": previous})
-
-
-@lru_cache(maxsize=4)
-def _insert_tuples(dialect: Dialect) -> str:
-    """Core takes a dict for each row, which costs more than the insert does."""
-    marker = "?" if dialect.paramstyle == "qmark" else "%s"
-    names = activity.columns.keys()
-    return f"INSERT INTO activity ({', '.join(names)}) VALUES ({', '.join(marker for _ in names)})"

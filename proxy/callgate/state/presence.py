@@ -1,14 +1,17 @@
 """When each account was last heard from, and the calls that it has running. Each process writes its own rows."""
 
+import json
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Text, cast, delete, select, update
 
+from callgate.state.bulk import insert_rows
 from callgate.state.store import Store
 from callgate.state.tables.gates import presence
 
 PRESENT_SECONDS = 1200  # how long a quiet account is still shown
+_NO_CALLS = "[]"
 
 
 class RunningCall(NamedTuple):
@@ -26,10 +29,11 @@ class Presence(NamedTuple):
 
 
 def report(connection: Connection, process: str, seen: Collection[Presence]) -> None:
-    for one in seen:
-        own = update(presence).filter_by(site=one.site, account=one.account, process=process)
-        if not connection.execute(own, row := {**one._asdict(), "process": process}).rowcount:
-            connection.execute(insert(presence), row)
+    rows = [
+        (site, account, process, client_ip, active_at, json.dumps(running) if running else _NO_CALLS)
+        for site, account, client_ip, active_at, running in seen
+    ]
+    insert_rows(connection, presence, rows, replace=True)
 
 
 def present_accounts(store: Store, site: str, now: float) -> list[Presence]:
@@ -45,7 +49,7 @@ def present_accounts(store: Store, site: str, now: float) -> list[Presence]:
 
 
 def busy_processes(connection: Connection) -> set[str]:
-    return {row.process for row in connection.execute(select(presence.c.process, presence.c.running)) if row.running}
+    return set(connection.scalars(select(presence.c.process).where(cast(presence.c.running, Text) != _NO_CALLS)))
 
 
 def forget_calls(connection: Connection, ended_processes: Iterable[str]) -> None:

@@ -12,7 +12,8 @@ from callgate.identity.change import LEASE_SECONDS
 from callgate.identity.lease import Lease
 from callgate.policy.decision import PolicyInput
 from callgate.policy.inputs import context_input
-from callgate.state.contexts import Context, changed_since, read_context
+from callgate.state.batches import Batches
+from callgate.state.contexts import Context, changed_since, read_contexts
 from callgate.state.store import StateError, Store
 
 
@@ -26,6 +27,7 @@ class Contexts:
     def __init__(self, store: Store, lease_clock: Callable[[], float] = time.monotonic) -> None:
         self._store, self._lease = store, Lease(store, changed_since, self._forget, lease_clock)
         self._known: dict[tuple[str, str], _Known] = {}
+        self._reads = Batches(store, self._read)
 
     async def give_to(self, caller: Caller) -> None:
         """Once the message has been read, or a slow body could outwait a label. Raises RefusalError."""
@@ -41,13 +43,13 @@ class Contexts:
         caller.context, caller.policy_input["context"] = context, document
 
     async def _learn(self, account: tuple[str, str]) -> _Known:
-        context = await self._store.run(self._read, account)
+        context = await self._reads.ask(account)
         unlabelled = context_input((), context.declared, stopped=context.stopped)
         return _Known(context, unlabelled, time.monotonic() + LEASE_SECONDS)
 
-    def _read(self, account: tuple[str, str]) -> Context:
+    def _read(self, accounts: list[tuple[str, str]]) -> list[Context]:
         with self._store.read() as connection:
-            return read_context(connection, *account)
+            return read_contexts(connection, accounts)
 
     def _forget(self, accounts: Collection[tuple[str, str]]) -> None:
         for account in accounts:

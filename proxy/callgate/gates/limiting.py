@@ -90,9 +90,13 @@ class Limiter:
             recalled = await self._counts.tick(has_blocks=bool(self._blocks))
         now = self._clock()
         self._refusals = {name: one for name, one in self._refusals.items() if now < one.holds_until}
-        for counter, block in list(self._blocks.items()):
-            if everything or now >= block.usable_until or block.wish.id in (recalled or ()):
-                self._retire(self._blocks.pop(counter))
+        over = [
+            counter
+            for counter, block in self._blocks.items()
+            if everything or now >= block.usable_until or (recalled and block.wish.id in recalled)
+        ]
+        for counter in over:
+            self._retire(self._blocks.pop(counter))
         if recalled is None and not everything:
             return
         await self._settle(list(self._unsettled))

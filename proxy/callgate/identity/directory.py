@@ -5,7 +5,7 @@ A change waits out the lease before it ends, so from then on no process answers 
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -17,10 +17,11 @@ from callgate.identity.accounts import accounts_where, administrators, set_role
 from callgate.identity.addresses import Address, AddressBody, address_seal, start_of_day, todays_address
 from callgate.identity.change import RequestError, changing
 from callgate.identity.key_care import address_text
-from callgate.identity.keys import find_key, key_seal
+from callgate.identity.keys import find_keys, key_seal
 from callgate.identity.lease import Lease
 from callgate.identity.principal import Kind, Principal
 from callgate.identity.seal import CREDENTIAL_LENGTH
+from callgate.state.batches import Batches
 from callgate.state.store import Store
 from callgate.state.tables import accounts
 
@@ -45,6 +46,7 @@ class Identities:
         self._store = store
         self._config = config
         self._lease = Lease(store, _accounts_changed_since, self._forget, lease_clock)
+        self._keys = Batches(store, self._read_keys)
         self._seals = {"connection": key_seal(store), "address": address_seal(store)}
         self._known: dict[tuple[str, Kind, str], _Known] = {}
         self._administrators: dict[str, list[str]] | None = None
@@ -78,19 +80,24 @@ class Identities:
         body = self._seals[kind].open(site, credential)
         if body is None or site not in self._config.sites:
             return _Known(_INVALID[kind])
-        read = partial(self._store.run, self._read, site, kind, credential, body)
+        if kind == "connection":
+            read: Callable[[], Awaitable[_Known]] = partial(self._keys.ask, credential)
+        else:
+            read = partial(self._store.run, self._read_address, site, AddressBody.unpack(body))
         return await self._lease.recall(self._known, (site, kind, credential), read)
 
-    def _read(self, site: str, kind: Kind, credential: str, body: bytes) -> _Known:
+    def _read_keys(self, credentials: list[str]) -> list[_Known]:
         with self._store.read() as connection:
-            if kind == "connection":
-                if key := find_key(connection, credential):
-                    return _Known(key.principal(), key.account_id)
-            else:
-                address, zone = AddressBody.unpack(body), self._config.timezone
-                if found := accounts_where(connection, accounts.c.id == address.account_id, accounts.c.site == site):
-                    return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
-        return _Known(_INVALID[kind])
+            found = find_keys(connection, credentials)
+        return [_Known(key.principal(), key.account_id) if key else _Known(_INVALID["connection"]) for key in found]
+
+    def _read_address(self, site: str, address: AddressBody) -> _Known:
+        with self._store.read() as connection:
+            found = accounts_where(connection, accounts.c.id == address.account_id, accounts.c.site == site)
+        if not found:
+            return _Known(_INVALID["address"])
+        zone = self._config.timezone
+        return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
 
     def _forget(self, account_ids: Collection[int]) -> None:
         for name in [name for name, known in self._known.items() if known.account_id in account_ids]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, insert, select, tuple_
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, tuple_
 
 from callgate.config.oauth import SCOPE
 from callgate.editable.problems import suggest
@@ -58,6 +58,7 @@ class IssuedKey(NamedTuple):
 
 
 _KEYS = select(*keys.c[Key._fields[:-3]], *accounts.c["site", "name", "role"]).join_from(keys, accounts)
+_BY_DIGESTS = _KEYS.add_columns(keys.c.digest).where(keys.c.digest.in_(bindparam("digests")))
 
 
 def key_seal(store: Store) -> Seal:
@@ -128,8 +129,11 @@ def key_of_site(connection: Connection, site: str, key_id: str) -> Key | None:
     return next(iter(_keys_where(connection, keys.c.id == key_id, accounts.c.site == site)), None)
 
 
-def find_key(connection: Connection, secret: str) -> Key | None:
-    return next(iter(_keys_where(connection, keys.c.digest == _digest(secret))), None)
+def find_keys(connection: Connection, shown: Iterable[str]) -> list[Key | None]:
+    """By their secrets, in that order."""
+    digests = list(map(_digest, shown))
+    found = {digest: Key(*key) for *key, digest in connection.execute(_BY_DIGESTS, {"digests": digests})}
+    return list(map(found.get, digests))
 
 
 def known_key(connection: Connection, key_id: str) -> Key:

@@ -3,9 +3,10 @@
 A serving process trusts its copy for a lease, as it does with rights. Whoever changes one waits that out.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from callgate.state.store import Store
 from callgate.state.tables import rights
@@ -29,6 +30,7 @@ class Context(NamedTuple):
 
 
 _CONTEXTS = select(*contexts.c[Context._fields])
+_AMONG = _CONTEXTS.where(contexts.c.site.in_(bindparam("sites")), contexts.c.account.in_(bindparam("names")))
 
 
 def holder_of(key_id: str) -> str:
@@ -37,8 +39,14 @@ def holder_of(key_id: str) -> str:
 
 
 def read_context(connection: Connection, site: str, account: str) -> Context:
-    row = connection.execute(_CONTEXTS.filter_by(site=site, account=account)).first()
-    return Context(*row) if row else Context(site, account)
+    return read_contexts(connection, [(site, account)])[0]
+
+
+def read_contexts(connection: Connection, accounts: Sequence[tuple[str, str]]) -> list[Context]:
+    """In the order of these sites and names."""
+    asked = {"sites": list({site for site, _ in accounts}), "names": [name for _, name in accounts]}
+    found = {(row.site, row.account): Context(*row) for row in connection.execute(_AMONG, asked)}
+    return [found.get(account) or Context(*account) for account in accounts]
 
 
 def site_contexts(store: Store, site: str) -> list[Context]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import Connection, Double, bindparam, case, cast, delete, extract, func, insert, select, update
+from sqlalchemy import Connection, Double, bindparam, case, cast, delete, extract, func, select, update
 
+from callgate.state.batches import Batches
+from callgate.state.bulk import insert_rows
 from callgate.state.limits import (
     CONTESTED_SHARE,
     LONGEST_USE_SECONDS,
@@ -19,7 +21,13 @@ from callgate.state.tables.gates import limit_blocks
 
 _block = limit_blocks.c
 _LIVE = (_block.counter == bindparam("of")) & (_block.frees_at > bindparam("now"))
-_SURVEY = select(func.sum(_block.calls), func.count(case((_block.is_open, 1))), func.count(_block.recalled_at))
+_SURVEY = (
+    select(
+        _block.counter, func.sum(_block.calls), func.count(case((_block.is_open, 1))), func.count(_block.recalled_at)
+    )
+    .where(_block.counter.in_(bindparam("counters")), _block.frees_at > bindparam("now"))
+    .group_by(_block.counter)
+)
 _SETTLE = (
     update(limit_blocks)
     .where(_block.id == bindparam("block"), _block.calls >= bindparam("used"))
@@ -31,14 +39,10 @@ class SqlCounts:
     def __init__(self, store: Store, clock: Callable[[], float] | None) -> None:
         """Without a clock it reads PostgreSQL's, which is the same for every node."""
         self._store, self._clock = store, clock
+        self._takings = Batches(store, self._take)
 
     async def take(self, wish: Wish, settled: Sequence[Tally]) -> Grant | Full:
-        def write() -> Grant | Full:
-            with self._store.write() as connection:
-                _settle(connection, settled)
-                return _take(connection, wish, self._now(connection))
-
-        return await self._store.run(write)
+        return await self._takings.ask((wish, settled))
 
     async def settle(self, tallies: Sequence[Tally]) -> None:
         def write() -> None:
@@ -62,6 +66,11 @@ class SqlCounts:
 
         await self._store.run(write)
 
+    def _take(self, asked: list[tuple[Wish, Sequence[Tally]]]) -> list[Grant | Full]:
+        with self._store.write() as connection:
+            _settle(connection, [tally for _, settled in asked for tally in settled])
+            return _take(connection, [wish for wish, _ in asked], self._now(connection))
+
     def _now(self, connection: Connection) -> float:
         if self._clock:
             return self._clock()
@@ -72,13 +81,27 @@ def forget_before(connection: Connection, moment: float) -> None:
     connection.execute(delete(limit_blocks).where(_block.frees_at < moment))
 
 
-def _take(connection: Connection, wish: Wish, now: float) -> Grant | Full:
+def _take(connection: Connection, wishes: list[Wish], now: float) -> list[Grant | Full]:
+    counters = list({wish.counter for wish in wishes})
+    if len(counters) < len(wishes):  # each must see what the one before it was given
+        return [_take(connection, [wish], now)[0] for wish in wishes]
+    surveys = {counter: rest for counter, *rest in connection.execute(_SURVEY, {"counters": counters, "now": now})}
+    answers: list[Grant | Full] = []
+    blocks = []
+    for wish in wishes:
+        taken, still_open, ever_recalled = surveys.get(wish.counter, (0, 0, 0))
+        if (room := wish.calls - int(taken)) > 0:
+            share = room // CONTESTED_SHARE if still_open or ever_recalled else room
+            answers.append(grant := Grant(max(1, min(wish.largest, share)), now))
+            blocks.append((*tally_of(wish, grant), None))
+        else:
+            answers.append(_refuse(connection, wish, room, still_open, now))
+    insert_rows(connection, limit_blocks, blocks)
+    return answers
+
+
+def _refuse(connection: Connection, wish: Wish, room: int, still_open: int, now: float) -> Full:
     live = {"of": wish.counter, "now": now}
-    taken, still_open, ever_recalled = connection.execute(_SURVEY.where(_LIVE), live).one()
-    if (room := wish.calls - int(taken or 0)) > 0:
-        grant = Grant(max(1, min(wish.largest, room // CONTESTED_SHARE if still_open or ever_recalled else room)), now)
-        connection.execute(insert(limit_blocks), tally_of(wish, grant)._asdict())
-        return grant
     is_recalling = False
     if still_open:
         is_open = _LIVE & _block.is_open

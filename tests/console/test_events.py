@@ -4,7 +4,7 @@ import pytest
 
 from callgate.console import events
 from callgate.console.events import Event, EventStream
-from callgate.doors.exchange import Watch
+from callgate.doors.watch import Watch
 
 pytestmark = pytest.mark.anyio
 

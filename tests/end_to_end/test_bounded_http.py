@@ -1,10 +1,12 @@
 import asyncio
+from functools import partial
 
 import pytest
 import uvicorn
 
 from callgate.doors.exchange import Exchange
 from callgate.server import bounded_http
+from callgate.server.crowd import Crowd
 from callgate.server.run import bind
 
 pytestmark = pytest.mark.anyio
@@ -21,7 +23,9 @@ async def connect(monkeypatch):
     monkeypatch.setattr(bounded_http, "HEAD_SECONDS", 0.2)
     listener = bind("127.0.0.1:0")
     listener.listen()
-    server = uvicorn.Server(uvicorn.Config(app, http=bounded_http.BoundedHttp, lifespan="off", log_config=None))
+    server = uvicorn.Server(
+        uvicorn.Config(app, http=partial(bounded_http.BoundedHttp, Crowd()), lifespan="off", log_config=None)
+    )
     serving = asyncio.create_task(server.serve([listener]))
     yield lambda: asyncio.open_connection(*listener.getsockname())
     server.should_exit = True

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import yaml
 
 from callgate_backends.files import syntax
 from callgate_backends.files.paths import Parts, show
+from callgate_backends.threads import FairThreads
 from callgate_backends.toolkit import ToolError
 
 DEADLINE_SECONDS = 20
@@ -43,7 +43,7 @@ _ABSOLUTE_FOLDER = re.compile(r"(?:(?<=file://)|(?<![\w.:/<-]))/(?:[\w.@+~-]+/)+
 class Lint:
     def __init__(self, linters: Mapping[str, Sequence[str]]) -> None:
         self._linters = [("." + end.lower().removeprefix("."), tuple(command)) for end, command in linters.items()]
-        self._threads = ThreadPoolExecutor(2, "callgate-lint")  # the site's own: a slow linter delays no other site
+        self._threads = FairThreads(2, "callgate-lint")  # the site's own: a slow linter delays no other site
 
     def checks(self, parts: Parts) -> list[Check]:
         path = "/" + "/".join(parts).casefold()

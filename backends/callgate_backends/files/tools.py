@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -24,6 +23,7 @@ from callgate_backends.files.previews import preview_of, require_as_shown
 from callgate_backends.files.usage import Usage
 from callgate_backends.files.versions import expected_version
 from callgate_backends.surroundings import Caller, SiteResources
+from callgate_backends.threads import FairThreads
 from callgate_backends.toolkit import (
     Backend,
     Facts,
@@ -60,7 +60,7 @@ class Files(Backend):
         self.lint = Lint(site.linters)
         self.lookout = Lookout(self._root)
         # One change at a time keeps the total exact, and lets a failed call remove its folders safely.
-        self._writer = ThreadPoolExecutor(1, "callgate-write")
+        self._writer = FairThreads(1, "callgate-write")
 
     async def stored_bytes(self) -> int:
         return await self.usage.stored_bytes()

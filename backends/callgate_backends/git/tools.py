@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +20,7 @@ from callgate_backends.git.restoring import Restoration
 from callgate_backends.git.secrecy import Secrecy, left_out, listed
 from callgate_backends.git.work_tree import Edits, stamp
 from callgate_backends.surroundings import Caller, SiteResources
+from callgate_backends.threads import FairThreads
 from callgate_backends.toolkit import Backend, Facts, Preview, Result, ToolError, content_result, tool
 
 DEADLINE_SECONDS = 300
@@ -40,7 +40,7 @@ class GitBackend(Backend):
         self._root, self._program = site.root.absolute(), shutil.which("git")
         self._own_usage = Usage(self._root)  # for a site without the files backend
         self._history_bytes = 0
-        self._threads = ThreadPoolExecutor(4, "callgate-git")
+        self._threads = FairThreads(4, "callgate-git")
 
     async def start(self) -> None:
         if self._program is None:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from callgate_backends.sql.analysis import Analysis, SqlError, Table
 from callgate_backends.sql.worker import Worker
+from callgate_backends.threads import FairThreads
 
 __all__ = ["Analysis", "SqlError", "Table", "analyse", "analyse_async", "without_stalling"]
 
@@ -18,7 +18,7 @@ _CHARS_FOR_A_TEXT = 32  # what it costs to start on one
 
 _T = TypeVar("_T")
 _worker = Worker()
-_waiting_room = ThreadPoolExecutor(1, "sql")  # long texts queue here, and hold no thread that others need
+_waiting_room = FairThreads(1, "sql")  # long texts queue here, and hold no thread that others need
 
 
 def analyse(*texts: str) -> Analysis:

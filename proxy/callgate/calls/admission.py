@@ -6,6 +6,7 @@ from typing import Protocol
 from callgate.calls.call import Call, Caller, Visit
 from callgate.calls.contexts import Contexts
 from callgate.calls.refusal import RefusalError, state_unavailable
+from callgate.calls.shares import Shares
 from callgate.config import Config
 from callgate.identity.directory import Identities
 from callgate.identity.oauth_scopes import names_to_ask_for
@@ -47,8 +48,8 @@ class Admission:
         clock: Callable[[], float],
         tokens: Tokens | None = None,
     ) -> None:
-        self.tokens, self.contexts = tokens, contexts
-        self._config, self._policy, self._identities, self._log, self._clock = config, policy, identities, log, clock
+        self.tokens, self.contexts, self.shares = tokens, contexts, Shares(config.limits)
+        self._config, self._policy, self._identities, self._log, self.clock = config, policy, identities, log, clock
         self._origins, self._hosts = config.own_origins, config.own_hosts
 
     def allows_origin(self, origin: str | None) -> bool:
@@ -56,7 +57,7 @@ class Admission:
 
     async def admit(self, visit: Visit, *, may_fetch: bool = True) -> Caller:
         """Raises RpcError, with the HTTP status that a stranger gets."""
-        now, policy, fault = self._clock(), self._policy.current, ""
+        now, policy, fault = self.clock(), self._policy.current, ""
         try:
             if self.tokens and _is_token(visit):
                 principal = await self.tokens.identify(visit.site, visit.credential, now, may_fetch=may_fetch)
@@ -99,6 +100,15 @@ class Admission:
         )
         await self._log.record_stranger(entry, now)
         raise refusal.as_error(403 if denial.rule in _FORBIDDEN else 401)
+
+    async def grounds(self) -> object:
+        """While this stays equal, only the time can change what `readmit` says. None if the state cannot be read."""
+        try:
+            revisions = await self._identities.revision(), await self.contexts.revision()
+        except StateError:
+            return None
+        keys = self.tokens and (self.tokens.keys.version, self.tokens.keys.trusted)
+        return revisions, self._policy.current.version, keys
 
     async def readmit(self, caller: Caller) -> Caller:
         """For a request that is still open. Raises RpcError if its caller is no longer who it was."""

@@ -42,6 +42,11 @@ class Contexts:
             document = {**document, "labels": sorted(context.labels_of(caller.principal.key_id, caller.now))}
         caller.context, caller.policy_input["context"] = context, document
 
+    async def revision(self) -> int | None:
+        """Raises StateError."""
+        await self._lease.hold()
+        return self._lease.revision
+
     async def _learn(self, account: tuple[str, str]) -> _Known:
         context = await self._reads.ask(account)
         unlabelled = context_input((), context.declared, stopped=context.stopped)

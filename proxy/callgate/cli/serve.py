@@ -36,6 +36,7 @@ def serve(listen: str | None) -> None:
     from callgate.policy.live import LivePolicy
     from callgate.server import run
     from callgate.server.app import Proxy
+    from callgate.server.crowd import raise_file_limit
     from callgate.server.logs import log_to_stderr
     from callgate.state.store import Store
     from callgate.workbench.lint import warnings
@@ -43,6 +44,7 @@ def serve(listen: str | None) -> None:
 
     config = load_config(config_path(), secrets=True, listen=listen)
     formatter = log_to_stderr(config.log_format)
+    raise_file_limit()
     policy = LivePolicy(config.policies, config.opa, partial(warnings, config=config))
     listener = bind_or_explain(config.listen)
     config = msgspec.structs.replace(config, listen=_as_bound(config.listen, listener))
@@ -59,7 +61,11 @@ def serve(listen: str | None) -> None:
         formatter.mask = proxy.shaper.mask_secrets
         greet, beside = partial(click.echo, greeting), telemetry.side_listener(proxy.deployment) if telemetry else None
         with announced(config):
-            uvloop.run(run.serve(proxy, proxy.running(), [proxy.watch], listener, greet, config.tls, beside))
+            uvloop.run(
+                run.serve(
+                    proxy, proxy.running(), [proxy.watch], listener, greet, config.tls, beside, timeouts=config.timeouts
+                )
+            )
     except ToolError as error:
         raise click.ClickException(error.message) from None
     finally:

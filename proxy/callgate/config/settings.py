@@ -110,10 +110,16 @@ class OpaServer(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
-    """How much the proxy reads of one message. What a tool may be given is a matter for policy."""
+    """How much the proxy takes of one message and one account. What a tool may be given is a matter for policy."""
 
     request_bytes: Annotated[int, Meta(ge=1024, description="The largest request body.")] = 16 * 2**20
     reply_bytes: Annotated[int, Meta(ge=1024, description="The largest message from an upstream.")] = 64 * 2**20
+    open_requests: Annotated[
+        int, Meta(ge=1, description="The calls and streams that one account may have open in each process.")
+    ] = 2500
+    held_bytes: Annotated[
+        int, Meta(ge=1024, description="The memory for one account's bodies and unread replies in each process.")
+    ] = 128 * 2**20
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,7 +32,7 @@ from callgate.console.pages import (
     upstreams,
     webhooks,
 )
-from callgate.doors.exchange import Watch
+from callgate.doors.watch import Watch
 from callgate.identity.change import RequestError
 from callgate.identity.sign_ins import SignIns
 from callgate.state.store import StateError

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from callgate.doors.exchange import Exchange, Watch
+from callgate.doors.exchange import Exchange
+from callgate.doors.watch import Watch
 from callgate.identity.change import LEASE_SECONDS
 from callgate.state.store import StateError
 from callgate.wire import sse

@@ -16,7 +16,8 @@ from callgate.console import origins
 from callgate.console.cookies import Cookies
 from callgate.console.deployment import Deployment
 from callgate.console.filters import filters
-from callgate.doors.exchange import Exchange, Watch
+from callgate.doors.exchange import Exchange
+from callgate.doors.watch import Watch
 from callgate.identity.sign_ins import Person, SignIns
 from callgate.wire.errors import MalformedError
 

@@ -22,6 +22,7 @@ from starlette.responses import Response
 from callgate.console import origins
 from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
+from callgate.doors.exchange import ACCOUNT
 from callgate.identity.accounts import ADMINISTRATOR_ROLES
 from callgate.identity.roles import SIGN_IN_ROLES
 from callgate.identity.sign_ins import Person
@@ -158,6 +159,7 @@ def serve(frame: Frame, methods: Mapping[str, Route]) -> Callable[[Request], Awa
         frame.check_source(request)
         if (person := await frame.person(request)) is None:
             return _ask_to_sign_in(frame, request)
+        request.scope[ACCOUNT] = "a person in the console"
         body = await read_body(request, route.max_body) if route.method == "POST" else b""
         if body and (person := await frame.person(request)) is None:  # a body can be held back for a minute
             return _ask_to_sign_in(frame, request)

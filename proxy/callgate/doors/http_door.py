@@ -7,13 +7,14 @@ from typing import Any
 
 from callgate.calls.admission import ScopeError
 from callgate.calls.call import Call, Caller, Visit, discard
-from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.calls.shares import BusyError
+from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off
 from callgate.doors.oauth_metadata import challenge
 from callgate.doors.visits import answer_preflight, let_browser_read
+from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
 from callgate.upstreams.link import OWN_CLIENT
 from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError
-from callgate.wire.jsontext import parse_strictly
 
 log = logging.getLogger("callgate")
 
@@ -43,6 +44,7 @@ class HttpDoor(ABC):
         try:
             try:
                 caller = exchange.caller = await admission.admit(visit)
+                exchange.share = scope[ACCOUNT] = admission.shares.enter(caller)
                 await self.serve(scope, caller, exchange)
                 return
             except RpcError as refusal:
@@ -54,19 +56,28 @@ class HttpDoor(ABC):
                 error = RpcError(INTERNAL_ERROR, "The proxy failed. Its log says why.", status=500)
             if error.status == 401 or isinstance(error, ScopeError):
                 exchange.headers.append((b"www-authenticate", challenge(admission.tokens, visit, error)))
-            await self.answer_error(error, exchange)
+            elif isinstance(error, BusyError):
+                exchange.headers.append((b"retry-after", b"1"))
+            if not exchange.delivering:
+                await self.answer_error(error, exchange)
+                return
         except asyncio.CancelledError:
             exchange.take_ending()
+        except RpcError:  # an upstream's error can be too large for the account's share too
+            pass
         finally:
             self._watch.remove(exchange)
+            exchange.leave_share()
+        await break_off(scope, receive)
 
     async def read_json(self, caller: Caller, exchange: Exchange) -> Any:
-        """Raises MalformedError."""
+        """Raises RpcError."""
         headers = caller.visit.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise MalformedError("The Content-Type must be application/json.", status=415)
-        return parse_strictly(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
+        return await exchange.parse(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
 
     async def record_unreadable(self, caller: Caller, error: RpcError) -> None:
         """For a request that fails before it becomes a call."""
-        await self._pipeline.recorder.after_error(Call(caller, OWN_CLIENT, None, "", {}, discard), error)
+        if not isinstance(error, BusyError):  # a flood of these must cost little
+            await self._pipeline.recorder.after_error(Call(caller, OWN_CLIENT, None, "", {}, discard), error)

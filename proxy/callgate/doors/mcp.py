@@ -8,10 +8,11 @@ from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.calls.session import Sessions
 from callgate.doors.approval_links import run_offering_link, takes_links
 from callgate.doors.clients import client_of, session_of
-from callgate.doors.exchange import Exchange, Scope, Watch
+from callgate.doors.exchange import Exchange, Scope
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.replies import Reply, follow_stream
 from callgate.doors.visits import read_visit
+from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
 from callgate.wire import eras, jsonrpc
 from callgate.wire.errors import MalformedError, RpcError

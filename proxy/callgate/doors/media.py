@@ -13,7 +13,7 @@ from typing import Any
 from callgate.calls.admission import Admission
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
-from callgate.doors.exchange import Exchange, Receive, Scope, Send, read_headers
+from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off, read_headers
 from callgate.doors.visits import let_browser_read
 from callgate.identity.standing import role_now
 from callgate.state.store import StateError, Store
@@ -53,6 +53,7 @@ class MediaDoor:
                 if grant.expires_at <= site.host.clock():
                     raise RefusalError("LINK_EXPIRED", "This link has run out. Ask for a new one.").as_error(410)
                 await self._require_standing(site, grant)
+                scope[ACCOUNT] = site.id, grant.account
                 descriptor = await _open(stack, root, parts)
             except RpcError as error:
                 await exchange.respond(error.status, dump({"error": {"message": error.message, **error.data}}))
@@ -72,9 +73,7 @@ class MediaDoor:
             try:
                 await _respond(descriptor, parts, scope, receive, send_while_it_stands)
             except* (RpcError, TimeoutError):
-                scope["state"]["hang_up"]()
-                while (await receive())["type"] != "http.disconnect":  # or the server logs the reply as unfinished
-                    pass
+                await break_off(scope, receive)
 
     def _admit(self, scope: Scope, exchange: Exchange) -> None:
         headers = read_headers(scope)

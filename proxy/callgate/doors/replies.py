@@ -34,6 +34,7 @@ class Reply:
 
     async def finish(self, message: Json, status: int = 200) -> None:
         data = dump(message)
+        message.clear()  # or a client that reads slowly would keep the result in memory twice
         resumable = self.session and self.session.resumable and status == 200 and len(data) < _STREAMED_REPLY_BYTES
         if self._exchange.streaming or (resumable and self.takes_streams):
             await self._send(data, last=True)

@@ -4,10 +4,11 @@ from http import HTTPStatus
 
 from callgate.calls.call import Call, Caller, Client, Visit, discard
 from callgate.calls.refusal import RefusalError, StoppedError
-from callgate.doors.exchange import Exchange, Scope, Watch
+from callgate.doors.exchange import Exchange, Scope
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.openapi import UPLOAD_TOOL, openapi_document
 from callgate.doors.visits import read_visit
+from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
 from callgate.state.masking import ADDRESS_PREFIX
 from callgate.upstreams.link import OWN_INFO
@@ -89,7 +90,9 @@ class RestDoor(HttpDoor):
             if "retry_after" in refusal.receipt:
                 exchange.headers.append((b"retry-after", b"%d" % refusal.receipt["retry_after"]))
             raise refusal.as_error(_STATUS_BY_CODE.get(refusal.code, otherwise)) from None
-        await exchange.respond(status, dump(body))
+        data = dump(body)
+        del body  # or a client that reads slowly would keep the result in memory twice
+        await exchange.respond(status, data)
 
     async def answer_error(self, error: RpcError, exchange: Exchange) -> None:
         if isinstance(error, StoppedError):
@@ -134,7 +137,7 @@ class RestDoor(HttpDoor):
         return await self._run(name, arguments, caller)
 
     async def _upload(self, path: str, scope: Scope, caller: Caller, exchange: Exchange) -> tuple[int, Json]:
-        from callgate.doors.uploads import FilePart, upload_arguments  # the parser is loaded by the first upload
+        from callgate.doors.uploads import BATCH_BYTES, FilePart, upload_arguments  # loaded by the first upload
 
         headers = caller.visit.headers
         try:
@@ -144,6 +147,7 @@ class RestDoor(HttpDoor):
             await self.record_unreadable(caller, error)
             raise
         exchange.has_body = True  # it keeps a deadline of its own
+        await exchange.make_room(min(arguments["size"], 3 * BATCH_BYTES))  # a batch, and its copies on the way to disk
         upload = Incoming(part.chunks(exchange))
         try:
             return await self._run(UPLOAD_TOOL, arguments, caller, upload)

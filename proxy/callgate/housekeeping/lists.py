@@ -2,6 +2,7 @@
 
 from callgate.calls.call import Call
 from callgate.calls.judging import input_for, judge
+from callgate.calls.shares import take_long_turn
 from callgate.gates.arguments import with_gate_arguments
 from callgate.policy.compiled import Policy
 from callgate.policy.decide import is_listed
@@ -14,12 +15,15 @@ from callgate.wire.methods import LISTS, RESOURCES, ItemKind
 
 PAGE_SIZE = 1000
 PROBLEMS_KEY = "callgate/problems"
+_SHORT_LIST = 100
 _PAGING_SECONDS = 300  # later pages come from the list that the first page did
 
 
 async def list_items(call: Call, router: Router) -> Json:
     kind, start = LISTS[call.method], _offset(call.params.get("cursor"))
     listings, troubles = await gather_listings(call, router.targets, kind, _PAGING_SECONDS if start else 0)
+    if sum(len(listing.items) for listing in listings.values()) > _SHORT_LIST:
+        await take_long_turn()
     entries = [(target, name, item) for target, listing in listings.items() for name, item in listing.items.items()]
     shown: list[Json] = []
     result: Json = {kind.field: shown}

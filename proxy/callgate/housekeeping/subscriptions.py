@@ -9,6 +9,7 @@ from callgate.calls.call import Call, Emit
 from callgate.calls.judging import is_allowed
 from callgate.calls.refusal import RefusalError
 from callgate.calls.session import Sessions
+from callgate.calls.shares import current_share
 from callgate.upstreams.channel import ChannelError
 from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router
@@ -57,6 +58,9 @@ class Subscriptions:
         ]
         workers = [asyncio.create_task(feed.run()) for feed in feeds if feed.wanted]
         self._listeners[offer] = call.caller.visit.site
+        share, more_links = current_share(), max(0, len(workers) - 1)
+        if share:
+            share.more_links += more_links
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -70,6 +74,8 @@ class Subscriptions:
                 message = await backlog.get()
         finally:
             del self._listeners[offer]
+            if share:
+                share.more_links -= more_links
             for worker in workers:
                 worker.cancel()
 

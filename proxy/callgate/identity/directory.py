@@ -76,6 +76,11 @@ class Identities:
             self._administrators = found
         return found
 
+    async def revision(self) -> int | None:
+        """Raises StateError."""
+        await self._lease.hold()
+        return self._lease.revision
+
     async def _learn(self, site: str, kind: Kind, credential: str) -> _Known:
         body = self._seals[kind].open(site, credential)
         if body is None or site not in self._config.sites:

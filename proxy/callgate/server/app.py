@@ -17,12 +17,13 @@ from callgate.calls.shaping import Shaper
 from callgate.config import Config
 from callgate.config.retention import RetentionDays
 from callgate.console.deployment import Deployment
-from callgate.doors.exchange import Exchange, Receive, Scope, Send, Watch
+from callgate.doors.exchange import Exchange, Receive, Scope, Send
 from callgate.doors.forwarding import TrustedProxies
 from callgate.doors.mcp import McpDoor
 from callgate.doors.media import MediaDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
 from callgate.doors.rest import RestDoor
+from callgate.doors.watch import Watch
 from callgate.gates.keeper import Gates
 from callgate.gates.upkeep import Upkeep
 from callgate.housekeeping import Housekeeping
@@ -34,6 +35,7 @@ from callgate.policy.live import LivePolicy
 from callgate.recordings.shadow_counter import ShadowCounter
 from callgate.recordings.tape import Tape
 from callgate.server.console import LazyConsole
+from callgate.server.drain import is_stopping
 from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.limits import Counts
@@ -146,7 +148,7 @@ class Proxy:
         if path == "/healthz":
             status, body = 200, {"status": "ok"}
         elif path == "/readyz":
-            status, body = await self._readiness()
+            status, body = (503, {"status": "stopping"}) if is_stopping(scope) else await self._readiness()
         elif self._console:
             await self._console(scope, receive, send)
             return

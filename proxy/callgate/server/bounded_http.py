@@ -1,23 +1,39 @@
-"""uvicorn's HTTP protocol, with limits on a request's head, and one write for a reply in place of two."""
+"""uvicorn's HTTP protocol, with limits on slow and greedy connections, and one write for a reply in place of two."""
 
 import asyncio
 import socket
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from callgate.doors.exchange import ACCOUNT
+from callgate.server.crowd import Crowd
 
 MAX_HEAD_BYTES = 64 * 1024
+MAX_HEADERS = 200
+MAX_PIPELINED = 8
 HEAD_SECONDS = 30
+READER_SECONDS, _READER_BYTES = 60, 2**16  # the least that a client must take of a reply that waits
 
+_FAREWELL_SECONDS = 0.5
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+_NOT_RUN = (
+    b'{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"data":{"status":"failed","code":"CONNECTION_CLOSING"},'
+    b'"message":"The proxy is closing this connection. Nothing was run. Send the request again."}}'
+)
+_FAREWELL = (
+    b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n"
+    b"content-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (len(_NOT_RUN), _NOT_RUN)
+)
 
 
 class _HeadAndBodyTogether:
     """A transport that holds a reply's head until its body comes, which saves a system call and a packet."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._head = transport, b""
+    def __init__(self, transport: asyncio.Transport, on_close: Callable[[], None] | None) -> None:
+        self._transport, self._head, self.on_close = transport, b"", on_close
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
@@ -40,6 +56,8 @@ class _HeadAndBodyTogether:
         self.flush()
         is_tls = not self.is_closing() and self._transport.get_extra_info("sslcontext")
         connection = self._transport.get_extra_info("socket") if is_tls else None
+        if self.on_close and not self.is_closing():
+            self.on_close()
         self._transport.close()
         if connection:
             # TLS would wait 30 s for a farewell that an idle client never sends. What is queued still goes out.
@@ -48,48 +66,150 @@ class _HeadAndBodyTogether:
 
 
 class BoundedHttp(HttpToolsProtocol):
-    """Left alone, it would keep a head of any size for any time, and before any key is checked."""
+    """Left alone, it would keep heads of any size and number for any time, and before any key is checked."""
 
     _room = MAX_HEAD_BYTES  # for what is not body: the head, and the trailers of a chunked request
+    _is_deaf = False  # it takes no more requests
+    _ahead: Sequence[RequestResponseCycle] = ()  # of the latest request. uvicorn forgets the one that it is serving.
+    _head_timer: asyncio.TimerHandle | None = None
+    _reader_timer: asyncio.TimerHandle | None = None
+
+    def __init__(self, crowd: Crowd, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._crowd = crowd
+
+    @property
+    def account(self) -> Hashable:
+        return self.cycle.scope.get(ACCOUNT) if self.cycle else None
+
+    @property
+    def is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    @property
+    def is_being_served(self) -> bool:
+        """A stranger is not, while it is the proxy that waits for it."""
+        is_sending = self._writer.get_write_buffer_size() > 0
+        if self.account is not None:
+            return is_sending or not self.is_idle
+        return not (self.is_idle or is_sending or self.cycle.more_body)
+
+    def dismiss(self) -> None:
+        if self._writer.get_write_buffer_size():
+            self._writer.abort()
+        else:
+            self._bid_farewell()
+            self._reader_timer = self.loop.call_later(_FAREWELL_SECONDS, self._writer.abort)
+            self.transport.close()
+
+    def shutdown(self) -> None:
+        """Only if it is idle. uvicorn would close it after a reply that has promised to keep it."""
+        if self.is_idle:
+            self._bid_farewell()
+            self.transport.close()
+
+    def _bid_farewell(self) -> None:
+        """A request may be on its way. Its client takes this for the answer, and knows that nothing ran."""
+        if self.is_idle and not self.transport.is_closing():
+            self.transport.write(_FAREWELL)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.app_state = {"hang_up": transport.abort}  # a request's `state`: ASGI has no way to break off a reply
-        self._writer = _HeadAndBodyTogether(transport)
+        # A request's `state`. ASGI has no way to break off a reply.
+        self.app_state = {"hang_up": transport.abort, "server": self.server_state}
+        self._writer = _HeadAndBodyTogether(transport, self._mind_reader)
         self.transport = cast(asyncio.Transport, self._writer)
         self._waiting_after: object = self  # the last request after which a deadline was set
         self._await_request()
+        self._crowd.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._crowd.remove(self)
+        for cycle in self._ahead:
+            cycle.disconnected = True
+            cycle.message_event.set()
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        for timer in filter(None, [self._head_timer, self._reader_timer]):
+            timer.cancel()
+        self._writer.on_close = None  # it points back
 
     def on_response_complete(self) -> None:
         self._writer.flush()  # the reply to HEAD has no body
         super().on_response_complete()
 
     def data_received(self, data: bytes) -> None:
-        while data and not self.transport.is_closing():
+        while data and not (self._is_deaf or self.transport.is_closing()):
             if self._room <= 0:
-                self.transport.write(_TOO_LARGE)
-                self.transport.close()
+                self._refuse_head()
                 return
             piece, data = data[: self._room], data[self._room :]
             self._room -= len(piece)
             super().data_received(piece)
+            if self.headers and len(self.headers) > MAX_HEADERS:
+                self._refuse_head()
         if self.cycle is None or self.cycle.response_complete:
             self._await_request()
+
+    def _refuse_head(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(_TOO_LARGE)
+            self.transport.close()
+        self.headers.clear()
 
     def _await_request(self) -> None:
         """Any byte stops uvicorn's own timer, and it has none for a new connection."""
         if self._waiting_after is not self.cycle:
             self._waiting_after = self.cycle
-            self.loop.call_later(HEAD_SECONDS, self._close_if_still, self.cycle)
+            if self._head_timer:
+                self._head_timer.cancel()
+            self._head_timer = self.loop.call_later(HEAD_SECONDS, self._close_if_still)
 
-    def _close_if_still(self, cycle: object) -> None:
-        if self.cycle is cycle:
+    def _close_if_still(self) -> None:
+        if self.cycle is self._waiting_after:
             self.transport.close()
+        else:
+            self._waiting_after = self  # or that request's data would be kept
+
+    def on_headers_complete(self) -> None:
+        if self._is_deaf or len(self.headers) > MAX_HEADERS:
+            self._is_deaf = True
+        elif self.cycle is None or self.cycle.response_complete:
+            super().on_headers_complete()
+        elif len(self.pipeline) < MAX_PIPELINED:
+            self._ahead = [cycle for cycle in (*self._ahead, self.cycle) if not cycle.response_complete]
+            super().on_headers_complete()
+        else:  # the last reply says that the connection ends, so the client knows to send the rest again
+            self._is_deaf, self.cycle.keep_alive = True, False
 
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEAD_BYTES
-        super().on_body(body)
+        if not self._is_deaf:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._room = MAX_HEAD_BYTES
-        super().on_message_complete()
+        if not self._is_deaf:
+            super().on_message_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._mind_reader()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._reader_timer and not self.transport.is_closing():
+            self._reader_timer.cancel()
+            self._reader_timer = None
+
+    def _mind_reader(self) -> None:
+        """Closing waits for what is unsent, so a client that never reads would keep its connection for ever."""
+        if self._reader_timer is None and (unsent := self._writer.get_write_buffer_size()):
+            self._reader_timer = self.loop.call_later(READER_SECONDS, self._cut_off_if_still, unsent)
+
+    def _cut_off_if_still(self, unsent: int) -> None:
+        self._reader_timer = None
+        if self._writer.get_write_buffer_size() > unsent - _READER_BYTES:
+            self._writer.abort()
+        else:
+            self._mind_reader()

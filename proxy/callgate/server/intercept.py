@@ -23,6 +23,7 @@ from callgate.identity.principal import Kind, Principal
 from callgate.policy.live import LivePolicy
 from callgate.server import run
 from callgate.server.app import Proxy
+from callgate.server.crowd import raise_file_limit
 from callgate.state.store import Store
 from callgate.workbench.lint import warnings
 
@@ -40,7 +41,8 @@ class Interceptor:
         if not self.upstreams:
             raise ValueError(f"The site `{settings.site}` has no upstream with a `url`: there is nothing to intercept.")
         destinations = Destinations(urls, self.upstreams, settings.passed)
-        self.policy = _SharedPolicy(config)
+        raise_file_limit()
+        self.policy, self._timeouts = _SharedPolicy(config), config.timeouts
         self.account = settings.account if is_loopback(listen[0]) else ""
         identities = _WithKeylessAccount(store, config, replace(settings, account=self.account))
         self._proxies = {
@@ -65,7 +67,7 @@ class Interceptor:
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         watches = [proxy.watch for proxy in self._proxies.values()]
-        await run.serve(self._entrance, self._running(), watches, self._private, on_ready)
+        await run.serve(self._entrance, self._running(), watches, self._private, on_ready, timeouts=self._timeouts)
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:

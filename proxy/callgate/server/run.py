@@ -5,17 +5,25 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from functools import partial
+from types import FrameType
+from typing import Any
 
 import uvicorn
 
 from callgate.config.operations import Tls
 from callgate.config.settings import split_listen
-from callgate.doors.exchange import Watch
+from callgate.config.timeouts import Timeouts
 from callgate.server.bounded_http import BoundedHttp
+from callgate.server.crowd import Crowd
+from callgate.server.drain import Drain, Watch
+from callgate.server.handshake import Handshake, server_context
+from callgate_backends.threads import FairThreads
 
 App = Callable[..., Awaitable[None]]
 
-_DRAIN_SECONDS = 10
+_USUAL_TIMEOUTS = Timeouts()
+_CONNECTIONS_BESIDE = 64
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection
 
 
@@ -30,39 +38,50 @@ def bind(listen: str) -> socket.socket:
 
 class _Server(uvicorn.Server):
     def __init__(
-        self, app: App, watches: Sequence[Watch], on_ready: Callable[[], None], tls: Tls | None = None
+        self,
+        app: App,
+        watches: Sequence[Watch],
+        on_ready: Callable[[], None],
+        tls: Tls | None = None,
+        timeouts: Timeouts = _USUAL_TIMEOUTS,
+        capacity: int | None = None,
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=BoundedHttp,
+            http=self._new_connection,  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,  # a path may hold a key
             proxy_headers=False,
             server_header=False,
-            ssl_certfile=tls.certificate if tls else None,
-            ssl_keyfile=tls.key if tls else None,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS + 2,
         )
         super().__init__(config)
-        self._watches, self._on_ready = watches, on_ready
+        self._on_ready, self._crowd, self._tls = on_ready, Crowd(capacity), tls and server_context(tls)
+        self._drain = Drain(self.server_state, self._crowd, watches, timeouts)
+
+    def _new_connection(self, **settings: Any) -> asyncio.Protocol:
+        make_http = partial(BoundedHttp, self._crowd, **settings)
+        return Handshake(self._tls, self._crowd, make_http) if self._tls else make_http()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """uvicorn would raise the signal again once it has drained, before the upstreams are closed."""
         yield
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit:
+            self._drain.hurry()
+        self.should_exit = True
+        self._drain.announce()
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for watch in self._watches:
-            watch.end_standing_streams()
-            asyncio.get_running_loop().call_later(_DRAIN_SECONDS, watch.end_all)
-        await super().shutdown(sockets)
+        await self._drain.run([*self.servers, *(sockets or ())])
 
 
 async def serve(
@@ -73,9 +92,12 @@ async def serve(
     on_ready: Callable[[], None],
     tls: Tls | None = None,
     beside: tuple[App, socket.socket] | None = None,
+    *,
+    timeouts: Timeouts,
 ) -> None:
     """`beside` is served on a listener of its own, in plain HTTP, until the proxy has drained."""
-    server = _Server(app, watches, on_ready, tls)
+    server = _Server(app, watches, on_ready, tls, timeouts)
+    asyncio.get_running_loop().set_default_executor(FairThreads(None, "callgate"))
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
     async with running, _serving(*beside) if beside else nullcontext():
@@ -84,7 +106,7 @@ async def serve(
 
 @asynccontextmanager
 async def _serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
-    server = _Server(app, [], lambda: None)
+    server = _Server(app, [], lambda: None, capacity=_CONNECTIONS_BESIDE)
     listener.listen()  # the greeting may come before this server has started
     task = asyncio.create_task(server.serve([listener]))
     try:

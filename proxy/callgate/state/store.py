@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
@@ -16,6 +15,7 @@ from callgate.state.folder import locked_private_folder
 from callgate.state.secret import derived, master_secret
 from callgate.state.sqlite import DATABASE_FILE, Sqlite
 from callgate.state.tables import SCHEMA_VERSION
+from callgate_backends.threads import FairThreads
 
 __all__ = ["DATABASE_FILE", "StateError", "Store", "database_at", "has_state"]
 
@@ -31,7 +31,7 @@ class Store:
     ) -> None:
         """A state that will be thrown away need not be `durable`, and then never waits for the disk."""
         self.database = database_at(state_dir, url, durable=durable)
-        self._threads = ThreadPoolExecutor(4, "callgate-state")
+        self._threads = FairThreads(4, "callgate-state")
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             if url and not moving:

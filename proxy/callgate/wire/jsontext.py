@@ -53,11 +53,17 @@ _relayed = msgspec.json.Decoder(float_hook=exact_number).decode
 
 def parse_strictly(content: bytes) -> Any:
     """For what will be judged. Raises MalformedError."""
+    return parse_and_count(content)[0]
+
+
+def parse_and_count(content: bytes) -> tuple[Any, int]:
+    """With the number of values in it, which for a short text may be given as 0."""
+    count = 0
     try:
         value = _strict(content)
         # Short text with few brackets cannot be deep, which spares most messages the walk.
         if len(content) > _SHORT_BYTES or content.count(b"{") + content.count(b"[") > MAX_DEPTH:
-            _check_size(value)
+            count = _check_size(value)
     except RecursionError:
         raise MalformedError(f"The message nests more than {MAX_DEPTH} deep.") from None
     except (msgspec.MsgspecError, ValueError) as error:
@@ -66,7 +72,7 @@ def parse_strictly(content: bytes) -> Any:
     again = dump(value)
     if again != content and (again.count(b":") != content.count(b":") or _escapes_a_colon(content)):
         json.loads(content, object_pairs_hook=_unique)
-    return value
+    return value, count
 
 
 def _fault(content: bytes, error: Exception) -> str:
@@ -76,8 +82,8 @@ def _fault(content: bytes, error: Exception) -> str:
     return f"{reason}, or an escape is half a Unicode character" if _SURROGATE_ESCAPE.search(content) else reason
 
 
-def _check_size(value: Any) -> None:
-    """Raises RecursionError if it is too deep."""
+def _check_size(value: Any) -> int:
+    """The number of values. Raises RecursionError if it is too deep."""
     level, count = [value] if type(value) in (dict, list) else [], 0
     for _ in range(MAX_DEPTH):
         if (count := count + sum(map(len, level))) > MAX_VALUES:
@@ -89,7 +95,7 @@ def _check_size(value: Any) -> None:
             if type(child) in (dict, list)
         ]
         if not level:
-            return
+            return count
     raise RecursionError
 
 

@@ -138,6 +138,14 @@ class Backend:
         """What the site keeps in this backend, for its storage quota."""
         return 0
 
+    @property
+    def growth(self) -> int:
+        """A running sum of what this process's changes added, if it keeps the total in memory."""
+        return 0
+
+    async def follow(self, growth: int) -> None:
+        """Another process's `growth` has changed by so much."""
+
     async def start(self) -> None:
         """Before the first call. An error here stops the proxy from starting, with its message."""
 

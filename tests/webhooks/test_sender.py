@@ -11,6 +11,7 @@ from callgate.webhooks.posting import Attempt, Poster
 from callgate.webhooks.queue import Lane
 from callgate.webhooks.sender import Sender
 from tests.support.deployment import NOON
+from tests.support.proxy import eventually
 from tests.support.state import open_store
 
 pytestmark = pytest.mark.anyio
@@ -121,6 +122,19 @@ async def test_senders_that_share_the_queue_send_each_delivery_once(bench):
     await asyncio.gather(bench.send(), bench.send(bench.new_sender(other_store)))
     other_store.close()
     assert sorted(request.event["data"]["id"] for request in bench.receiver.received) == list(range(60))
+
+
+async def test_a_sender_that_is_stopped_settles_what_is_under_way_and_claims_no_more(bench):
+    bench.receiver.gate.clear()
+    bench.announce(count=queue.CLAIMED_AT_ONCE + 1)
+    running = asyncio.create_task(bench.sender.run())
+    await asyncio.to_thread(eventually, lambda: len(bench.receiver.received) == queue.CLAIMED_AT_ONCE)
+    running.cancel()
+    await asyncio.sleep(0)
+    bench.receiver.gate.set()
+    await asyncio.wait([running])
+    statuses = sorted(delivery.status for delivery in bench.deliveries)
+    assert statuses == ["delivered"] * queue.CLAIMED_AT_ONCE + ["waiting"]
 
 
 async def test_a_dead_senders_claim_is_sent_when_its_lease_ends_and_its_late_word_is_ignored(bench):

@@ -65,6 +65,13 @@ class Files(Backend):
     async def stored_bytes(self) -> int:
         return await self.usage.stored_bytes()
 
+    @property
+    def growth(self) -> int:
+        return self.usage.growth
+
+    async def follow(self, growth: int) -> None:
+        self.usage.follow(growth)
+
     def _read_facts(self, path: str) -> Facts:
         return {"file_bytes": self._size(path)}
 
@@ -200,10 +207,11 @@ class Files(Backend):
         plain HTTP: POST it as multipart/form-data, in one part named `file`, to /api/SITE/media/PATH on this server,
         with your key as the bearer token. Calling this tool stores nothing, and gives the exact command."""
         parts = paths.parse_below_root(path)
+        await self.usage.stored_bytes()  # now, while what other processes did is fresh news
         stored = await self._receive(caller, parts)
         if self.lint.checks(parts):
             await self.lint.require_clean(parts, await asyncio.to_thread(self._read, stored.parts))
-        await self._change(lambda change: change.adopt(stored.parts, stored.status, parts))
+        await self._in_turn(lambda change: change.adopt(stored.parts, stored.status, parts))
         return data_result({"path": show(parts), "bytes": stored.status.st_size, "sha256": stored.sha256})
 
     @tool("reads")
@@ -258,12 +266,15 @@ class Files(Backend):
         return data_result({"path": show(parts), "bytes": len(content), "created": created})
 
     async def _change(self, steps: Callable[[Change], T], previewed: str = "", caller: Caller | None = None) -> T:
+        await self.usage.stored_bytes()  # the limit on entries needs a first count
+        return await self._in_turn(steps, previewed, caller)
+
+    async def _in_turn(self, steps: Callable[[Change], T], previewed: str = "", caller: Caller | None = None) -> T:
         def run() -> T:
             with sole_writer(self._root), Change(self._root, self.usage) as change:
                 require_as_shown(self._root, previewed, caller)
                 return steps(change)
 
-        await self.usage.stored_bytes()  # the limit on entries needs a first count
         return await asyncio.get_running_loop().run_in_executor(self._writer, run)
 
 

@@ -27,7 +27,7 @@ class Usage:
     def __init__(self, root: Path, clock: Callable[[], float] = time.monotonic) -> None:
         self._root, self._clock = root, clock
         self._lock = threading.Lock()
-        self._bytes = self._entries = 0
+        self._bytes = self._entries = self.growth = self._grown_elsewhere = 0
         self._fresh_until: float | None = None
         self._measuring: Future[None] | None = None
         # A walk may or may not see a change made while it runs, so those are laid over its result. None: removed.
@@ -42,7 +42,13 @@ class Usage:
                 await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self._measuring)), PATIENCE_SECONDS)
         if self._fresh_until is None and self._measuring:
             await asyncio.shield(asyncio.wrap_future(self._measuring))
-        return self._bytes
+        return max(self._bytes, 0)
+
+    def follow(self, growth: int) -> None:
+        """For another process's changes."""
+        with self._lock:
+            self._bytes += growth
+            self._grown_elsewhere += max(growth, 0)  # a walk under way may miss it: better counted twice than never
 
     def require_room(self) -> None:
         if self._entries >= MAX_ENTRIES:
@@ -55,6 +61,7 @@ class Usage:
             for status, sign in (removed, -1), (added, 1):
                 if status:
                     self._bytes += sign * _size(status)
+                    self.growth += sign * _size(status)
                     self._entries += sign
                     if self._changed_meanwhile is not None:
                         self._changed_meanwhile[_identity(status)] = _size(status) if sign > 0 else None
@@ -68,12 +75,12 @@ class Usage:
         started = self._clock()
         changed: dict[int, int | None] = {}
         with self._lock:
-            self._changed_meanwhile = changed
+            self._changed_meanwhile, self._grown_elsewhere = changed, 0
         try:
             sizes = self._sizes()
             with self._lock:
                 kept = [size for size in (sizes | changed).values() if size is not None]
-                self._bytes, self._entries = sum(kept), len(kept)
+                self._bytes, self._entries = sum(kept) + self._grown_elsewhere, len(kept)
         finally:
             with self._lock:
                 self._changed_meanwhile = None

@@ -56,6 +56,13 @@ class GitBackend(Backend):
         return self._history_bytes + (await self._usage.stored_bytes() if self._usage is self._own_usage else 0)
 
     @property
+    def growth(self) -> int:
+        return self._history_bytes
+
+    async def follow(self, growth: int) -> None:
+        await self.tidy()
+
+    @property
     def _usage(self) -> Usage:
         return files.usage if isinstance(files := self.site.backends.get("files"), Files) else self._own_usage
 

@@ -62,6 +62,10 @@ class Database:
 
         await self.sessions.run(work, writes=True, seconds=READ_SECONDS)
 
+    async def measure(self) -> None:
+        with suppress(ToolError):  # the last total stands
+            await self.sessions.run(self.room.measure, writes=False, seconds=MEASURING_SECONDS)
+
     async def snapshot(self, path: Path) -> None:
         await self.sessions.run(lambda session: self._dumps.save(session, path), writes=False, seconds=None)
 
@@ -171,8 +175,7 @@ class Database:
         try:
             return await self._writes.run(write, work)
         finally:
-            with suppress(ToolError):  # a failed write takes room too, until the server vacuums
-                await self.sessions.run(self.room.measure, writes=False, seconds=MEASURING_SECONDS)
+            await self.measure()  # a failed write takes room too, until the server vacuums
 
 
 def _kind_of(analysis: Analysis) -> Kind:

@@ -42,6 +42,13 @@ class Postgres(Backend):
     async def stored_bytes(self) -> int:
         return self.database.room.stored_bytes
 
+    @property
+    def growth(self) -> int:
+        return self.database.room.stored_bytes
+
+    async def follow(self, growth: int) -> None:
+        await self.database.measure()
+
     async def snapshot(self, folder: Path) -> None:
         await self.database.snapshot(folder / "database.dump")
 

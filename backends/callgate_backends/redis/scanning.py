@@ -92,7 +92,7 @@ class Usage:
 
     def __init__(self, keyspace: "Keyspace", clock: Callable[[], float] = time.monotonic) -> None:
         self._keyspace, self._clock = keyspace, clock
-        self._bytes = self._grown_meanwhile = 0
+        self._bytes = self._grown_meanwhile = self.growth = 0
         self._fresh_until: float | None = None
         self._measuring: asyncio.Task[None] | None = None
 
@@ -106,6 +106,10 @@ class Usage:
         return max(self._bytes, 0)
 
     def record(self, growth: int) -> None:
+        self.growth += growth
+        self.follow(growth)
+
+    def follow(self, growth: int) -> None:
         self._bytes += growth
         self._grown_meanwhile += max(growth, 0)  # a scan under way may miss it: better counted twice than never
 

@@ -55,6 +55,13 @@ class Redis(Backend):
     async def stored_bytes(self) -> int:
         return await self._usage.stored_bytes()
 
+    @property
+    def growth(self) -> int:
+        return self._usage.growth
+
+    async def follow(self, growth: int) -> None:
+        self._usage.follow(growth)
+
     async def snapshot(self, folder: Path) -> None:
         await snapshots.save(self.keyspace, folder)
 

@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -21,10 +21,12 @@ from callgate.identity.change import RequestError
 from callgate.identity.principal import rfc3339
 from callgate.state.chain import Entry, append, line_of
 from callgate.state.masking import defuse
+from callgate.state.site_changes import paused_on_every_node
 from callgate.state.store import Store, has_state
 from callgate.upstreams.sites import open_sites, started
 from callgate_backends import SiteResources, ToolError
 from callgate_backends.backups import sites as keeping
+from callgate_backends.backups.pause import unfinished_mark
 from callgate_backends.backups.record import Backup
 
 EXIT_FAILED = 1
@@ -90,7 +92,7 @@ def restore(site: str, backup_id: str, overwrite: bool, execute: bool) -> None:
         backup, saved_as, report = _find(config, store, site, backup_id), None, list[str]()
         restoring = partial(keeping.restore_backup, by=_actor(), overwrite=overwrite, report=report.append)
         if execute:
-            with _logged(store, site, "backups restore", backup.id):
+            with _logged(store, site, "backups restore", backup.id), _other_nodes_paused(config, store, site, backup):
                 saved_as = _run(config, store, site, lambda found: restoring(found, backup)).id
     settings = config.sites[site]
     present = {*settings.backends, *(["files"] if settings.root else [])}
@@ -135,6 +137,13 @@ def _find(config: Config, store: Store, site: str, backup_id: str) -> Backup:
                 return backup
     shown = defuse(backup_id, CELL_LIMIT)
     raise RequestError(f"The site `{site}` has no backup `{shown}`. `callgate backups list` shows those that it has.")
+
+
+def _other_nodes_paused(config: Config, store: Store, site: str, backup: Backup) -> AbstractContextManager[None]:
+    """The restore itself pauses this one."""
+    if not config.state.url or backup.kind != "site":
+        return nullcontext()
+    return paused_on_every_node(store, site, unfinished_mark(open_sites(config, store, time.time)[site]).exists)
 
 
 def _backups_of(config: Config, store: Store, site: str, with_writes: bool) -> list[Backup]:

@@ -40,6 +40,7 @@ from callgate.server.memory import tune_for_serving
 from callgate.state.activity import ActivityLog
 from callgate.state.limits import Counts
 from callgate.state.limits_in_sql import SqlCounts
+from callgate.state.site_changes import Board
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
 from callgate.upstreams.background import finish_background, in_background
@@ -83,12 +84,12 @@ class Proxy:
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
         self._resources = open_sites(config, store, clock)
         self.shaper, tasks = Shaper(config.secrets), TaskBook(store, clock)
-        storage = Storage(self._identities, self._resources)
         self._shadow = ShadowCounter(store, policy, clock)
         self._tape = Tape(config, self._resources, self.shaper, clock)
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
         counts = _counts(config, store, self._redis, clock)
         gates, attendance = Gates(store, config, store.database.join(), counts, clock), Attendance()
+        storage = Storage(self._identities, self._resources, Board(store, gates.process))
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
         services = self._services = Services(

@@ -1,7 +1,7 @@
 """A built-in backend as a target."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -76,10 +76,16 @@ class BackendTarget(Target):
         return result | data_result({**data, "replayed": True}) if "replayed" in data else result
 
     async def execute(self, call: Call, route: Route) -> Json:
-        changes_data = self.backend != "work" and self.instance.tools[route.subject.name].effect != "reads"
-        with _as_refusals(), unless_restoring(self.instance.site) if changes_data else nullcontext():
-            await self._guard_masks(call)
-            return await self.instance.call(route.subject.name, call.arguments, self._caller(call))
+        with _as_refusals():
+            if self.backend == "work" or self.instance.tools[route.subject.name].effect == "reads":
+                return await self._run(call, route)
+            with unless_restoring(self.instance.site):
+                async with self._storage.changing(call):
+                    return await self._run(call, route)
+
+    async def _run(self, call: Call, route: Route) -> Json:
+        await self._guard_masks(call)
+        return await self.instance.call(route.subject.name, call.arguments, self._caller(call))
 
     def _caller(self, call: Call) -> Caller:
         principal = call.caller.principal

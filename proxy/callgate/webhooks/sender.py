@@ -13,6 +13,7 @@ from callgate.webhooks.registry import Webhook, open_endpoint
 
 POLL_SECONDS = 0.5
 PRUNE_SECONDS = 600
+STOPPING_SECONDS = 3
 
 _logger = logging.getLogger(__name__)
 
@@ -22,15 +23,18 @@ class Sender:
         self._store, self._poster, self._clock = store, poster, clock
         self._lanes: dict[Lane, asyncio.Task[None]] = {}
         self._prune_at = 0.0
-        self._trouble = ""
+        self._trouble, self._is_stopping = "", False
 
     async def run(self) -> None:
-        """Ends only when it is cancelled. What was under way then is sent again when its lease runs out."""
+        """Ends only when it is cancelled. What is still unanswered a little later is sent again after its lease."""
         try:
             while True:
                 await self.look()
                 await asyncio.sleep(POLL_SECONDS)
         finally:
+            self._is_stopping = True
+            if self._lanes:  # or every restart would have another process repeat what was under way
+                await asyncio.wait(self._lanes.values(), timeout=STOPPING_SECONDS)
             for task in self._lanes.values():
                 task.cancel()
 
@@ -55,7 +59,7 @@ class Sender:
     async def _drain(self, lane: Lane) -> None:
         """Stops at a failure, so that a receiver in trouble gets only a few requests for each look."""
         with self._surviving():
-            while True:
+            while not self._is_stopping:
                 sealed, claims = await self._store.run(queue.claim, self._store, lane, self._clock())
                 if not claims or not all(attempt.delivered for attempt in await self._send(lane, sealed, claims)):
                     return

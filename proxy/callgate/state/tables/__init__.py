@@ -1,6 +1,6 @@
 """The tables as they are now. A change to one needs a migration, and a new SCHEMA_VERSION."""
 
-from callgate.state.tables import console, gates, shadow, summaries, webhooks
+from callgate.state.tables import console, gates, shadow, sites, summaries, webhooks
 from callgate.state.tables.core import accounts, activity, activity_heads, keys, metadata, pins, rights, tasks
 
 __all__ = [
@@ -15,9 +15,10 @@ __all__ = [
     "pins",
     "rights",
     "shadow",
+    "sites",
     "summaries",
     "tasks",
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0012"  # the last of migrations/versions
+SCHEMA_VERSION = "0013"  # the last of migrations/versions

@@ -33,6 +33,7 @@ from callgate.pipeline import Pipeline
 from callgate.policy.compiled import Policy
 from callgate.state import credits as ledger
 from callgate.state.limits_in_sql import SqlCounts
+from callgate.state.site_changes import Board
 from callgate.state.store import DATABASE_FILE, Store
 from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.services import Services
@@ -85,7 +86,8 @@ class Stage:
             admission, recorder, shaper, gates, store, tasks, lambda _: None, config.limits.reply_bytes, attendance
         )
         sites = open_sites(config, store, clock)
-        self.target = CountingTarget(BackendTarget("work", sites[self._site], Storage(identities, sites), services))
+        storage = Storage(identities, sites, Board(store, gates.process))
+        self.target = CountingTarget(BackendTarget("work", sites[self._site], storage, services))
         routers = {self._site: OneWay(self.target, tasks)}
         housekeeping = NoHousekeeping({}, Subscriptions(Sessions()))
         self.pipeline = Pipeline(admission, attendance, gates, recorder, shaper, dict(routers), housekeeping)

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
+from copy import copy
 from itertools import count
 
 from callgate.calls.call import Call, Caller, Client
@@ -122,6 +123,8 @@ class Sessions:
                 end(RpcError(CANCELLED, "The session has ended."))
             for clean_up in session.when_over.values():
                 clean_up()
+            session.client = copy(session.client)  # calls that are still ending keep theirs
+            session.client.session = None  # or the two would keep each other in memory
 
     def sweep(self, now: float) -> None:
         for session in self:

@@ -32,6 +32,7 @@ class Watch:
         exchange.reply = None  # it points back, and a cycle would keep the whole request until the collector came
         if exchange.listener:
             exchange.listener.cancel()
+            exchange.listener = None  # so does this
 
     async def run(self) -> None:
         while True:

@@ -10,7 +10,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def tune_for_serving() -> None:
     # What was loaded at the start stays, so the collector need not look at it again and again.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    # Plain calls leave no cycles, so it seldom runs. When it does, old garbage must not wait for hundreds of runs.
+    gc.set_threshold(20_000, 2, 2)
     if platform.libc_ver()[0] == "glibc":
         # By default each large buffer goes back to the kernel, and the next message pays to fault it in again.
         libc = ctypes.CDLL(None)

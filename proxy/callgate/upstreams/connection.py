@@ -125,6 +125,7 @@ class Connection(asyncio.Protocol):
         if self.status and is_unframed and exc is None and self._failure is None:
             self.complete = True  # such a body ends where the connection does
         self.lost, self._failure = True, self._failure or ChannelError("broke off the connection")
+        del self._parser  # it points back, and a cycle would wait for the collector
         self._wake()
 
     def on_message_begin(self) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from callgate.calls.call import PAUSE, Emit
+from callgate.calls.call import PAUSE, Emit, discard
 from callgate.upstreams.channel import (
     ChannelError,
     RejectedError,
@@ -65,6 +65,7 @@ class HttpChannel:
         self.closed = True
         if self._listener:
             self._listener.cancel()
+        self._listener, self._on_unrelated = None, discard  # both point back, and a cycle would wait for the collector
         if self._has_session:
             with suppress(ChannelError, TimeoutError):
                 (await asyncio.wait_for(self._request("DELETE", {}), 2)).discard()

@@ -219,3 +219,5 @@ class Pool:
 async def _close_channel(link: Link) -> None:
     if hasattr(link, "channel"):
         await link.channel.close()
+    if link.listeners and not link.busy:
+        link.listeners.clear()  # a session's listener points back at the link

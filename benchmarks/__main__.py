@@ -9,7 +9,7 @@ import click
 import uvloop
 from msgspec import json
 
-from benchmarks import report
+from benchmarks import chart, page, report
 from benchmarks.figures import measure, summarise
 from benchmarks.load import WrongAnswerError
 from benchmarks.servers import MANY_KEYS, Servers
@@ -46,12 +46,15 @@ def _chosen(patterns: tuple[str, ...]) -> list[str]:
     "--keys", type=click.IntRange(100, 200_000), default=MANY_KEYS, show_default=True, help="Of the large case."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
-def main(patterns: tuple[str, ...], rounds: int, seconds: float, keys: int, as_json: bool) -> None:
+@click.option("--write", is_flag=True, help="Also put the figures and the chart in docs/performance.md.")
+def main(patterns: tuple[str, ...], rounds: int, seconds: float, keys: int, as_json: bool, write: bool) -> None:
     """Time Callgate beside other proxies, in every workload or those named.
 
     Exits with 1 if a target is missed, and with 3 if a reply is wrong or a check is off.
     """
     names = _chosen(patterns)
+    if write and (names != _NAMES or keys != MANY_KEYS):
+        raise click.UsageError("--write needs every workload at its full size, since the page shows one run.")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES)), hard))
     cells = [(name, subject) for name in names if name in WORKLOADS for subject in WORKLOADS[name].subjects]
@@ -75,6 +78,10 @@ def main(patterns: tuple[str, ...], rounds: int, seconds: float, keys: int, as_j
         click.echo(json.format(json.encode({"targets": verdicts, "figures": rows, "streams": streams})))
     else:
         click.echo("\n\n".join(filter(None, sections.values())))
+    if write:
+        for name, text in (sections | {"machine": report.machine(rounds, seconds)}).items():
+            page.rewrite(name, text)
+        page.CHART.write_text(chart.draw(figures))
     sys.exit(any(verdict.met is False for verdict in verdicts))
 
 

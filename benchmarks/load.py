@@ -82,6 +82,10 @@ class Caller(asyncio.Protocol):
         self.session = ""  # its headers
 
     @property
+    def status(self) -> int:
+        return self._parser.get_status_code()
+
+    @property
     def body(self) -> bytes:
         return b"".join(self._body)
 
@@ -101,7 +105,7 @@ class Caller(asyncio.Protocol):
         *notifications, reply = [json.decode(text) for text in texts] or [{}]
         is_result = reply.get("id") == request_id and "result" in reply and not reply["result"].get("isError")
         if not (is_result and len(notifications) == question.notifications and question.is_right(reply["result"])):
-            raise WrongAnswerError(f"HTTP {self._parser.get_status_code()}: {body[:600]!r}")
+            raise WrongAnswerError(f"HTTP {self.status}: {body[:600]!r}")
         return latency
 
     def request_for(self, method: str, params: Json) -> tuple[Json, str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
+CHART = PAGE.parent / "images/performance.svg"
 
 
 def rewrite(name: str, text: str, page: Path = PAGE) -> None:

@@ -44,13 +44,15 @@ class Listener(Caller):
         self.is_open, self._started, self.told = True, asyncio.Event(), asyncio.Event()
         self.transport.write(request)
         await self._started.wait()
-        if (status := self._parser.get_status_code()) != 200:
-            raise WrongAnswerError(f"A stream was refused with HTTP {status}.")
+        if self.status != 200:
+            raise WrongAnswerError(f"A stream was refused with HTTP {self.status}.")
 
     async def close(self, through: Caller) -> None:
         self.transport.close()
         if self.endpoint.legacy:
             await through.exchange(self.http_request("DELETE"))
+            if through.status != 200:
+                raise WrongAnswerError(f"Ending a session gave HTTP {through.status}.")
 
     def on_headers_complete(self) -> None:
         if self.is_open:

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from itertools import islice
 from random import Random
+from xml.etree import ElementTree
 
 import pytest
 import uvloop
 
-from benchmarks import page, pair, policy_tests, report
+from benchmarks import chart, page, pair, policy_tests, report
 from benchmarks.figures import FIRST_PASS, Figures, summarise
 from benchmarks.load import Round, WrongAnswerError, run_round
 from benchmarks.servers import Servers
@@ -127,3 +128,17 @@ def test_both_runners_of_policy_tests_must_pass_every_case(tmp_path):
         policy_tests.run(command, tmp_path, 120)
         with pytest.raises(SystemExit, match="Not every case ran"):
             policy_tests.run(command, tmp_path, 121)
+
+
+def test_the_chart_draws_bars_to_scale():
+    figures = {("read", "callgate"): Figures(100, []), ("write", "fastmcp"): Figures(1200, [])}
+    svg = ElementTree.fromstring(chart.draw(figures | {("sse-4", "callgate"): Figures(9000, [])}))
+    short, long = (float(bar.get("width")) for bar in svg.findall("{*}g/{*}rect"))
+    assert (long / short, "1,200" in "".join(svg.itertext())) == (12, True)
+
+
+@pytest.mark.parametrize("name", ["targets", "machine", "comparisons", "streams", "options"])
+def test_the_page_has_a_place_for_each_section(tmp_path, name):
+    (copy := tmp_path / "page.md").write_text(page.PAGE.read_text())
+    page.rewrite(name, "new figures", copy)
+    assert "new figures" in copy.read_text()

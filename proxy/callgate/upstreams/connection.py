@@ -11,7 +11,7 @@ from typing import cast
 
 import httptools
 
-from callgate.upstreams.channel import ChannelError
+from callgate.upstreams.channel import ChannelError, too_large
 
 _FINISH_SECONDS = 1.0
 _MAX_HEAD_BYTES = 2**18
@@ -48,6 +48,17 @@ class Connection(asyncio.Protocol):
         while not self._chunks and not self.complete:
             await self._wait()
         return self._take()
+
+    async def read_all(self, limit: int) -> bytes:
+        """Raises ChannelError."""
+        chunks = [self._take()]
+        size = len(chunks[0])
+        while not self.complete and size <= limit:
+            chunks.append(await self.read())
+            size += len(chunks[-1])
+        if size > limit:
+            raise too_large(limit)
+        return b"".join(chunks)
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")

@@ -46,7 +46,7 @@ class Endpoint:
         self, method: str, headers: Mapping[str, str], body: bytes, *, patient: bool, url: str | None = None
     ) -> Connection:
         """The connection, with the head of its response. The caller releases it. Raises ChannelError."""
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        lines = "\r\n".join([*map(": ".join, headers.items()), ""])
         if not lines.count("\n") == lines.count("\r") == len(headers):
             raise ChannelError("cannot be sent a header with a line break", may_have_run=False)
         start = self._connections.head_for(url) if url else self._head

@@ -103,7 +103,10 @@ class HttpChannel:
         status, established = response.status, request["method"] not in ("initialize", "server/discover")
         if status == 404 and self._has_session and established:
             raise self._session_lost()
-        body = await self._read_body(response)
+        if (encoding := response.headers.get(b"content-encoding")) and encoding.lower() != b"identity":
+            named = quoted(response.header(b"content-encoding").lower())
+            raise ChannelError(f"sent a reply in the encoding {named}, which it was not asked for")
+        body = await response.read_all(self._endpoint.max_bytes)
         if status == 200:
             message = read_upstream_message(body)
             if "method" in message or (message.get("id") != request["id"] and message.get("error") is None):
@@ -126,16 +129,6 @@ class HttpChannel:
         self._headers.pop("mcp-session-id", None)
         self.closed = True
         return SessionLostError("has ended the session", may_have_run=False)
-
-    async def _read_body(self, response: Connection) -> bytes:
-        if (encoding := response.header(b"content-encoding").lower()) not in ("", "identity"):
-            raise ChannelError(f"sent a reply in the encoding {quoted(encoding)}, which it was not asked for")
-        chunks, size = [], 0
-        while chunk := await response.read():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > self._endpoint.max_bytes:
-                raise too_large(self._endpoint.max_bytes)
-        return b"".join(chunks)
 
     async def _read_events(
         self, response: Connection, events: EventReader, request_id: object, on_message: Emit

@@ -69,11 +69,11 @@ class Link:
     ) -> Json:
         """The result. Raises RpcError for the server's error, and ChannelError."""
         request_id = next(self._ids)
-        token = object_at(params, "_meta").get("progressToken")
-        if token is not None:
+        meta = object_at(params, "_meta")
+        if (token := meta.get("progressToken")) is not None:
             params = eras.with_meta(params, {"progressToken": request_id})
         if self.modern:
-            if client.session or eras.VERSION_KEY not in object_at(params, "_meta"):
+            if client.session or eras.VERSION_KEY not in meta:
                 params = eras.with_meta(params, _envelope(client))
             headers = {**headers, **self._headers, **routing_headers(method, params)}
         else:

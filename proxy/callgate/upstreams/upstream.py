@@ -76,7 +76,7 @@ class UpstreamTarget(Target):
 
     async def listing(self, call: Call, kind: ItemKind, max_age: float) -> Listing:
         try:
-            catalog = (await self.line(call)).catalog
+            catalog = (self.open_line(call) or await self.line(call)).catalog
             if listing := catalog.cached(kind, max_age):
                 return listing
             try:
@@ -177,7 +177,7 @@ class UpstreamTarget(Target):
         return params, headers | mirrors.param_headers(declared, call.arguments) if declared else headers
 
     async def _send(self, call: Call, params: Json, headers: dict[str, str]) -> Json:
-        link = (await self.line(call)).link
+        link = (self.open_line(call) or await self.line(call)).link
         if link.modern and call.method in LEGACY_ONLY:
             raise RpcError(METHOD_NOT_FOUND, f"The upstream `{self.upstream}` is of an era without `{call.method}`.")
         if call.id is None:

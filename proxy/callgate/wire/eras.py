@@ -68,6 +68,8 @@ def with_meta(params: Json, additions: Json) -> Json:
 
 
 def without_envelope(params: Json) -> Json:
+    if "_meta" not in params:
+        return params
     meta = {key: value for key, value in object_at(params, "_meta").items() if key not in ENVELOPE}
     others = {key: value for key, value in params.items() if key != "_meta"}
     return {**others, "_meta": meta} if meta else others

@@ -79,6 +79,8 @@ def param_headers(declared: ParamHeaders, arguments: Json) -> dict[str, str]:
 
 def unknown_param_headers(declared: ParamHeaders, headers: Mapping[str, str]) -> dict[str, str]:
     """Those that an intermediary must pass on as they are."""
+    if PARAM_PREFIX not in " ".join(headers):
+        return {}
     unknown = {name: headers[name] for name in headers if name.startswith(PARAM_PREFIX) and headers[name].isascii()}
     for _, header in declared:
         unknown.pop(header, None)

@@ -185,7 +185,7 @@ def test_hanging_up_cancels_a_modern_call(tmp_path, start_upstream):
         with proxy.stream("subscriptions/listen", {"notifications": {"toolsListChanged": True}}) as messages:
             next(messages)
             proxy.interceptor.terminate()
-            assert "shutting down" in next(messages)["error"]["message"]
+            assert next(messages)["result"]["resultType"] == "complete"
             proxy.interceptor.wait(10)
 
 

@@ -61,6 +61,11 @@ def without_forged_receipt(result: Json) -> Json:
     if type(meta) is dict:
         for key in [key for key in meta if key.lower().startswith(_OWN_PREFIX)]:
             del meta[key]
+    if "taskId" in result:  # a modern task holds the outcome of its call
+        if inner := object_at(result, "result"):
+            without_forged_receipt(inner)
+        if object_at(result, "error").get("code") == REFUSED:
+            result["error"] = upstream_error(result["error"]).as_json()
     return result
 
 

@@ -34,6 +34,8 @@ def session_of(sessions: Sessions, caller: Caller) -> Session:
     session_id = caller.visit.headers.get("mcp-session-id")
     if session_id is None:
         raise MalformedError(f"Send `initialize` first and then its Mcp-Session-Id, or speak MCP {eras.MODERN}.")
+    if (version := caller.visit.headers.get("mcp-protocol-version")) and version not in eras.LEGACY:
+        raise MalformedError(f"A session cannot be of the protocol version {quoted(version)}.")
     if session := sessions.find(caller, session_id):
         return session
     raise MalformedError("This session has ended. Send `initialize` again.", status=404)
@@ -45,7 +47,10 @@ def _modern_client(message: Request, headers: dict[str, str]) -> Client:
         raise RpcError(errors.METHOD_NOT_FOUND, f"MCP {eras.MODERN} has no `{message.method}`.", status=404)
     meta = message.meta
     capabilities, info = object_at(meta, eras.CAPABILITIES_KEY), meta.get(eras.CLIENT_INFO_KEY)
-    return Client(eras.MODERN, capabilities, info, meta.get(eras.LOG_LEVEL_KEY), mirrors_arguments=True)
+    if (level := meta.get(eras.LOG_LEVEL_KEY)) is not None and level not in eras.LOG_LEVELS:
+        text = f"`{eras.LOG_LEVEL_KEY}` must be one of {', '.join(eras.LOG_LEVELS)}."
+        raise MalformedError(text, errors.INVALID_PARAMS)
+    return Client(eras.MODERN, capabilities, info, level, mirrors_arguments=True)
 
 
 def _new_legacy_client(params: Json) -> Client:

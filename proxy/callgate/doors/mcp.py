@@ -15,8 +15,9 @@ from callgate.doors.visits import read_visit
 from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
 from callgate.wire import eras, jsonrpc
-from callgate.wire.errors import MalformedError, RpcError
+from callgate.wire.errors import MalformedError, RpcError, ShutdownError
 from callgate.wire.jsonrpc import Json, Request, Response
+from callgate.wire.legacy_tools import legacy_tool, legacy_tool_result
 
 MAX_BATCH = 100
 
@@ -111,10 +112,10 @@ class McpDoor(HttpDoor):
         try:
             result = await self._run(call)
         except asyncio.CancelledError:
-            if call.method != "tools/call" or not isinstance(stop := exchange.ended_by, StoppedError):
+            if (last_result := _result_for_ending(call, exchange.ended_by)) is None:
                 raise
             exchange.take_ending()
-            result = _in_era(call, stop.refusal.as_tool_result())
+            result = _in_era(call, last_result)
         finally:
             if session:
                 session.running.pop(call.id, None)
@@ -142,12 +143,27 @@ class McpDoor(HttpDoor):
                 raise refusal.as_error(403 if call.id is None else 200) from None
             result = refusal.as_tool_result()
         except RpcError as error:
+            if call.id is None and error.status == 200:  # a notification has only the status to tell its failure by
+                error.status = 400
             raise eras.modern_error(error) if call.client.version == eras.MODERN else error from None
         return _in_era(call, result)
 
 
+def _result_for_ending(call: Call, reason: RpcError | None) -> Json | None:
+    """For a request that the proxy has cut off. None if it gets an error."""
+    if call.method == "tools/call" and isinstance(reason, StoppedError):
+        return reason.refusal.as_tool_result()
+    if call.method == "subscriptions/listen" and isinstance(reason, ShutdownError):
+        return {"_meta": {eras.SUBSCRIPTION_KEY: call.id}}
+    return None
+
+
 def _in_era(call: Call, result: Json) -> Json:
-    return eras.modern_result(call.method, result) if call.client.version == eras.MODERN else eras.legacy_result(result)
+    if call.client.version == eras.MODERN:
+        return eras.modern_result(call.method, result)
+    if call.method == "tools/list":
+        result["tools"] = [legacy_tool(tool) for tool in result["tools"]]
+    return eras.legacy_result(legacy_tool_result(result) if call.method == "tools/call" else result)
 
 
 def _takes_streams(headers: dict[str, str]) -> bool:

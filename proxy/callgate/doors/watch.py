@@ -7,7 +7,7 @@ from callgate.calls.admission import Admission
 from callgate.calls.refusal import StoppedError
 from callgate.doors.exchange import Exchange
 from callgate.upstreams.background import in_background
-from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError
+from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError, ShutdownError
 
 _TICK_SECONDS = 0.2
 _BODY_TICKS = 300  # a minute to send the body
@@ -51,7 +51,7 @@ class Watch:
         self._is_stopping = True
         for exchange in self._open:
             if exchange.standing:
-                exchange.end(_shutting_down())
+                exchange.end(ShutdownError())
 
     def end_all(self) -> None:
         text = (
@@ -83,7 +83,7 @@ class Watch:
         if exchange.ended_by:  # still here: it is stuck on a client that does not read
             return exchange.ended_by
         if self._is_stopping and exchange.standing:
-            return _shutting_down()
+            return ShutdownError()
         if not exchange.has_body and exchange.ticks > _BODY_TICKS:
             return MalformedError("The body took over a minute to arrive.", status=408)
         if caller := exchange.caller:
@@ -98,7 +98,3 @@ class Watch:
     async def _keep_alive(self, exchange: Exchange) -> None:
         if exchange in self._open:
             await exchange.keep_alive()
-
-
-def _shutting_down() -> RpcError:
-    return RpcError(INTERNAL_ERROR, "The proxy is shutting down.")

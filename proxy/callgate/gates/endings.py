@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from callgate.calls.refusal import RefusalError
-from callgate.wire.errors import CANCELLED, RpcError
+from callgate.wire.errors import CANCELLED, LEGACY_URL_ELICITATION, RpcError
 from callgate.wire.jsonrpc import Json
 
 
@@ -30,6 +30,8 @@ def ending_of(outcome: Json | BaseException) -> Ending:
             return Ending.NOT_RUN
         case dict():
             return Ending.FAILED if outcome.get("isError") else Ending.SUCCEEDED
+        case RpcError(code=code) if code == LEGACY_URL_ELICITATION:  # it is to be repeated once the user has been there
+            return Ending.NOT_RUN
         case RpcError():
             return Ending.FAILED
         case asyncio.CancelledError(args=(RpcError(code=code),)) if code == CANCELLED:

@@ -15,7 +15,7 @@ from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire import eras
-from callgate.wire.errors import INVALID_PARAMS, MalformedError, RpcError
+from callgate.wire.errors import INVALID_PARAMS, MISSING_CAPABILITY, MalformedError, RpcError
 from callgate.wire.jsonrpc import Json, notification, object_at, text_param
 from callgate.wire.methods import LIST_CHANGES, TASK_NOTIFICATIONS
 
@@ -41,6 +41,9 @@ class Subscriptions:
 
     async def listen(self, call: Call, router: Router) -> Json:
         asked = object_at(call.params, "notifications")
+        if asked.get("taskIds") and eras.TASKS_EXTENSION not in object_at(call.client.capabilities, "extensions"):
+            needed = {"requiredCapabilities": {"extensions": {eras.TASKS_EXTENSION: {}}}}
+            raise RpcError(MISSING_CAPABILITY, f"`taskIds` needs the extension `{eras.TASKS_EXTENSION}`.", needed)
         flags = {flag: True for flag in _FLAGS if asked.get(flag) is True}
         resources = await _permitted_resources(call, router, _listed(asked, "resourceSubscriptions"))
         tasks = await _own_tasks(call, router, _listed(asked, "taskIds"))

@@ -50,10 +50,23 @@ class Channel(Protocol):
 
 
 def read_upstream_message(content: bytes) -> Json:
+    return _as_message(_parsed(content))
+
+
+def read_upstream_messages(content: bytes) -> list[Json]:
+    """An event or a line, which in MCP 2025-03-26 may be a batch."""
+    value = _parsed(content)
+    return [_as_message(one) for one in value] if type(value) is list and value else [_as_message(value)]
+
+
+def _parsed(content: bytes) -> object:
     try:
-        message = parse_relayed(content)
+        return parse_relayed(content)
     except ValueError:
         raise ChannelError("sent something that is not JSON") from None
+
+
+def _as_message(message: object) -> Json:
     if type(message) is not dict or type(message.get("method", "")) is not str:
         raise ChannelError("sent something that is not a JSON-RPC message")
     return message

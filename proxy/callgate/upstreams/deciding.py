@@ -59,8 +59,11 @@ async def objection_to(call: Call, facts: Json) -> str:
 
 
 def _checked_arguments(call: Call, route: Route, schema: ToolSchema, plan: Plan) -> Json:
-    if schema.param_headers and call.client.mirrors_arguments:
-        check_param_headers(schema.param_headers, route.arguments, call.caller.visit.headers)
+    if declared := schema.param_headers:
+        headers = call.caller.visit.headers
+        if not call.client.mirrors_arguments:  # it need send none, but a rule may read those that it does
+            declared = tuple(one for one in declared if one[1] in headers)
+        check_param_headers(declared, route.arguments, headers)
     try:
         for_gates = plan.gate_arguments and take_gate_arguments(call, plan, route.definition or {})
         arguments = schema.check(call.arguments)

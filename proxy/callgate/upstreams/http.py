@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 
 from callgate.calls.call import PAUSE, Emit, discard
 from callgate.upstreams.channel import (
@@ -13,12 +14,13 @@ from callgate.upstreams.channel import (
     SilenceError,
     patience_after,
     read_upstream_message,
+    read_upstream_messages,
     too_large,
     too_slow,
 )
 from callgate.upstreams.connection import Connection
 from callgate.upstreams.endpoint import Endpoint
-from callgate.wire.errors import quoted
+from callgate.wire.errors import UNSUPPORTED_VERSION, quoted
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import dump
 from callgate.wire.sse import EventReader, EventTooLargeError
@@ -118,6 +120,9 @@ class HttpChannel:
             error = {}
         if status == 400 and self._has_session and established and _names_the_session(error):
             raise self._session_lost()
+        if status == 400 and established and error.get("code") == UNSUPPORTED_VERSION:
+            self.closed = True  # the next greeting finds out which era it speaks now
+            raise SessionLostError("no longer speaks the version of MCP that it did", may_have_run=False)
         # This is what servers say of a session or a version that they no longer know.
         self.closed |= status == 400 and established and error.get("code") in (None, -32000, -32600)
         if "code" in error and status not in (401, 403):
@@ -141,7 +146,7 @@ class HttpChannel:
                 completed = events.feed(chunk)
             except EventTooLargeError:
                 raise too_large(self._endpoint.max_bytes) from None
-            for message in map(read_upstream_message, completed):
+            for message in chain.from_iterable(map(read_upstream_messages, completed)):
                 if "method" in message:
                     await on_message(message)
                     patience, heard_at = patience_after(message, timeout), time.monotonic()

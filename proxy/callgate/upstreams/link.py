@@ -15,7 +15,7 @@ from callgate.upstreams.channel import Channel, ChannelError, RejectedError
 from callgate.wire import eras, jsonrpc
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
 from callgate.wire.jsonrpc import Json, object_at
-from callgate.wire.methods import LIST_CHANGES, WAITING_METHODS, ItemKind
+from callgate.wire.methods import LIST_CHANGES, NEWS, WAITING_METHODS, ItemKind
 from callgate.wire.mirrors import routing_headers
 
 OWN_INFO = {"name": "callgate", "version": version("callgate")}
@@ -80,6 +80,10 @@ class Link:
             params, headers = eras.without_envelope(params), self._headers
 
         async def on_related(message: Json) -> None:
+            if message["method"] in NEWS and not (self.modern or client.session):
+                # A legacy server may send these on any stream. A modern client hears them only where it listens.
+                await self._on_unrelated(message)
+                return
             self._note_changes(message)
             if message["method"] == "notifications/progress":
                 if token is None or object_at(message, "params").get("progressToken") != request_id:
@@ -103,6 +107,8 @@ class Link:
 
     async def send(self, message: Json) -> None:
         """A notification or a response. Nobody waits on these, so a failure is not reported."""
+        if self.modern and "method" not in message:  # such a server may ask nothing, and takes no responses
+            return
         headers = {**self._headers, "mcp-method": message["method"]} if self.modern else self._headers
         if not self.channel.closed:
             with suppress(ChannelError):

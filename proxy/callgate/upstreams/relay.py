@@ -73,13 +73,24 @@ class Relay:
                 raise RefusalError(
                     "UPSTREAM_UNAVAILABLE", "The upstream asked for input in an unknown form.", status="failed"
                 )
-            try:
-                params = await self.cleared(call, link, str(asked.get("method")), object_at(asked, "params"))
-            except RefusalError as refusal:
-                refusal.text = refusal.text.replace("Nothing was run.", "The call stopped where it needed that.")
-                raise
+            params = await self._cleared_midway(call, link, str(asked.get("method")), object_at(asked, "params"))
             if "params" in asked:
                 asked["params"] = params
+
+    async def check_links_within(self, call: Call, link: Link, error: RpcError) -> None:
+        """A legacy server may put the links that it wants the user to open inside an error."""
+        asked = error.data.get("elicitations") if type(error.data) is dict else None
+        if type(asked) is list:
+            asked[:] = [
+                await self._cleared_midway(call, link, "elicitation/create", one) for one in asked if type(one) is dict
+            ]
+
+    async def _cleared_midway(self, call: Call, link: Link, method: str, params: Json) -> Json:
+        try:
+            return await self.cleared(call, link, method, params)
+        except RefusalError as refusal:
+            refusal.text = refusal.text.replace("Nothing was run.", "The call stopped where it needed that.")
+            raise
 
     def listener_for(self, session: Session, link: Link) -> Emit:
         async def to_session(message: Json) -> None:

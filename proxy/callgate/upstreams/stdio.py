@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 from asyncio.subprocess import Process
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,15 +11,16 @@ from contextlib import suppress
 from callgate.calls.call import Emit
 from callgate.state.masking import defuse
 from callgate.upstreams import processes
-from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_message, too_large, too_slow
+from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_messages, too_large, too_slow
 from callgate.wire.eras import SUBSCRIPTION_KEY
-from callgate.wire.jsonrpc import Json, object_at
+from callgate.wire.jsonrpc import Json, id_of, object_at
 from callgate.wire.jsontext import dump
 
 log = logging.getLogger("callgate")
 
 _BACKLOG = 1000  # notifications for one slow client; more are dropped, so that it holds up no other
 _LAST_WORDS_SECONDS = 0.1
+_MESSAGE_START = re.compile(rb"[\xef\xbb\xbf \t]*(\[[ \t]*)?{")
 _DURING_A_CALL = ("notifications/message", "notifications/cancelled")
 
 Inbox = asyncio.Queue[Json | ChannelError]
@@ -36,6 +38,7 @@ class StdioChannel:
         self._timeout, self._max_bytes, self._on_unrelated = timeout, max_bytes, on_unrelated
         self._inboxes: dict[object, Inbox] = {}
         self._calls: dict[object, Inbox] = {}  # those that are not standing subscriptions
+        self._subscriptions: set[object] = set()
         self._stopping: asyncio.Task[None] | None = None
         self._readers = asyncio.gather(
             self._read_messages(process.stdout), self._read_log(process.stderr), self._notice_exit()
@@ -45,6 +48,8 @@ class StdioChannel:
         inbox = self._inboxes[request["id"]] = Inbox()
         if not patient:
             self._calls[request["id"]] = inbox
+        elif request["method"] == "subscriptions/listen":
+            self._subscriptions.add(request["id"])
         try:
             await self.send(request, headers)
             patience = self._timeout
@@ -62,6 +67,7 @@ class StdioChannel:
         finally:
             del self._inboxes[request["id"]]
             self._calls.pop(request["id"], None)
+            self._subscriptions.discard(request["id"])
 
     async def send(self, message: Json, headers: Mapping[str, str]) -> None:
         if self.closed or self._input.is_closing():
@@ -94,8 +100,8 @@ class StdioChannel:
         reason = ChannelError("has exited")
         try:
             while line := await output.readline():
-                if line.lstrip(b"\xef\xbb\xbf \t").startswith(b"{"):
-                    await self._deliver(line)
+                if _MESSAGE_START.match(line):
+                    await self._take_line(line)
                 else:
                     self._log(line)  # servers do print banners where they should not
         except ValueError:
@@ -109,15 +115,24 @@ class StdioChannel:
         await asyncio.sleep(_LAST_WORDS_SECONDS)
         self._end(ChannelError("has exited"))
 
-    async def _deliver(self, line: bytes) -> None:
+    async def _take_line(self, line: bytes) -> None:
         try:
-            message = read_upstream_message(line)
+            messages = read_upstream_messages(line)
         except ChannelError as error:
             with suppress(ValueError, RecursionError):  # a laxer reader can often tell whose reply it was
-                if "method" not in (lax := json.loads(line)) and (waiting := self._inbox_for(lax)):
+                if type(lax := json.loads(line)) is dict and "method" not in lax and (waiting := self._inbox_for(lax)):
                     waiting.put_nowait(error)
             log.warning("The upstream `%s` %s.", self._name, error)
             return
+        for message in messages:
+            await self._deliver(message)
+
+    async def _deliver(self, message: Json) -> None:
+        if message.get("method") == "notifications/cancelled":
+            ended = id_of({"id": object_at(message, "params").get("requestId")})
+            if ended in self._subscriptions:  # with no stream to close, this is how a server ends one
+                self._inboxes[ended].put_nowait(ChannelError("has ended a subscription"))
+                return
         inbox = self._inbox_for(message)
         if inbox and "method" not in message:
             self._calls.pop(message["id"], None)  # what comes next is not for a call that is over

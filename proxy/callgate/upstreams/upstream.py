@@ -23,7 +23,7 @@ from callgate.upstreams.relay import Relay
 from callgate.upstreams.services import Services
 from callgate.upstreams.target import Route, Target, warn_once
 from callgate.wire import mirrors
-from callgate.wire.errors import METHOD_NOT_FOUND, RpcError
+from callgate.wire.errors import HEADER_MISMATCH, LEGACY_URL_ELICITATION, METHOD_NOT_FOUND, RpcError
 from callgate.wire.jsonrpc import Json, notification
 from callgate.wire.methods import LEGACY_ONLY, PROMPTS, TOOLS, ItemKind
 
@@ -187,7 +187,15 @@ class UpstreamTarget(Target):
             await _let_roots_arrive(link, link.roots_told)
         if call.redactions and not (link.modern and link.channel.closing_cancels):
             link.redactions |= call.redactions
-        result = await link.request(call.method, params, call.client, partial(self.relay.pass_on, call, link), headers)
+        on_message = partial(self.relay.pass_on, call, link)
+        try:
+            result = await link.request(call.method, params, call.client, on_message, headers)
+        except RpcError as error:
+            if error.code == LEGACY_URL_ELICITATION:
+                await self.relay.check_links_within(call, link, error)
+            elif error.code == HEADER_MISMATCH:  # the tool's schema has changed, so the next call lists it anew
+                link.changes[TOOLS] += 1
+            raise
         if "inputRequests" in result:
             await self.relay.check_requests_within(call, link, result)
         return result

@@ -77,7 +77,8 @@ def without_envelope(params: Json) -> Json:
 
 def modern_result(method: str, result: Json) -> Json:
     if result.setdefault("resultType", "complete") == "complete" and method in _CACHEABLE:
-        result.setdefault("ttlMs", 0)
+        if type(result.get("ttlMs")) is not int or result["ttlMs"] < 0:
+            result["ttlMs"] = 0
         result["cacheScope"] = "private"  # what one key may see, another may not
     return result
 

@@ -33,6 +33,13 @@ class MalformedError(RpcError):
         super().__init__(code, message, data, status=status)
 
 
+class ShutdownError(RpcError):
+    """Ends a stream that waits for news."""
+
+    def __init__(self) -> None:
+        super().__init__(INTERNAL_ERROR, "The proxy is shutting down.")
+
+
 def quoted(text: object) -> str:
     """A peer's text, short enough for a message."""
     shown = str(text).encode(errors="replace").decode()

@@ -28,6 +28,7 @@ LIST_CHANGES = {
     "notifications/prompts/list_changed": (PROMPTS,),
     "notifications/resources/list_changed": (RESOURCES, TEMPLATES),
 }
+NEWS = frozenset({*LIST_CHANGES, "notifications/resources/updated"})  # about no request
 
 # The param that names what a request is about.
 NAME_PARAMS = {

@@ -24,6 +24,7 @@ _NAMED_BY = {
 }
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _DECIMAL = re.compile(r"-?[0-9]{1,400}(\.0+)?")
+_SAFE_INTEGER = 2**53 - 1
 
 
 def encode(text: str) -> str:
@@ -35,7 +36,7 @@ def encode(text: str) -> str:
 def decode(value: str | None) -> str | None:
     """None if the header is absent or malformed."""
     if value is None or not _is_wrapped(value):
-        return value
+        return value if value is None or value.isascii() else None
     try:
         decoded = base64.b64decode(value[9:-2], validate=True)
         return decoded.decode() if base64.b64encode(decoded).decode() == value[9:-2] else None
@@ -107,4 +108,6 @@ def _value_at(arguments: Json, path: tuple[str, ...]) -> Any:
 def _render(value: Any) -> str | None:
     if type(value) is bool:
         return str(value).lower()
+    if type(value) in (float, Decimal) and abs(value) <= _SAFE_INTEGER and value == int(value):
+        return str(int(value))  # 1e3 is an integer too
     return str(value) if type(value) in (str, int, float, Decimal) else None

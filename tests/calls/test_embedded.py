@@ -1,10 +1,11 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.calls.embedded import read_json, write_json
+from callgate.calls.embedded import loosely, read_json, write_json
 from callgate.calls.redaction import MASK, Redaction, redact
 
 SSN, NAME = Redaction(field="ssn"), Redaction(field="customer.name")
@@ -69,3 +70,10 @@ def test_json_is_read_whole_and_written_back_the_same(data, padding):
     text = json.dumps(["x" * padding, data])
     value, end = read_json(f"so {text} then", 3)
     assert (json.loads(write_json(value, text)), end) == (json.loads(text), 3 + len(text))
+
+
+def test_the_quick_search_for_a_name_misses_no_letter_that_the_pattern_would_match():
+    cased = "".join(one for one in map(chr, range(0x1F000)) if len({one, one.lower(), one.upper()}) > 1)
+    for letter in set(cased.casefold()):
+        assert {loosely(match) for match in re.findall(f"(?i){re.escape(letter)}", cased)} <= {loosely(letter)}
+    assert redact({"text": "BİRTHDAY: 4 April"}, [Redaction(field="birthday")]) == {"text": f"BİRTHDAY: {MASK}"}

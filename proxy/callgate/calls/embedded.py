@@ -8,7 +8,8 @@ from json.encoder import encode_basestring
 from typing import Any
 
 # An object, a list, or a string that holds one of them. A lone `[1]` in prose is a footnote.
-JSON_START = re.compile(r'\{\s*"|\[\s*[\[{"]|"[\[{][\[{\s]*\\|\A[\["]')
+# The first character stands apart, so that `re` can skip to it.
+JSON_START = re.compile(r'[{\["](?:(?<=\{)\s*"|(?<=\[)\s*[\[{"]|(?<=")[\[{][\[{\s]*\\|(?<=\A[\["]))')
 
 _FIRST_WINDOW = 512
 _SPACED_COMMA = re.compile(r',\s+["{\[]')
@@ -49,7 +50,12 @@ _decoder = json.JSONDecoder(object_pairs_hook=_object, parse_int=_Number, parse_
 
 def read_json(text: str, start: int) -> tuple[Any, int]:
     """The value at `start` and its end, or None and the place where the text stops being JSON."""
-    # An error costs as much as the text that the decoder was given, so it gets little at first.
+    if start < _FIRST_WINDOW:
+        try:
+            return _decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            return None, max(error.pos, start + 1)
+    # An error costs as much as the text before it, and a slice as much as its size, so the decoder gets little.
     size = _FIRST_WINDOW
     while True:
         try:
@@ -74,7 +80,13 @@ def _written(value: Any, colon: str, comma: str) -> str:
     if type(value) is str:
         return encode_basestring(value)
     if type(value) is dict:
-        entries = [f"{encode_basestring(key)}{colon}{_written(inner, colon, comma)}" for key, inner in value.items()]
+        entries = []
+        for key, inner in value.items():  # most are plain, and a call for each would double the time
+            kind = type(inner)
+            text = (
+                encode_basestring(inner) if kind is str else inner if kind is _Number else _written(inner, colon, comma)
+            )
+            entries.append(encode_basestring(key) + colon + text)
         return "{" + comma.join(entries) + "}"
     if type(value) is list:
         return "[" + comma.join([_written(member, colon, comma) for member in value]) + "]"
@@ -91,6 +103,11 @@ def assignments(names: Iterable[str]) -> re.Pattern[str]:
     """Matches up to the value in `name: value`, `name=value`, `'name': value` and `**name:** value`."""
     name = "|".join(map(re.escape, names))
     return re.compile(rf"""(?i)(?<!\w)(?:{name})(?:(?P<quote>\\*["'])\s*[:=]\s*|[*`]*[ \t]*[:=](?:\*\* )?[ \t]*)""")
+
+
+def loosely(text: str) -> str:
+    """The same for any two texts that `(?i)` takes for the same. This is much faster to search."""
+    return text.casefold().replace("\N{LATIN SMALL LETTER DOTLESS I}", "i").replace("\N{COMBINING DOT ABOVE}", "")
 
 
 def value_end(text: str, assignment: re.Match[str]) -> int:

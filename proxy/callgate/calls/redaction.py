@@ -1,5 +1,6 @@
 """What policy asks to have masked: the matches of patterns, the values of fields, and every copy of those values."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +16,7 @@ from callgate.wire.jsonrpc import Json
 __all__ = ["MASK", "Redaction", "redact"]
 
 _MIN_COPY_CHARS = 4  # a shorter value turns up elsewhere by chance
+_MAY_HOLD_DATA = re.compile(r'[{\[":=]')  # both JSON and an assignment need one of these
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,30 @@ class _FieldHider(Rewriter):
         self._fields, self._longest = fields, max(map(len, fields))
         self._names = {field[-1] for field in fields}
         self._assignments = embedded.assignments(sorted(self._names))
+        self._loose_names = [embedded.loosely(name) for name in self._names]
 
     def _below(self, path: Path, key: str) -> Path:
         return (*path, key.casefold())[-self._longest :] if key else path
 
     def _member(self, key: str, value: Any, path: Path) -> Any:
-        path = self._below(path, key)
-        if key and path[-1] in self._names and any(path[-len(field) :] == field for field in self._fields):
-            self.hidden.update(_leaves(value))
-            return MASK
-        return self.data(value, path) if type(value) in (str, dict, list) else value
+        if key and key.casefold() in self._names:
+            below = self._below(path, key)
+            if any(below[-len(field) :] == field for field in self._fields):
+                self.hidden.update(_leaves(value))
+                return MASK
+        kind = type(value)
+        if kind is dict or kind is list or (kind is str and _MAY_HOLD_DATA.search(value)):
+            return self.data(value, self._below(path, key))
+        return value
+
+    def _first_assignment(self, text: str) -> re.Match[str] | None:
+        loose = embedded.loosely(text)
+        return self._assignments.search(text) if any(name in loose for name in self._loose_names) else None
 
     def _text(self, text: str, path: Path) -> str:
         """JSON is read as JSON, where a path can be followed. Around it, a field's last name is enough."""
         pieces, copied = [], 0
-        opening, named = embedded.JSON_START.search(text), self._assignments.search(text)
+        opening, named = embedded.JSON_START.search(text), self._first_assignment(text)
         while opening or named:
             if opening and (not named or opening.start() < named.start()):
                 start = opening.start()
@@ -100,7 +111,8 @@ def _masker(patterns: list[str], copies: list[str]) -> Callable[[str], str]:
         content = _bytes(text)
         spans = [match[1:] for match in finder.find_matches_as_indexes(content)] if copies else []
         for regex in regexes:
-            spans += [match.span() for match in regex.finditer(content)]
+            for match in regex.finditer(content):
+                spans.append(match.span())
         return _without(content, sorted(spans)).decode(errors="replace") if spans else text
 
     return mask

@@ -26,6 +26,7 @@ class Rewriter:
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = cache(mask)
+        self._plain_keys: set[str] = set()  # that have nothing to mask, and are no sign of a blob
 
     def message(self, message: Json) -> Json:
         """Spares what the protocol needs to read."""
@@ -33,13 +34,16 @@ class Rewriter:
 
     def data(self, value: Any, path: Path = ()) -> Any:
         """Spares nothing."""
-        if type(value) is str:
+        kind = type(value)
+        if kind is str:
             return self._text(value, path)
-        if type(value) is dict:
+        if kind is dict:
+            if self._plain_keys.issuperset(value):  # as all but the first of a list of records are
+                return {key: self._member(key, member, path) for key, member in value.items()}
             return self._object(value, path, None)
-        if type(value) is list:
+        if kind is list:
             return [self.data(member, path) for member in value]
-        if value is None or type(value) is bool:
+        if value is None or kind is bool:
             return value
         digits = str(value)
         return value if self._mask(digits) == digits else MASK
@@ -63,6 +67,8 @@ class Rewriter:
                 while key in rewritten or key in entries:  # two keys that are masked alike stay two
                     repeats[masked] += 1
                     key = f"{masked} ({repeats[masked] + 1})"
+            elif part is None and key not in ("blob", "mimeType"):
+                self._plain_keys.add(key)
             rewritten[key] = value
         return rewritten
 
@@ -98,6 +104,8 @@ class Rewriter:
 
     def _text(self, text: str, path: Path) -> str:
         """JSON within text is rewritten as JSON first, since its escapes would hide things from a pattern."""
+        if text == MASK:  # it starts like a list, and an error from the decoder is slow
+            return self._mask(text)
         pieces, copied, position = [], 0, 0
         while opening := JSON_START.search(text, position):
             value, position = read_json(text, opening.start())

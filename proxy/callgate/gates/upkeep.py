@@ -9,7 +9,7 @@ from callgate.config import Config
 from callgate.gates import idempotency
 from callgate.gates.holding import REVOKED
 from callgate.gates.keeper import Gates
-from callgate.identity.standing import role_now
+from callgate.identity.standing import revoked_among
 from callgate.state import held, presence, work
 from callgate.state.presence import Presence
 from callgate.state.processes import Process
@@ -84,7 +84,7 @@ class Upkeep:
 def close_lapsed_calls(store: Store, now: float) -> None:
     """Held calls whose time is over, or whose key was revoked. This drops their content."""
     with store.read() as connection:
-        revoked = [asker for asker in held.askers(connection) if role_now(connection, *asker) is None]
+        revoked = revoked_among(connection, held.ASKERS)
         if not (revoked or held.past_their_time(connection, now)):
             return
     with store.write() as connection:

@@ -1,22 +1,46 @@
 """Whether someone who asked earlier still has the right to, without their credential at hand."""
 
-from sqlalchemy import Connection, select
+from typing import Any
 
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, accounts_where
+from sqlalchemy import ColumnElement, Connection, Subquery, bindparam, select
+
+from callgate.identity.accounts import ADMINISTRATOR_ROLES
 from callgate.state.tables import accounts, keys
+
+
+def _revoked_at(key_id: ColumnElement[Any]) -> ColumnElement[Any]:
+    return select(keys.c.revoked_at).where(keys.c.id == key_id).scalar_subquery()
+
+
+_STANDING = select(accounts.c.role, accounts.c.address_generation, _revoked_at(bindparam("key_id"))).where(
+    accounts.c.site == bindparam("site"), accounts.c.name == bindparam("account")
+)
 
 
 def role_now(connection: Connection, site: str, account: str, key_id: str) -> str | None:
     """None if the key or address was revoked. One that has merely run out was good when it asked."""
-    found = accounts_where(connection, accounts.c.site == site, accounts.c.name == account)
-    if key_id.startswith("oauth_"):
-        return "member"
-    if not found or connection.scalar(select(keys.c.revoked_at).where(keys.c.id == key_id)) is not None:
-        return None
-    is_current = found[0].role in ADMINISTRATOR_ROLES and key_id.endswith(f"_{found[0].address_generation:08x}")
-    return None if key_id.startswith("address_") and not is_current else found[0].role
+    found = connection.execute(_STANDING, {"site": site, "account": account, "key_id": key_id}).first()
+    return _role(key_id, *found or (None, None, None))
+
+
+def revoked_among(connection: Connection, askers: Subquery) -> list[tuple[str, str, str]]:
+    """Those that `role_now` gives no role, in one query. Each is a site, an account and a key id."""
+    site, account, key_id = askers.c
+    query = select(askers, accounts.c.role, accounts.c.address_generation, _revoked_at(key_id)).outerjoin_from(
+        askers, accounts, (accounts.c.site == site) & (accounts.c.name == account)
+    )
+    return [(row[0], row[1], row[2]) for row in connection.execute(query) if _role(*row[2:]) is None]
 
 
 def issuers_of(connection: Connection, *key_ids: str) -> list[str]:
     """The people who issued these keys in the console, and so were shown them."""
     return list(connection.scalars(select(keys.c.issuer).where(keys.c.id.in_(key_ids), keys.c.issuer != "")))
+
+
+def _role(key_id: str, role: str | None, address_generation: int | None, revoked_at: float | None) -> str | None:
+    if key_id.startswith("oauth_"):
+        return "member"
+    if role is None or revoked_at is not None:
+        return None
+    is_current = role in ADMINISTRATOR_ROLES and key_id.endswith(f"_{address_generation:08x}")
+    return None if key_id.startswith("address_") and not is_current else role

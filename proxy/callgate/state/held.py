@@ -52,6 +52,7 @@ class Held(NamedTuple):
 _HELD = select(*held_calls.c[Held._fields])
 _COLUMN = held_calls.c
 _IS_OPEN = (_COLUMN.slot > "", _COLUMN.state.in_(OPEN))  # the first lets an index skip the history
+ASKERS = select(_COLUMN.site, _COLUMN.account, _COLUMN.key_id).where(*_IS_OPEN).distinct().subquery()  # of open calls
 
 
 def add(connection: Connection, held: Held, content: bytes) -> None:
@@ -113,12 +114,6 @@ def open_load(connection: Connection, site: str, account: str) -> tuple[int, int
 
 def past_their_time(connection: Connection, now: float) -> list[Held]:
     return _where(connection, _COLUMN.slot > "", _COLUMN.state != "running", _COLUMN.expires_at <= now)
-
-
-def askers(connection: Connection) -> list[tuple[str, str, str]]:
-    """The site, account and key of all who have a call held."""
-    query = select(_COLUMN.site, _COLUMN.account, _COLUMN.key_id).where(*_IS_OPEN).distinct()
-    return [(site, account, key_id) for site, account, key_id in connection.execute(query)]
 
 
 def asked_by(connection: Connection, site: str, account: str, key_id: str) -> list[Held]:

@@ -1,5 +1,6 @@
 from bisect import bisect_right
 from collections import Counter
+from contextlib import closing
 from itertools import count
 
 from hypothesis import HealthCheck, given, settings
@@ -9,6 +10,7 @@ from callgate.state.activity import Entry
 from callgate.state.activity_search import END_OF_TIME, Filter, Search
 from callgate.state.audit import export, latest
 from callgate.state.chain import append, line_of, log_time
+from callgate.state.store import Store
 from callgate.state.summaries import summarise_block, summarised_to
 
 SITES = count()
@@ -76,3 +78,20 @@ def test_only_whole_blocks_are_summarised_and_a_search_passes_over_those_without
     with store.read() as connection:
         assert summarised_to(connection, "demo") == 2000
         assert [event.seq for event in Search(connection, "demo", Filter({"account": "bob"})).events(9)] == [2400]
+
+
+def test_the_work_for_a_page_does_not_grow_with_the_log(tmp_path):
+    def steps_of_sqlite(site, entries):
+        with store.write() as connection:
+            log = [Entry(site, outcome="started", decision_id="open"), *[Entry(site, outcome="ok")] * entries]
+            append(connection, [line_of(entry, 0) for entry in log])
+        while summarise_block(store, site, 100):
+            pass
+        with store.read() as connection:
+            search, steps = Search(connection, site, Filter()), count()
+            connection.connection.set_progress_handler(lambda: next(steps) < 0, 10)
+            assert len(search.events(50)) == 50
+        return next(steps)
+
+    with closing(Store(tmp_path, durable=False)) as store:
+        assert steps_of_sqlite("large", 3000) < 1.5 * steps_of_sqlite("small", 300)

@@ -53,7 +53,7 @@ class Search:
             if block.first_seq <= last and len(found) < limit:
                 inside = between(self._site, block.first_seq, min(block.last_seq, last))
                 found += self._connection.execute(query.where(inside, ~IS_START))
-        found += self._connection.execute(query.where(self._is_open_start(), activity.c.seq <= last))
+        found += self._connection.execute(query.where(self._is_open_start(last)))
         return sorted(found, key=lambda event: -event.seq)[:limit]
 
     def earliest(self) -> str:
@@ -70,7 +70,7 @@ class Search:
 
     def _counted(self, edges: Sequence[str]) -> Iterator[Sequence[Any]]:
         """Only a block that an edge or the filter cuts through is read entry by entry."""
-        yield from self._count_entries(self._is_open_start(), self._tail, edges)
+        yield from self._count_entries(self._is_open_start(self.last_seq), self._tail, edges)
         for period, run in groupby(self._blocks, lambda block: self._period_of_whole(block, edges)):
             if period is None:
                 for block in run:
@@ -112,13 +112,14 @@ class Search:
             )
         return [_Block(*row) for row in self._connection.execute(query.order_by(blocks.c.first_seq))]
 
-    def _is_open_start(self) -> ColumnElement[bool]:
+    def _is_open_start(self, last: int) -> ColumnElement[bool]:
+        """`last` bounds the starts and not the log, or SQLite would read the log's whole index up to it."""
         in_tail = between(self._site, self._tail.first_seq, self._tail.last_seq)
         starts = union_all(
             select(open_starts.c.seq, open_starts.c.decision_id).where(open_starts.c.site == self._site),
             select(activity.c.seq, activity.c.decision_id).where(in_tail, IS_START).correlate(None),
         ).subquery()
-        unended = select(starts.c.seq).where(starts.c.decision_id.not_in(ended(in_tail)))
+        unended = select(starts.c.seq).where(starts.c.seq <= last, starts.c.decision_id.not_in(ended(in_tail)))
         return (activity.c.site == self._site) & activity.c.seq.in_(unended)
 
     def _in_time(self) -> list[ColumnElement[bool]]:

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from callgate.choices import MAX_BALANCE
 from callgate.identity.accounts import set_role
 from callgate.identity.grants import read_amount
-from callgate.state.credits import MAX_BALANCE
 from tests.support.deployment import deployment_fixture  # noqa: F401
 
 GRANT = "credits grant --site demo --account"

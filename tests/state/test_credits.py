@@ -5,9 +5,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import select
 
+from callgate.choices import MAX_BALANCE
 from callgate.identity.keys import issue_key
 from callgate.state import credits as ledger
-from callgate.state.credits import MAX_BALANCE, CreditError, Hold
+from callgate.state.credits import CreditError, Hold
 from callgate.state.tables import gates, keys
 
 SPEND_LIMIT = 25

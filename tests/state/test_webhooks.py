@@ -3,12 +3,13 @@ import json
 import pytest
 from sqlalchemy import Engine, event
 
+from callgate.choices import EVENT_TYPES
 from callgate.identity.change import LEASE_SECONDS
 from callgate.state import StateError, webhooks
 from callgate.state.activity import ActivityLog, Entry
 from callgate.state.audit import export
 from callgate.state.chain import line_of
-from callgate.state.webhooks import DENIAL_BURST, EVENT_TYPES, Denials, announce
+from callgate.state.webhooks import DENIAL_BURST, Denials, announce
 from callgate.webhooks.destinations import parse_url
 from callgate.webhooks.registry import add_webhook, list_deliveries, list_webhooks
 from tests.support.deployment import NOON

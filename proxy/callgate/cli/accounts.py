@@ -6,8 +6,7 @@ import click
 
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, ROLES, find_account, keys_ended_by, list_accounts, set_role
-from callgate.identity.change import changing
+from callgate.identity.roles import ADMINISTRATOR_ROLES, ROLES
 
 
 @click.group()
@@ -24,6 +23,9 @@ def accounts() -> None:
 @shared_options
 def add(name: str, site: str, role: str, execute: bool) -> None:
     """Add an account, or change its role."""
+    from callgate.identity.accounts import find_account, keys_ended_by, set_role
+    from callgate.identity.change import changing
+
     with opened(current_config(), site, create=execute) as store, changing(store, time.time(), execute) as change:
         ended = keys_ended_by(change.connection, find_account(change.connection, site, name), role, change.now)
         before = set_role(change, site, name, role)
@@ -47,6 +49,8 @@ def add(name: str, site: str, role: str, execute: bool) -> None:
 @shared_options
 def list_(site: str | None) -> None:
     """List accounts and their roles."""
+    from callgate.identity.accounts import list_accounts
+
     with opened(current_config(), site) as store:
         rows = [{"site": one.site, "name": one.name, "role": one.role} for one in list_accounts(store, site)]
     show_rows(rows, ["site", "name", "role"], if_none="No accounts. `callgate accounts add` adds one.")

@@ -1,16 +1,15 @@
 """`callgate address`."""
 
 import time
+from typing import TYPE_CHECKING
 
 import click
 
-from callgate.cli.listening import as_served
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show, show_change, site_option
-from callgate.identity.addresses import Address, reissue_address, todays_address
-from callgate.identity.change import changing
-from callgate.identity.key_care import KEY_CARE, address_text
-from callgate.identity.principal import rfc3339
+
+if TYPE_CHECKING:
+    from callgate.identity.addresses import Address
 
 account_option = click.option("--account", required=True, help="An admin or owner of the site.")
 
@@ -27,6 +26,10 @@ def address() -> None:
 @shared_options
 def show_(site: str, account: str) -> None:
     """Show today's address, and a client config to paste."""
+    from callgate.cli.listening import as_served
+    from callgate.identity.addresses import todays_address
+    from callgate.identity.key_care import address_text
+
     config = as_served(current_config())
     with opened(config, site) as store:
         today = todays_address(store, config, site, account, time.time())
@@ -40,6 +43,11 @@ def show_(site: str, account: str) -> None:
 @shared_options
 def reissue(site: str, account: str, execute: bool) -> None:
     """End the current address at once, and show a new one."""
+    from callgate.cli.listening import as_served
+    from callgate.identity.addresses import reissue_address, todays_address
+    from callgate.identity.change import changing
+    from callgate.identity.key_care import address_text
+
     config, document, did = as_served(current_config()), {"site": site, "account": account}, ""
     with opened(config, site) as store:
         with changing(store, time.time(), execute) as change:
@@ -52,5 +60,8 @@ def reissue(site: str, account: str, execute: bool) -> None:
     show_change(execute, document, would=would, did=did)
 
 
-def _document(today: Address) -> dict[str, str]:
+def _document(today: "Address") -> dict[str, str]:
+    from callgate.identity.key_care import KEY_CARE
+    from callgate.identity.principal import rfc3339
+
     return {"url": today.url, "expires_at": rfc3339(today.expires_at), "warning": KEY_CARE}

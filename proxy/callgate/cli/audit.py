@@ -8,26 +8,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import click
-import msgspec
 
+from callgate.choices import MOST_DAYS, OUTCOMES
 from callgate.cli.options import config_path, current_config, seconds_at, shared_options, wants_json
 from callgate.cli.stored import CELL_LIMIT, check_site, opened, show, show_rows, site_filter
-from callgate.config import Config
-from callgate.config.retention import MOST_DAYS
 from callgate.editable.problems import printable
-from callgate.state import audit as log
-from callgate.state import checkpoints as signing
-from callgate.state.chain import FIELD_LIMIT, log_time
-from callgate.state.chain_check import Mark, Verdict
 from callgate.state.masking import defuse
-from callgate.state.store import Store
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    from callgate.config import Config
+    from callgate.state import checkpoints as signing
+    from callgate.state.chain_check import Mark, Verdict
+    from callgate.state.store import Store
 
 EXIT_CHECK_FAILED = 1
 MOST_LISTED = 100_000
@@ -45,8 +44,10 @@ _keep_days_option = click.option(
 
 
 @contextmanager
-def _opened_log(site: str | None, expected: Iterable[str] = ()) -> Iterator[tuple[Store, list[str]]]:
+def _opened_log(site: str | None, expected: Iterable[str] = ()) -> Iterator[tuple["Store", list[str]]]:
     """A site that has left the config still has its log."""
+    from callgate.state import audit as log
+
     config = current_config()
     with opened(config) as store:
         logged = sorted({*log.logged_sites(store), *expected})
@@ -64,7 +65,7 @@ def audit() -> None:
 @site_filter
 @click.option("--limit", type=click.IntRange(1, MOST_LISTED), default=100, show_default=True, help="How many rows.")
 @click.option("--since", type=seconds_at, metavar="TIME", help="From this date or time on. With no offset, it is UTC.")
-@click.option("--outcome", type=click.Choice(log.OUTCOMES), help="Only this outcome.")
+@click.option("--outcome", type=click.Choice(OUTCOMES), help="Only this outcome.")
 @click.option("--account", help="Only this account.")
 @click.option("--key-id", help="Only this key.")
 @click.option("--name", help="Only this tool, prompt or command.")
@@ -73,6 +74,9 @@ def audit() -> None:
 @shared_options
 def list_(site: str | None, limit: int, since: float | None, **filters: str | None) -> None:
     """Show the latest changes and failures, oldest first. A change is one row, with its last outcome."""
+    from callgate.state import audit as log
+    from callgate.state.chain import FIELD_LIMIT
+
     equal_to = {name: defuse(value, FIELD_LIMIT) for name, value in filters.items() if value is not None}
     with _opened_log(site) as (store, sites):
         rows = log.latest(store, sites, limit, equal_to, since)
@@ -95,6 +99,8 @@ def verify(
     exported: Path | None,
 ) -> None:
     """Check each site's hash chain. Exits 1, and names the first bad entry, if one is broken."""
+    from callgate.state import checkpoints as signing
+
     if bool(checkpoints) != bool(public_key):
         raise click.UsageError("--checkpoint and --public-key go together.")
     signed = []
@@ -122,6 +128,8 @@ def verify(
 @shared_options
 def checkpoint(key_file: Path, checkpoints: tuple[Path, ...], keep_days: int | None) -> None:
     """Print a signed line that says where each chain stands. Keep it where this machine cannot change it."""
+    from callgate.state import checkpoints as signing
+
     _refuse_place(key_file, current_config())
     with _reading(key_file):
         key = signing.private_key(key_file.read_bytes())
@@ -137,6 +145,8 @@ def checkpoint(key_file: Path, checkpoints: tuple[Path, ...], keep_days: int | N
 @shared_options
 def keygen(file: Path) -> None:
     """Write a key for signing checkpoints to FILE, and its public key to FILE.pub."""
+    from callgate.state import checkpoints as signing
+
     if config_path().exists():
         _refuse_place(file, current_config())
     public_file = file.with_name(f"{file.name}.pub")
@@ -155,27 +165,37 @@ def keygen(file: Path) -> None:
 @shared_options
 def export(site: str | None) -> None:
     """Print every entry with its hashes, as JSON lines."""
-    encode = msgspec.json.Encoder().encode
+    import msgspec
+
+    from callgate.state import audit as log
+
+    encode = msgspec.json.Encoder().encode_lines
     with _opened_log(site) as (store, sites):
         for one in sites:
-            for entry in log.export(store, one):
-                sys.stdout.buffer.write(encode(entry) + b"\n")
-    sys.stdout.buffer.flush()
+            entries = log.export(store, one)
+            while lines := encode(islice(entries, log.PAGE_ROWS)):
+                click.echo(lines, nl=False)
 
 
 def _kept_since(keep_days: int | None) -> str:
+    from callgate.state.chain import log_time
+
     return log_time(time.time() - keep_days * 86_400) if keep_days else ""
 
 
-def _verify_state(site: str | None, marks: Mapping[str, list[Mark]], keep_days: int | None) -> list[Verdict]:
+def _verify_state(site: str | None, marks: Mapping[str, list["Mark"]], keep_days: int | None) -> list["Verdict"]:
+    from callgate.state import audit as log
+
     days = keep_days or current_config().retention.activity_days
     with _opened_log(site, marks) as (store, sites):
         return [*(log.verify(store, one, marks.get(one, ()), _kept_since(days)) for one in sites), *log.strays(store)]
 
 
 def _verify_export(
-    path: Path, site: str | None, marks: Mapping[str, list[Mark]], keep_days: int | None
-) -> list[Verdict]:
+    path: Path, site: str | None, marks: Mapping[str, list["Mark"]], keep_days: int | None
+) -> list["Verdict"]:
+    from callgate.state import audit as log
+
     with _reading(path), path.open("rb") as file:
         text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
         try:
@@ -188,7 +208,9 @@ def _verify_export(
     return chosen
 
 
-def _read_checkpoints(paths: Iterable[Path], key: "Ed25519PublicKey") -> list[signing.Checkpoint]:
+def _read_checkpoints(paths: Iterable[Path], key: "Ed25519PublicKey") -> list["signing.Checkpoint"]:
+    from callgate.state import checkpoints as signing
+
     signed = []
     for path in paths:
         try:
@@ -199,7 +221,7 @@ def _read_checkpoints(paths: Iterable[Path], key: "Ed25519PublicKey") -> list[si
     return signed
 
 
-def _refuse_place(key_file: Path, config: Config) -> None:
+def _refuse_place(key_file: Path, config: "Config") -> None:
     folders = [config.state_dir, *(site.root for site in config.sites.values() if site.root)]
     if any(key_file.resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise click.UsageError("The key must not be in the state folder or a site's: whoever reads it could sign.")
@@ -207,6 +229,8 @@ def _refuse_place(key_file: Path, config: Config) -> None:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    from callgate.state import checkpoints as signing
+
     try:
         yield
     except signing.UnusableError as error:
@@ -215,7 +239,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise click.UsageError(f"{path} cannot be used: {error.strerror}.") from None
 
 
-def _fail_if_broken(verdicts: list[Verdict], *, on_stderr: bool = False) -> None:
+def _fail_if_broken(verdicts: list["Verdict"], *, on_stderr: bool = False) -> None:
     if any(verdict.first_break for verdict in verdicts):
         _fail({"sites": list(map(asdict, verdicts))}, "\n".join(map(_describe, verdicts)), on_stderr=on_stderr)
 
@@ -225,7 +249,7 @@ def _fail(document: dict[str, object], text: str, *, on_stderr: bool = False) ->
     sys.exit(EXIT_CHECK_FAILED)
 
 
-def _describe(verdict: Verdict, *, is_vouched_for: bool = False) -> str:
+def _describe(verdict: "Verdict", *, is_vouched_for: bool = False) -> str:
     site = defuse(verdict.site, CELL_LIMIT) or "(no site)"
     if verdict.first_break:
         return f"{site}: BROKEN. {printable(verdict.first_break.message)}"

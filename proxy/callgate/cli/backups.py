@@ -1,6 +1,5 @@
 """`callgate backups`."""
 
-import asyncio
 import json
 import os
 import secrets
@@ -9,25 +8,19 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-import msgspec
 
 from callgate.cli.options import config_path, shared_options, wants_json
 from callgate.cli.stored import CELL_LIMIT, execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.config import Config, load_config
-from callgate.identity.change import RequestError
-from callgate.identity.principal import rfc3339
-from callgate.state.chain import Entry, append, line_of
 from callgate.state.masking import defuse
-from callgate.state.site_changes import paused_on_every_node
-from callgate.state.store import Store, has_state
-from callgate.upstreams.sites import open_sites, started
-from callgate_backends import SiteResources, ToolError
-from callgate_backends.backups import sites as keeping
-from callgate_backends.backups.pause import unfinished_mark
-from callgate_backends.backups.record import Backup
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.state.store import Store
+    from callgate_backends import SiteResources
+    from callgate_backends.backups.record import Backup
 
 EXIT_FAILED = 1
 Result = TypeVar("Result")
@@ -48,6 +41,8 @@ def backups() -> None:
 @shared_options
 def list_(site: str | None, kind: str | None, limit: int) -> None:
     """List the backups of whole sites and of single database writes, newest first."""
+    from callgate.config import load_config
+
     config = load_config(config_path(), secrets=True)
     rows: list[dict[str, Any]] = []
     with opened(config, site) as store:
@@ -67,6 +62,9 @@ def list_(site: str | None, kind: str | None, limit: int) -> None:
 @shared_options
 def create(site: str, note: str, execute: bool) -> None:
     """Back up a whole site."""
+    from callgate.config import load_config
+    from callgate_backends.backups import sites as keeping
+
     config, note = load_config(config_path(), secrets=True), defuse(note, 500)
     with opened(config, site, create=execute) as store:
         if not execute:
@@ -87,6 +85,10 @@ def create(site: str, note: str, execute: bool) -> None:
 @shared_options
 def restore(site: str, backup_id: str, overwrite: bool, execute: bool) -> None:
     """Put a site back as a backup has it, or undo one database write. The present state is saved first."""
+    from callgate.config import load_config
+    from callgate.identity.principal import rfc3339
+    from callgate_backends.backups import sites as keeping
+
     config = load_config(config_path(), secrets=True)
     with opened(config, site) as store:
         backup, saved_as, report = _find(config, store, site, backup_id), None, list[str]()
@@ -118,6 +120,11 @@ def restore(site: str, backup_id: str, overwrite: bool, execute: bool) -> None:
 @shared_options
 def delete(site: str, backup_id: str, execute: bool) -> None:
     """Delete the backup of a whole site before its time."""
+    from callgate.config import load_config
+    from callgate.identity.change import RequestError
+    from callgate.identity.principal import rfc3339
+    from callgate_backends.backups import sites as keeping
+
     config = load_config(config_path(), secrets=True)
     with opened(config, site) as store:
         backup = _find(config, store, site, backup_id)
@@ -130,7 +137,9 @@ def delete(site: str, backup_id: str, execute: bool) -> None:
     show_change(execute, _described(config, site, backup), would=f"delete {what}", did=f"Deleted {what}")
 
 
-def _find(config: Config, store: Store, site: str, backup_id: str) -> Backup:
+def _find(config: "Config", store: "Store", site: str, backup_id: str) -> "Backup":
+    from callgate.identity.change import RequestError
+
     for with_writes in (False, True):  # only the second needs a server
         for backup in _backups_of(config, store, site, with_writes):
             if backup.id == backup_id:
@@ -139,27 +148,39 @@ def _find(config: Config, store: Store, site: str, backup_id: str) -> Backup:
     raise RequestError(f"The site `{site}` has no backup `{shown}`. `callgate backups list` shows those that it has.")
 
 
-def _other_nodes_paused(config: Config, store: Store, site: str, backup: Backup) -> AbstractContextManager[None]:
+def _other_nodes_paused(config: "Config", store: "Store", site: str, backup: "Backup") -> AbstractContextManager[None]:
     """The restore itself pauses this one."""
+    from callgate.state.site_changes import paused_on_every_node
+    from callgate.upstreams.sites import open_sites
+    from callgate_backends.backups.pause import unfinished_mark
+
     if not config.state.url or backup.kind != "site":
         return nullcontext()
     return paused_on_every_node(store, site, unfinished_mark(open_sites(config, store, time.time)[site]).exists)
 
 
-def _backups_of(config: Config, store: Store, site: str, with_writes: bool) -> list[Backup]:
+def _backups_of(config: "Config", store: "Store", site: str, with_writes: bool) -> list["Backup"]:
+    from callgate.state.store import has_state
+    from callgate_backends.backups import sites as keeping
+
     if not has_state(config.state_dir, config.state.url):  # no server may be set up with a stand-in's secrets
         return []
     return _run(config, store, site, keeping.list_backups, with_backends=with_writes)
 
 
 def _run(
-    config: Config,
-    store: Store,
+    config: "Config",
+    store: "Store",
     site_id: str,
-    work: Callable[[SiteResources], Awaitable[Result]],
+    work: Callable[["SiteResources"], Awaitable[Result]],
     with_backends: bool = True,
 ) -> Result:
     """Only the backends that hold data are started."""
+    import asyncio
+
+    from callgate.upstreams.sites import open_sites, started
+    from callgate_backends import ToolError
+    from callgate_backends.backups import sites as keeping
 
     async def run() -> Result:
         site = open_sites(config, store, time.time)[site_id]
@@ -176,8 +197,10 @@ def _run(
 
 
 @contextmanager
-def _logged(store: Store, site: str, name: str, target: str) -> Iterator[None]:
+def _logged(store: "Store", site: str, name: str, target: str) -> Iterator[None]:
     """Nothing runs unless its start is in the activity log."""
+    from callgate.state.chain import Entry, append, line_of
+
     ticket = secrets.token_hex(8)
 
     def log(outcome: str) -> None:
@@ -195,7 +218,12 @@ def _logged(store: Store, site: str, name: str, target: str) -> Iterator[None]:
     log("ok")
 
 
-def _described(config: Config, site: str, backup: Backup) -> dict[str, Any]:
+def _described(config: "Config", site: str, backup: "Backup") -> dict[str, Any]:
+    import msgspec
+
+    from callgate.identity.principal import rfc3339
+    from callgate_backends.backups import sites as keeping
+
     return {
         **msgspec.structs.asdict(backup),
         "site": site,

@@ -4,12 +4,9 @@ import time
 
 import click
 
+from callgate.choices import MAX_BALANCE
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.identity.change import RequestError, changing
-from callgate.identity.grants import grant_credits, grant_text, paying_account, read_amount
-from callgate.identity.principal import rfc3339
-from callgate.state.credits import MAX_BALANCE, Balance, balances, ledger
 
 account_filter = click.option("--account", help="Only this account.")
 
@@ -28,6 +25,9 @@ def credits() -> None:  # noqa: A001 - a command has the name of its module
 @shared_options
 def grant(site: str, account: str, typed: str, execute: bool) -> None:
     """Give an account credits. A negative AMOUNT takes them back."""
+    from callgate.identity.change import changing
+    from callgate.identity.grants import grant_credits, grant_text, read_amount
+
     config = current_config()
     with opened(config, site) as store, changing(store, time.time(), execute) as change:
         amount = -read_amount(typed[1:]) if typed.startswith("-") else read_amount(typed)
@@ -44,6 +44,10 @@ def grant(site: str, account: str, typed: str, execute: bool) -> None:
 @shared_options
 def show(site: str | None, account: str | None) -> None:
     """Show what each account has available, held for running calls, and spent."""
+    from callgate.identity.change import RequestError
+    from callgate.identity.grants import paying_account
+    from callgate.state.credits import Balance, balances
+
     config = current_config()
     with opened(config, site) as store:
         found = balances(store, site)
@@ -65,6 +69,10 @@ def show(site: str | None, account: str | None) -> None:
 @shared_options
 def ledger_(site: str, account: str | None, limit: int, before: int | None) -> None:
     """List grants, holds, settlements, releases and refunds, newest first."""
+    from callgate.identity.grants import paying_account
+    from callgate.identity.principal import rfc3339
+    from callgate.state.credits import ledger
+
     config = current_config()
     with opened(config, site) as store:
         if account is not None:

@@ -2,18 +2,16 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from callgate.cli.listening import as_served
+from callgate.choices import LIFETIMES_IN_DAYS, MAX_BALANCE
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.identity.change import changing
-from callgate.identity.key_care import KEY_CARE, key_text
-from callgate.identity.keys import LIFETIMES_IN_DAYS, Key, issue_key, list_keys, revoke_key
-from callgate.identity.principal import rfc3339
-from callgate.state.credits import MAX_BALANCE
+
+if TYPE_CHECKING:
+    from callgate.identity.keys import Key
 
 
 class _ScopeWords(click.Command):
@@ -43,6 +41,11 @@ def keys() -> None:
 @shared_options
 def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limit: int | None, execute: bool) -> None:
     """Issue a key. It is shown only once."""
+    from callgate.cli.listening import as_served
+    from callgate.identity.change import changing
+    from callgate.identity.key_care import KEY_CARE, key_text
+    from callgate.identity.keys import issue_key
+
     names_here = {path.name for path in Path().glob("[!.]*")}
     if len(names_here) > 1 and names_here <= set(scope):
         raise click.UsageError("These scopes are the files in this folder. Quote '*', or the shell expands it.")
@@ -66,6 +69,8 @@ def issue(site: str, account: str, scope: tuple[str, ...], days: int, spend_limi
 @shared_options
 def list_(site: str | None) -> None:
     """List keys by id, oldest first."""
+    from callgate.identity.keys import list_keys
+
     now = time.time()
     with opened(current_config(), site) as store:
         rows = [_document(key, now) for key in list_keys(store, site)]
@@ -79,6 +84,9 @@ def list_(site: str | None) -> None:
 @shared_options
 def revoke(key_id: str, execute: bool) -> None:
     """End a key, and its open streams, at once."""
+    from callgate.identity.change import changing
+    from callgate.identity.keys import revoke_key
+
     with opened(current_config()) as store, changing(store, time.time(), execute) as change:
         key = revoke_key(change, key_id)
     what = f"{key.id}, the key of {key.account} on the site {key.site}."
@@ -89,7 +97,9 @@ def revoke(key_id: str, execute: bool) -> None:
     show_change(execute, document, would=would, did=did)
 
 
-def _document(key: Key, now: float) -> dict[str, Any]:
+def _document(key: "Key", now: float) -> dict[str, Any]:
+    from callgate.identity.principal import rfc3339
+
     return {
         "id": key.id,
         "site": key.site,

@@ -5,15 +5,15 @@ import json
 import shlex
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show, show_change, show_rows
-from callgate.identity.change import changing
-from callgate.identity.pin_review import accept_changes, changed_pins, digest_of, readable
-from callgate.identity.principal import rfc3339
-from callgate.state.pins import Pin, read_pins
+
+if TYPE_CHECKING:
+    from callgate.state.pins import Pin
 
 
 @click.group(invoke_without_command=True)
@@ -29,6 +29,9 @@ def pins(context: click.Context) -> None:
 @shared_options
 def list_() -> None:
     """List every pinned tool, and whether it has changed."""
+    from callgate.identity.principal import rfc3339
+    from callgate.state.pins import read_pins
+
     with opened(current_config()) as store, store.read() as connection:
         # Of a tool's views, a changed one speaks for it.
         by_tool = {
@@ -56,6 +59,8 @@ def list_() -> None:
 @shared_options
 def diff(upstream: str | None, tool: str | None) -> None:
     """Show what has changed."""
+    from callgate.identity.pin_review import changed_pins
+
     config = current_config()
     with opened(config) as store, store.read() as connection:
         changed = changed_pins(connection, config, upstream, tool)
@@ -70,6 +75,9 @@ def diff(upstream: str | None, tool: str | None) -> None:
 @shared_options
 def accept_(upstream: str, tool: str | None, digest: str | None, execute: bool) -> None:
     """Accept the change to one tool, or to all of an upstream's."""
+    from callgate.identity.change import changing
+    from callgate.identity.pin_review import accept_changes, digest_of
+
     config = current_config()
     with opened(config) as store, changing(store, time.time(), execute) as change:
         changed = accept_changes(change, config, upstream, tool, digest)
@@ -79,7 +87,7 @@ def accept_(upstream: str, tool: str | None, digest: str | None, execute: bool) 
     show_change(execute, document, would=would, did=f"Accepted:\n{_diffs(changed)}")
 
 
-def _document(pin: Pin) -> dict[str, object]:
+def _document(pin: "Pin") -> dict[str, object]:
     definitions = {"accepted": json.loads(pin.accepted), "changed": json.loads(pin.changed or "null")}
     return {
         "upstream": pin.upstream,
@@ -90,7 +98,9 @@ def _document(pin: Pin) -> dict[str, object]:
     }
 
 
-def _report(changed: Sequence[Pin]) -> str:
+def _report(changed: Sequence["Pin"]) -> str:
+    from callgate.identity.pin_review import digest_of
+
     sections = []
     for upstream in sorted({pin.upstream for pin in changed}):
         of_upstream = [pin for pin in changed if pin.upstream == upstream]
@@ -99,11 +109,13 @@ def _report(changed: Sequence[Pin]) -> str:
     return "\n\n".join(sections)
 
 
-def _diffs(changed: Sequence[Pin]) -> str:
+def _diffs(changed: Sequence["Pin"]) -> str:
     return "\n".join(dict.fromkeys(map(_diff, changed)))
 
 
-def _diff(pin: Pin) -> str:
+def _diff(pin: "Pin") -> str:
+    from callgate.identity.pin_review import readable
+
     before, after = readable(pin)
     label = f"{pin.upstream}: {pin.tool}"
     lines = difflib.unified_diff(

@@ -7,9 +7,7 @@ import click
 
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import CELL_LIMIT, execute_option, refuse, show, show_change
-from callgate.state import moving
 from callgate.state.masking import defuse
-from callgate.state.secret import SECRET_FILE, secret_in
 
 SECRET_VARIABLE = "CALLGATE_SECRET"
 
@@ -26,6 +24,8 @@ def state() -> None:
 @shared_options
 def move(target: str, execute: bool) -> None:
     """Copy every table between the state folder and `state.url`, and check the copy. Stop every proxy first."""
+    from callgate.state import moving
+
     config = current_config()
     if not (url := config.state.url):
         refuse("Set `state.url` in the config first. It names the PostgreSQL database, for either direction.")
@@ -48,6 +48,8 @@ def move(target: str, execute: bool) -> None:
 @shared_options
 def secret(file: Path) -> None:
     """Write the master secret to the new FILE, as CALLGATE_SECRET=..., for `state.secret`. It is never shown."""
+    from callgate.state.secret import SECRET_FILE, secret_in
+
     config = current_config()
     if any(file.resolve().is_relative_to(site.root.resolve()) for site in config.sites.values() if site.root):
         refuse("The secret must not be in a site's folder: agents read there.")

@@ -5,17 +5,17 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
-from rich.cells import cell_len
 
 from callgate.cli.options import wants_json
-from callgate.config import Config
 from callgate.editable.problems import suggest
-from callgate.identity.change import RequestError
 from callgate.state.masking import defuse
-from callgate.state.store import Store, has_state
+
+if TYPE_CHECKING:
+    from callgate.config import Config
+    from callgate.state.store import Store
 
 EXIT_WRONG_USAGE = 2
 CELL_LIMIT = 80
@@ -26,8 +26,11 @@ execute_option = click.option("--execute", is_flag=True, help="Do it. Without th
 
 
 @contextmanager
-def opened(config: Config, site: str | None = None, *, create: bool = False) -> Iterator[Store]:
+def opened(config: "Config", site: str | None = None, *, create: bool = False) -> Iterator["Store"]:
     """The state. Before there is any, and without `create`, an empty one stands in and leaves nothing behind."""
+    from callgate.identity.change import RequestError
+    from callgate.state.store import Store, has_state
+
     try:
         with ExitStack() as stack:
             check_site(site, config.sites)
@@ -46,6 +49,8 @@ def refuse(reason: str) -> NoReturn:
 
 
 def check_site(site: str | None, known: Collection[str]) -> None:
+    from callgate.identity.change import RequestError
+
     if site is not None and site not in known:
         advice = suggest(site, filter(None, known)) or "Sites are defined under `sites` in the config."
         raise RequestError(f"There is no site `{defuse(site, CELL_LIMIT)}`. {advice}")
@@ -75,6 +80,8 @@ def _cell(value: object) -> str:
 
 
 def _padded(column: list[str]) -> list[str]:
+    from rich.cells import cell_len
+
     widths = [cell_len(cell) for cell in column]
     widest = max(widths)
     return [cell + " " * (widest - width) for cell, width in zip(column, widths, strict=True)]

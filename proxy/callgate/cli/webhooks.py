@@ -1,26 +1,22 @@
 """`callgate webhooks`."""
 
-import asyncio
 import json
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from callgate.choices import EVENT_TYPES
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
-from callgate.identity.change import Change, changing
-from callgate.identity.principal import rfc3339
-from callgate.state.store import Store
-from callgate.state.webhooks import EVENT_TYPES
-from callgate.webhooks import registry
-from callgate.webhooks.destinations import parse_url
-from callgate.webhooks.posting import Poster
-from callgate.webhooks.registry import Delivery, Webhook
-from callgate.webhooks.sender import Sender
+
+if TYPE_CHECKING:
+    from callgate.identity.change import Change
+    from callgate.state.store import Store
+    from callgate.webhooks.registry import Delivery, Webhook
 
 EXIT_NOT_DELIVERED = 1
 
@@ -41,6 +37,10 @@ def webhooks() -> None:
 @shared_options
 def add(url: str, site: str, events: tuple[str, ...], execute: bool) -> None:
     """Add a webhook. Its secret is shown only once. A URL of `-` is read from stdin."""
+    from callgate.identity.change import changing
+    from callgate.webhooks import registry
+    from callgate.webhooks.destinations import parse_url
+
     text = sys.stdin.readline() if url == "-" else url
     with opened(current_config(), site, create=execute) as store, changing(store, time.time(), execute) as change:
         webhook, secret = registry.add_webhook(change, site, parse_url(text), events or EVENT_TYPES)
@@ -58,6 +58,8 @@ def add(url: str, site: str, events: tuple[str, ...], execute: bool) -> None:
 @shared_options
 def list_(site: str | None) -> None:
     """List webhooks, oldest first."""
+    from callgate.webhooks import registry
+
     with opened(current_config(), site) as store:
         rows = [_document(webhook) for webhook in registry.list_webhooks(store, site)]
     columns = ["id", "site", "url", "status", "waiting", "created_by", "events"]
@@ -70,6 +72,8 @@ def list_(site: str | None) -> None:
 @shared_options
 def remove(webhook_id: str, execute: bool) -> None:
     """Remove a webhook, with its deliveries."""
+    from callgate.webhooks import registry
+
     with _changed(webhook_id, execute) as (change, webhook):
         registry.remove_webhook(change, webhook)
     what = f"{_named(webhook)}, with {webhook.waiting} waiting."
@@ -82,6 +86,8 @@ def remove(webhook_id: str, execute: bool) -> None:
 @shared_options
 def enable(webhook_id: str, execute: bool) -> None:
     """Enable a webhook that a 410 answer disabled."""
+    from callgate.webhooks import registry
+
     with _changed(webhook_id, execute) as (change, webhook):
         registry.enable_webhook(change, webhook)
     show_change(execute, {"id": webhook.id}, would=f"enable {_named(webhook)}.", did=f"Enabled {_named(webhook)}.")
@@ -93,6 +99,8 @@ def enable(webhook_id: str, execute: bool) -> None:
 @shared_options
 def retry(webhook_id: str, execute: bool) -> None:
     """Have the running proxy send now what has failed or waits."""
+    from callgate.webhooks import registry
+
     with _changed(webhook_id, execute) as (change, webhook):
         count = registry.retry_deliveries(change, webhook)
     what = f"{count} {'delivery' if count == 1 else 'deliveries'} for {_named(webhook)}."
@@ -105,6 +113,11 @@ def retry(webhook_id: str, execute: bool) -> None:
 @shared_options
 def test(webhook_id: str, execute: bool) -> None:
     """Send a `webhook.test` event from here, once. Exits 1 unless it is delivered."""
+    import asyncio
+
+    from callgate.webhooks.posting import Poster
+    from callgate.webhooks.sender import Sender
+
     config = current_config()
     with opened(config) as store:
         webhook = _find(store, webhook_id)
@@ -124,6 +137,8 @@ def test(webhook_id: str, execute: bool) -> None:
 @shared_options
 def deliveries(webhook_id: str, limit: int) -> None:
     """Show a webhook's latest deliveries, oldest first."""
+    from callgate.webhooks import registry
+
     with opened(current_config()) as store:
         found = registry.list_deliveries(store, _find(store, webhook_id).id, limit)
     columns = ["created_at", "id", "type", "status", "attempts", "next_attempt_at", "result"]
@@ -131,21 +146,28 @@ def deliveries(webhook_id: str, limit: int) -> None:
 
 
 @contextmanager
-def _changed(webhook_id: str, execute: bool) -> Iterator[tuple[Change, Webhook]]:
+def _changed(webhook_id: str, execute: bool) -> Iterator[tuple["Change", "Webhook"]]:
+    from callgate.identity.change import changing
+    from callgate.webhooks import registry
+
     with opened(current_config()) as store, changing(store, time.time(), execute) as change:
         yield change, registry.find_webhook(change.connection, webhook_id)
 
 
-def _find(store: Store, webhook_id: str) -> Webhook:
+def _find(store: "Store", webhook_id: str) -> "Webhook":
+    from callgate.webhooks import registry
+
     with store.read() as connection:
         return registry.find_webhook(connection, webhook_id)
 
 
-def _named(webhook: Webhook) -> str:
+def _named(webhook: "Webhook") -> str:
     return f"{webhook.id} ({webhook.shown_url}) on the site {webhook.site}"
 
 
-def _document(webhook: Webhook) -> dict[str, Any]:
+def _document(webhook: "Webhook") -> dict[str, Any]:
+    from callgate.identity.principal import rfc3339
+
     return {
         "id": webhook.id,
         "site": webhook.site,
@@ -159,7 +181,9 @@ def _document(webhook: Webhook) -> dict[str, Any]:
     }
 
 
-def _delivery_document(delivery: Delivery) -> dict[str, Any]:
+def _delivery_document(delivery: "Delivery") -> dict[str, Any]:
+    from callgate.identity.principal import rfc3339
+
     return {
         "id": delivery.id,
         "type": delivery.event_type,

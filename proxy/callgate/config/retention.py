@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-MOST_DAYS = 36_500
+from callgate.choices import MOST_DAYS
 
 _Days = Annotated[int, Meta(ge=1, le=MOST_DAYS)]
 _LedgerDays = Annotated[int, Meta(ge=31, le=MOST_DAYS)]  # a failed task is refunded by its line, for 30 days

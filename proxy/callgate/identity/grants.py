@@ -5,12 +5,13 @@ import unicodedata
 
 from sqlalchemy import Connection, select
 
+from callgate.choices import MAX_BALANCE
 from callgate.config import Config
 from callgate.editable.problems import suggest
 from callgate.identity.accounts import similar_names
 from callgate.identity.change import Change, RequestError
 from callgate.identity.oauth_tokens import ACCOUNT_PREFIX, MAX_ACCOUNT_CHARS
-from callgate.state.credits import MAX_BALANCE, Balance, CreditError, grant
+from callgate.state.credits import Balance, CreditError, grant
 from callgate.state.masking import defuse, mask_keys
 from callgate.state.tables import accounts, gates
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, tuple_
 
+from callgate.choices import LIFETIMES_IN_DAYS
 from callgate.config.oauth import SCOPE
 from callgate.editable.problems import suggest
 from callgate.identity.accounts import end_key, find_account, known_account, set_role
@@ -18,7 +19,6 @@ from callgate.state.masking import KEY_PREFIX, defuse, mask_keys
 from callgate.state.store import Store
 from callgate.state.tables import accounts, keys
 
-LIFETIMES_IN_DAYS = (30, 90)
 _RANDOM_BYTES = 24
 
 

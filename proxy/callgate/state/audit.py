@@ -17,10 +17,6 @@ from callgate.state.tables import activity, activity_heads
 from callgate.wire.errors import MalformedError
 from callgate.wire.jsontext import parse_strictly
 
-OUTCOMES = (
-    *("started", "ok", "failed", "cancelled", "denied", "invalid"),
-    *("approval_required", "proposed", "rate_limited", "replayed"),
-)
 PAGE_ROWS = 2000
 
 _COLUMNS = activity.columns.keys()

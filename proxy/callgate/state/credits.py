@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, update
 
+from callgate.choices import MAX_BALANCE
 from callgate.state.store import Store
 from callgate.state.tables import gates, keys
 
-MAX_BALANCE = 2**53 - 1  # every reader of JSON keeps this exact
 CARRIED = "(carried forward)"  # the `name` of a line that stands for older ones
 
 Kind = Literal["grant", "hold", "settle", "release", "refund"]

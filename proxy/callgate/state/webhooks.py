@@ -9,14 +9,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
+from callgate.choices import DENIED
 from callgate.state.chain import Line, log_time
 from callgate.state.store import Store
 from callgate.state.tables import activity
 from callgate.state.tables.webhooks import deliveries, webhooks
 from callgate.wire.jsontext import dump
 
-DENIED = "call.denied"
-EVENT_TYPES = ("approval.waiting", "proposal.waiting", "work.finished", DENIED)
 MOST_WAITING = 10_000  # of one type, for one webhook
 MOST_WAITING_DENIALS = 1000
 DENIAL_BURST = 100

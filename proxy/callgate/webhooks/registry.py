@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from pyreqwest.http import Url
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
+from callgate.choices import EVENT_TYPES
 from callgate.editable.problems import suggest
 from callgate.identity.change import Change, RequestError
 from callgate.state.masking import defuse
 from callgate.state.store import Store
 from callgate.state.tables.webhooks import deliveries, webhooks
 from callgate.state.vault import Vault
-from callgate.state.webhooks import EVENT_TYPES
 
 MOST_FOR_A_SITE = 10
 SECRET_BYTES = 32

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from callgate.choices import EVENT_TYPES
 from callgate.console.changes import (
     SentBeforeError,
     ask_first,
@@ -16,7 +17,6 @@ from callgate.console.changes import (
 )
 from callgate.console.page import ADMINS, Page, PageError, Response, get, post
 from callgate.identity.change import Change, RequestError
-from callgate.state.webhooks import EVENT_TYPES
 from callgate.webhooks import registry
 from callgate.webhooks.destinations import check_console_url, parse_url
 from callgate.webhooks.posting import Poster

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from callgate.choices import LIFETIMES_IN_DAYS
 from callgate.console.authority import managed_account, may_manage
 from callgate.console.changes import (
     PAGE_SIZE,
@@ -22,7 +23,7 @@ from callgate.identity.accounts import accounts_where
 from callgate.identity.change import Change, RequestError
 from callgate.identity.grants import read_amount
 from callgate.identity.key_care import KEY_CARE, KEY_VARIABLE, key_snippet
-from callgate.identity.keys import LIFETIMES_IN_DAYS, IssuedKey, issue_key, key_of_site, revoke_key, search_keys
+from callgate.identity.keys import IssuedKey, issue_key, key_of_site, revoke_key, search_keys
 from callgate.state.tables import accounts
 
 PATH = "/settings/connections"

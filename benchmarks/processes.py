@@ -18,8 +18,13 @@ _LIBC = ctypes.CDLL(None)
 
 def cpu_seconds(process: psutil.Process) -> float:
     """User and system time of all its threads, and of its children, living or ended."""
+    return cpu_of([process, *process.children(recursive=True)])
+
+
+def cpu_of(processes: list[psutil.Process]) -> float:
+    """With the children that they have waited for."""
     total = 0.0
-    for one in [process, *process.children(recursive=True)]:
+    for one in processes:
         with suppress(psutil.NoSuchProcess, OSError):
             times, clock = one.cpu_times(), ctypes.c_int()
             # Linux gives psutil steps of 10 ms, but its clock for a process counts nanoseconds.

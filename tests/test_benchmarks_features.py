@@ -1,0 +1,35 @@
+"""The benchmark of features still runs, and cannot mistake a refusal for a fast call. Nothing here is timed."""
+
+import pytest
+
+from benchmarks.features.__main__ import GROUPS, line, measure, picked
+from benchmarks.features.rows import Row
+from benchmarks.features.stage import Sample, Stage
+from benchmarks.load import WrongAnswerError
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    with Stage(tmp_path_factory.mktemp("features"), GROUPS, scale=0.01) as stage:
+        yield stage
+
+
+def test_every_row_times_something_and_gets_the_right_answer(stage):
+    for group, row in picked([]):
+        if not row.title.endswith(" --help`"):  # one is enough
+            before = stage.last_sample
+            row.work(stage.sites[group.site], stage.sized(row.size))
+            assert stage.last_sample is not before, row.title
+
+
+def test_a_refusal_ends_the_run(stage):
+    [(files, _)] = picked(["`read_file`"])
+    secret = Row("A secret", 0, "", lambda site, _: site.time("read_file", path=".env"))
+    with pytest.raises(WrongAnswerError, match=r"files, A secret: .*files\.no-secrets"):
+        measure(files, secret, [stage], seconds=0)
+
+
+def test_a_line_gives_milliseconds():
+    usual, large = Sample(0.00042, 0.0031, 0), Sample(1.5, 0.02, 0.004)
+    assert line(Row("A", 1000, "keys", id), [usual, large]) == "| A | 1,000 keys | 0.42 | 3.1 | 1,500 | 20 | 4.0 |"
+    assert line(Row("B", 0, "", id), [usual]) == "| B |  | 0.42 | 3.1 |  |  |  |"

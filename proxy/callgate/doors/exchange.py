@@ -14,6 +14,8 @@ from callgate.wire.jsontext import MAX_VALUES, parse_and_count
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+SendWhole = Callable[[Send, Headers, bytes], bool]  # the server's, in a scope's state
 
 ACCOUNT = "callgate.account"  # in a scope: who has shown a credential, so that its connection is kept over a stranger's
 SMALL_BYTES = 4096  # a body that is not worth counting
@@ -41,8 +43,8 @@ class Exchange:
     due_at = keep_alive_at = 0.0  # when the watch must next look at it, and next show the client that it lives
     _is_over = _is_keeping_alive = False
 
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive, self._send, self._task = receive, send, asyncio.current_task()
+    def __init__(self, receive: Receive, send: Send, send_whole: SendWhole | None = None) -> None:
+        self._receive, self._send, self._send_whole, self._task = receive, send, send_whole, asyncio.current_task()
         self.headers = [(b"cache-control", b"no-store")]  # of the response
         self.caller: Caller | None = None
         self.share: Share | None = None
@@ -111,13 +113,16 @@ class Exchange:
     async def respond(self, status: int, body: bytes = b"") -> None:
         """Raises RpcError if the account has no room for a large body."""
         headers = [*self.headers, (b"content-length", b"%d" % len(body))]
-        start = {"type": "http.response.start", "status": status, "headers": [*headers, _JSON] if body else headers}
+        if body:
+            headers.append(_JSON)
+        start = {"type": "http.response.start", "status": status, "headers": headers}
         if len(body) > _BUFFERED_BYTES and self.share:
             await self._send_large(self.share, start, body, last=True)
             return
         self.delivering = True
-        await self._send(start)
-        await self._send({"type": "http.response.body", "body": body})
+        if not (status == 200 and self._send_whole and self._send_whole(self._send, headers, body)):
+            await self._send(start)
+            await self._send({"type": "http.response.body", "body": body})
 
     async def stream(self, events: bytes, *, last: bool = False) -> None:
         """Likewise."""

@@ -34,7 +34,8 @@ class HttpDoor(ABC):
     async def answer_error(self, error: RpcError, exchange: Exchange) -> None: ...
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit, exchange, admission = self.read_visit(scope), Exchange(receive, send), self._pipeline.admission
+        visit, admission = self.read_visit(scope), self._pipeline.admission
+        exchange = Exchange(receive, send, scope["state"].get("send_whole"))
         if (origin := visit.headers.get("origin")) and admission.allows_origin(origin):
             let_browser_read(exchange, origin)
             if scope["method"] == "OPTIONS":

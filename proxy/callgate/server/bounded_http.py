@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with limits on slow and greedy connections, and one write for a reply in place of two."""
+"""uvicorn's HTTP protocol, with limits on slow and greedy connections."""
 
 import asyncio
 import socket
@@ -10,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 from callgate.doors.exchange import ACCOUNT
 from callgate.server.crowd import Crowd
+from callgate.server.whole_reply import send_whole
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
@@ -29,31 +30,17 @@ _FAREWELL = (
 )
 
 
-class _HeadAndBodyTogether:
-    """A transport that holds a reply's head until its body comes, which saves a system call and a packet."""
+class _Transport:
+    """Closes without waiting for a farewell in TLS, and says when it does."""
 
     def __init__(self, transport: asyncio.Transport, on_close: Callable[[], None] | None) -> None:
-        self._transport, self._head, self.on_close = transport, b"", on_close
-        self.is_closing = transport.is_closing
+        self._transport, self.on_close = transport, on_close
+        self.is_closing, self.write, self.writelines = transport.is_closing, transport.write, transport.writelines
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
-    def write(self, data: bytes) -> None:
-        if self._head:
-            head, self._head = self._head, b""
-            self._transport.writelines((head, data))
-        elif data.startswith(b"HTTP/1.1 200 OK\r\n") and data.endswith(b"content-type: application/json\r\n\r\n"):
-            self._head = data
-        else:
-            self._transport.write(data)
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
     def close(self) -> None:
-        self.flush()
         is_tls = not self.is_closing() and self._transport.get_extra_info("sslcontext")
         connection = self._transport.get_extra_info("socket") if is_tls else None
         if self.on_close and not self.is_closing():
@@ -71,6 +58,7 @@ class BoundedHttp(HttpToolsProtocol):
     _room = MAX_HEAD_BYTES  # for what is not body: the head, and the trailers of a chunked request
     _is_deaf = False  # it takes no more requests
     _ahead: Sequence[RequestResponseCycle] = ()  # of the latest request. uvicorn forgets the one that it is serving.
+    _idle_since = 0.0
     _head_timer: asyncio.TimerHandle | None = None
     _reader_timer: asyncio.TimerHandle | None = None
 
@@ -116,11 +104,12 @@ class BoundedHttp(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # A request's `state`. ASGI has no way to break off a reply.
-        self.app_state = {"hang_up": transport.abort, "server": self.server_state}
-        self._writer = _HeadAndBodyTogether(transport, self._mind_reader)
+        self.app_state = {"hang_up": transport.abort, "send_whole": send_whole, "server": self.server_state}
+        self._writer = _Transport(transport, self._mind_reader)
         self.transport = cast(asyncio.Transport, self._writer)
         self._waiting_after: object = self  # the last request after which a deadline was set
         self._await_request()
+        self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
         self._crowd.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -130,13 +119,27 @@ class BoundedHttp(HttpToolsProtocol):
             cycle.message_event.set()
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
-        for timer in filter(None, [self._head_timer, self._reader_timer]):
+        for timer in filter(None, [self._head_timer, self._reader_timer, self._idle_timer]):
             timer.cancel()
         self._writer.on_close = None  # it points back
 
     def on_response_complete(self) -> None:
-        self._writer.flush()  # the reply to HEAD has no body
-        super().on_response_complete()
+        """uvicorn would set a timer after each reply, and cancel it at the next request."""
+        self._idle_since = self.loop.time()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
+    def _close_if_idle(self) -> None:
+        has_own_deadline = self._waiting_after is self.cycle  # a head has begun
+        left: float = self.timeout_keep_alive
+        if self.is_idle and not has_own_deadline:
+            left -= self.loop.time() - self._idle_since
+        if left > 0:
+            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()
 
     def data_received(self, data: bytes) -> None:
         while data and not (self._is_deaf or self.transport.is_closing()):

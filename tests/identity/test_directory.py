@@ -36,23 +36,23 @@ def key(deployment, identities):
 @pytest.fixture
 def reads(deployment, monkeypatch):
     """The names of the work that leaves the event loop."""
-    names, run = [], deployment.store.run
-    monkeypatch.setattr(deployment.store, "run", lambda work, *rest: names.append(work.__name__) or run(work, *rest))
+    names, run = [], deployment.store.check
+    monkeypatch.setattr(deployment.store, "check", lambda work, *rest: names.append(work.__name__) or run(work, *rest))
     return names
 
 
 def hold_next_read(store, monkeypatch):
     """The next read happens at once, but its result arrives only when the second event is set."""
-    done, release, run = asyncio.Event(), asyncio.Event(), store.run
+    done, release, run = asyncio.Event(), asyncio.Event(), store.check
 
     async def held(*arguments):
-        monkeypatch.setattr(store, "run", run)
+        monkeypatch.setattr(store, "check", run)
         result = await run(*arguments)
         done.set()
         await release.wait()
         return result
 
-    monkeypatch.setattr(store, "run", held)
+    monkeypatch.setattr(store, "check", held)
     return done, release
 
 
@@ -145,7 +145,7 @@ async def test_known_keys_share_one_read_a_lease_and_survive_the_changes_of_othe
     assert reads == []
     deployment.change(reissue_address, "demo", "ana")
     assert await asyncio.gather(*(status(identities, key.secret) for _ in range(50))) == ["active"] * 50
-    assert reads == ["_changes_since"]
+    assert reads == ["glance"]
 
 
 async def test_a_look_up_that_a_revocation_overtakes_is_not_remembered(deployment, identities, key, monkeypatch):

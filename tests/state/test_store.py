@@ -1,5 +1,8 @@
+import asyncio
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -7,9 +10,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select, update
 
+from callgate.identity.keys import issue_key
+from callgate.state.database import MOST_CONNECTIONS
 from callgate.state.store import StateError, Store
 from callgate.state.tables import SCHEMA_VERSION, metadata, rights
 from callgate_backends import tables
+from tests.support.deployment import NOON
 
 OPEN = """
 import pathlib, sys
@@ -87,3 +93,23 @@ def test_a_file_in_the_folders_place_is_an_error_for_people(deployment):
     deployment.config.state_dir.touch()
     assert "cannot be opened" in deployment.run("keys list", exit_code=3)
     assert deployment.json("audit verify", exit_code=3)["ok"] is False
+
+
+@pytest.mark.anyio
+async def test_a_key_is_checked_while_more_writers_wait_than_there_are_threads_or_connections(deployment):
+    key = deployment.change(issue_key, "demo", "agent", ["*"]).secret
+    store, began = deployment.store, threading.Semaphore(0)
+
+    def write():
+        began.release()
+        with store.write():
+            pass
+
+    with ThreadPoolExecutor(MOST_CONNECTIONS) as backends, store.write():
+        waiting = [store.run(write) for _ in range(8)]
+        waiting += [asyncio.wrap_future(backends.submit(write)) for _ in range(MOST_CONNECTIONS)]
+        assert all(began.acquire(timeout=5) for _ in range(4 + MOST_CONNECTIONS))
+        principal = await deployment.identities().identify("demo", "connection", key, NOON)
+        assert not any(one.done() for one in waiting)
+    await asyncio.gather(*waiting)
+    assert principal.account == "agent"

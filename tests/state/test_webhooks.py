@@ -103,7 +103,7 @@ def test_a_site_without_webhooks_is_asked_once_a_lease_and_a_new_one_misses_noth
     deny(deployment, denials=denials)
     deny(deployment, entry=Entry("demo", outcome="ok"))
     event.remove(Engine, "before_cursor_execute", note)
-    assert statements.count("BEGIN IMMEDIATE") == 2
+    assert sum("BEGIN" in statement for statement in statements) == 2
     assert not [statement for statement in statements if "webhook" in statement]
 
     queued = subscribe(deployment)

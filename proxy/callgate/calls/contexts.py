@@ -27,7 +27,7 @@ class Contexts:
     def __init__(self, store: Store, lease_clock: Callable[[], float] = time.monotonic) -> None:
         self._store, self._lease = store, Lease(store, changed_since, self._forget, lease_clock)
         self._known: dict[tuple[str, str], _Known] = {}
-        self._reads = Batches(store, self._read)
+        self._reads = Batches(store, self._read, are_checks=True)
 
     async def give_to(self, caller: Caller) -> None:
         """Once the message has been read, or a slow body could outwait a label. Raises RefusalError."""

@@ -101,7 +101,7 @@ class MediaDoor:
                 return role_now(connection, site.id, grant.account, grant.key_id)
 
         try:
-            if await self._store.run(role) is None:
+            if await self._store.check(role) is None:
                 raise _revoked_or_invalid()
         except StateError:
             raise state_unavailable().as_error(503) from None

@@ -30,6 +30,9 @@ log = logging.getLogger("callgate")
 
 _RETRY_SECONDS = 1
 _PATIENCE_SECONDS = 12  # past this, the reply goes out, and the claims are closed when the state allows
+_CLAIMED = union(
+    *(select(one.c.ticket, one.c.process).where(one.c.process > "") for one in (holds, held_calls, idempotency_keys))
+)
 
 
 class Passage(Struct):
@@ -79,10 +82,7 @@ class Claims:
 
     def recover(self) -> None:
         """Closes what a process had claimed when it died."""
-        tables = (holds, held_calls, idempotency_keys)
-        query = union(*(select(table.c.ticket, table.c.process).where(table.c.process > "") for table in tables))
-        with self._store.read() as connection:
-            claimed = connection.execute(query).all()
+        claimed = self._store.glance(lambda connection: connection.execute(_CLAIMED).all())
         ended = self._process.ended({process for _, process in claimed})
         for ticket, process in claimed:
             if process in ended:

@@ -61,9 +61,8 @@ class Upkeep:
                 presence.report(connection, self._process.id, news)
         self._gates.claims.recover()
         close_lapsed_calls(store, now)
-        with store.read() as connection:
-            is_quiet, busy = work.quiet_since(connection, now - self._work_seconds), presence.busy_processes(connection)
-        ended = self._process.ended(busy)
+        is_quiet = store.glance(lambda connection: work.quiet_since(connection, now - self._work_seconds))
+        ended = self._process.ended(store.glance(presence.busy_processes))
         if is_quiet or ended:
             with store.write() as connection:
                 presence.forget_calls(connection, ended)
@@ -83,10 +82,10 @@ class Upkeep:
 
 def close_lapsed_calls(store: Store, now: float) -> None:
     """Held calls whose time is over, or whose key was revoked. This drops their content."""
-    with store.read() as connection:
-        revoked = revoked_among(connection, held.ASKERS)
-        if not (revoked or held.past_their_time(connection, now)):
-            return
+    revoked = store.glance(lambda connection: revoked_among(connection, held.ASKERS))
+    lapsed = store.glance(lambda connection: held.past_their_time(connection, now))
+    if not (revoked or lapsed):
+        return
     with store.write() as connection:
         for call in held.past_their_time(connection, now):
             held.run_out(connection, call)

@@ -24,7 +24,7 @@ class PeopleOfCaller:
         return await self._store.run(self._administrators)
 
     async def is_caller_revoked(self) -> bool:
-        return self._principal.kind != "console" and await self._store.run(self._role_now) is None
+        return self._principal.kind != "console" and await self._store.check(self._role_now) is None
 
     def _role_now(self) -> str | None:
         principal = self._principal

@@ -46,7 +46,7 @@ class Identities:
         self._store = store
         self._config = config
         self._lease = Lease(store, _accounts_changed_since, self._forget, lease_clock)
-        self._keys = Batches(store, self._read_keys)
+        self._keys = Batches(store, self._read_keys, are_checks=True)
         self._seals = {"connection": key_seal(store), "address": address_seal(store)}
         self._known: dict[tuple[str, Kind, str], _Known] = {}
         self._administrators: dict[str, list[str]] | None = None
@@ -71,7 +71,7 @@ class Identities:
         if self._administrators is not None:
             return self._administrators
         revision = self._lease.revision
-        found = await self._store.run(administrators, self._store)
+        found = await self._store.check(administrators, self._store)
         if revision == self._lease.revision:
             self._administrators = found
         return found
@@ -88,7 +88,7 @@ class Identities:
         if kind == "connection":
             read: Callable[[], Awaitable[_Known]] = partial(self._keys.ask, credential)
         else:
-            read = partial(self._store.run, self._read_address, site, AddressBody.unpack(body))
+            read = partial(self._store.check, self._read_address, site, AddressBody.unpack(body))
         return await self._lease.recall(self._known, (site, kind, credential), read)
 
     def _read_keys(self, credentials: list[str]) -> list[_Known]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection, select
@@ -11,6 +12,7 @@ from callgate.state.store import Store
 from callgate.state.tables import rights
 
 REMEMBERED_LIMIT = 200_000
+_REVISION = select(rights.c.revision)
 
 Changed = TypeVar("Changed")
 Name = TypeVar("Name")
@@ -54,12 +56,12 @@ class Lease(Generic[Changed]):
 
     async def _renew(self) -> None:
         started_at = self.clock()
-        revision, changed = await self._store.run(self._changes_since, self.revision)
+        revision, changed = await self._store.check(self._store.glance, partial(self._changes_since, self.revision))
         if revision != self.revision:
             self._forget(changed)
         self.revision, self.ends = revision, started_at + LEASE_SECONDS
 
-    def _changes_since(self, seen: int | None) -> tuple[int, Collection[Changed]]:
-        with self._store.read() as connection:
-            revision = connection.execute(select(rights.c.revision)).scalar_one()
-            return revision, () if seen is None or seen == revision else self._changed_since(connection, seen)
+    def _changes_since(self, seen: int | None, connection: Connection) -> tuple[int, Collection[Changed]]:
+        """A change that comes between the two queries is only reported twice."""
+        revision = connection.execute(_REVISION).scalar_one()
+        return revision, () if seen is None or seen == revision else self._changed_since(connection, seen)

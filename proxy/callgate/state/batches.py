@@ -13,9 +13,11 @@ Answer = TypeVar("Answer")
 
 
 class Batches(Generic[Question, Answer]):
-    def __init__(self, store: Store, answer_all: Callable[[list[Question]], Sequence[Answer]]) -> None:
+    def __init__(
+        self, store: Store, answer_all: Callable[[list[Question]], Sequence[Answer]], *, are_checks: bool = False
+    ) -> None:
         """`answer_all` runs off the event loop, and answers in the order of the questions."""
-        self._store, self._answer_all = store, answer_all
+        self._store, self._answer_all, self._are_checks = store, answer_all, are_checks
         self._queue: list[tuple[Question, asyncio.Future[Answer]]] = []
         self._trips: asyncio.Task[None] | None = None
 
@@ -31,7 +33,8 @@ class Batches(Generic[Question, Answer]):
         while self._queue:
             batch, self._queue = self._queue[:MOST_IN_A_BATCH], self._queue[MOST_IN_A_BATCH:]
             try:
-                answers = await self._store.run(self._answer_all, [question for question, _ in batch])
+                run = self._store.check if self._are_checks else self._store.run
+                answers = await run(self._answer_all, [question for question, _ in batch])
                 for (_, waiting), answer in zip(batch, answers, strict=True):
                     if not waiting.done():
                         waiting.set_result(answer)

@@ -6,6 +6,8 @@ from itertools import chain
 
 from sqlalchemy import Connection, Table
 
+from callgate.state.database import UNANSWERED
+
 _ROWS_AT_ONCE = 64
 
 
@@ -19,7 +21,7 @@ def insert_rows(
     marker = "?" if connection.dialect.paramstyle == "qmark" else "%s"
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        connection.exec_driver_sql(_statement(table, marker, len(some), replace), tuple(chain(*some)))
+        connection.exec_driver_sql(_statement(table, marker, len(some), replace), tuple(chain(*some)), UNANSWERED)
 
 
 @lru_cache(maxsize=256)

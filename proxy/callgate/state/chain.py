@@ -11,6 +11,7 @@ from operator import attrgetter
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from callgate.state.bulk import insert_rows
+from callgate.state.database import UNANSWERED
 from callgate.state.masking import defuse_all
 from callgate.state.tables import activity, activity_heads
 
@@ -82,4 +83,4 @@ def append(connection: Connection, lines: Iterable[Line]) -> None:
             rows.append((previous, seq, *line, digest))
             previous = digest
         insert_rows(connection, activity, rows)
-        connection.execute(_MOVE_HEAD, {"of_site": site, "seq": seq, "hash": previous})
+        connection.execute(_MOVE_HEAD, {"of_site": site, "seq": seq, "hash": previous}, execution_options=UNANSWERED)

@@ -1,26 +1,38 @@
 """What the store needs of SQLite and of PostgreSQL, and what is the same on both."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from sqlalchemy import Connection, Engine, inspect, select, table
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import Connection, CursorResult, Engine, inspect, select, table
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from callgate.state import StateError, UncertainCommitError
+from callgate.state import LOCK_WAIT_SECONDS, StateError, UncertainCommitError
 from callgate.state.processes import Process
 
 MOVED = "moved-"  # put before the schema's version, in a database that the deployment has left
 FINGERPRINT = "master_secret_fingerprint"  # PostgreSQL's first table, so it also tells our database from another's
 _FILLED_WHEN_NEW = {"alembic_version", "rights", FINGERPRINT}
+VERSION_QUERY = "SELECT version_num FROM alembic_version"
+MIGRATION_WAIT_SECONDS = 600  # for another machine that started at the same time
+MOST_CONNECTIONS = 15
+
+# Execution options for a write whose result is not read. It may be sent, and may fail, with a later one or the commit.
+UNANSWERED = {"unanswered": True}
+
+Result = TypeVar("Result")
 
 
 class Database(Protocol):
     place: str  # for messages, so without a password
     is_in_folder: bool
     engine: Engine
-    begin_read: str  # after this, a transaction sees one moment
-    begin_write: str  # and after this, it is the only writer
+
+    def begin_read(self, connection: Connection) -> None:
+        """After this, the transaction sees one moment."""
+
+    def begin_write(self, connection: Connection, first_query: str, seconds: float) -> CursorResult[str]:
+        """After this, it is the only writer. It waits about that long for its turn."""
 
     def exists(self) -> bool:
         """Whether a state was ever created here. Asking creates nothing."""
@@ -47,18 +59,59 @@ class Database(Protocol):
 
 
 @contextmanager
-def transaction(database: Database, *, writes: bool = False) -> Iterator[Connection]:
+def transaction(
+    database: Database,
+    *,
+    writes: bool = False,
+    seconds: float = LOCK_WAIT_SECONDS,
+    check_version: Callable[[str], None] | None = None,
+) -> Iterator[Connection]:
+    """A writer waits `seconds` for its turn, and then learns the schema's version at no further cost."""
+
+    def begin_write(connection: Connection) -> None:
+        answer = database.begin_write(connection, VERSION_QUERY if check_version else "", seconds)
+        if check_version:
+            check_version(answer.scalar_one())
+
     is_committing = False
     try:
-        with database.engine.begin() as connection:
-            connection.exec_driver_sql(database.begin_write if writes else database.begin_read)
+        connection, _ = _connected(database, begin_write if writes else database.begin_read)
+        with connection, connection.get_transaction() or connection.begin():
             yield connection
             is_committing = writes
     except SQLAlchemyError as error:
         is_uncertain = is_committing and getattr(error, "connection_invalidated", False)
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]  # further lines may quote a row
-        message = f"The state in {database.place} cannot be {'written' if writes else 'read'}: {cause}."
+        message = _failure(database, "written" if writes else "read", error)
         raise (UncertainCommitError if is_uncertain else StateError)(message) from error
+
+
+def glance(database: Database, look: Callable[[Connection], Result]) -> Result:
+    """Reads without a transaction, and its two round trips. Each query sees a moment of its own."""
+    try:
+        connection, seen = _connected(database, look)
+        connection.close()
+    except SQLAlchemyError as error:
+        raise StateError(_failure(database, "read", error)) from error
+    return seen
+
+
+def _connected(
+    database: Database, first: Callable[[Connection], Result], *, may_retry: bool = True
+) -> tuple[Connection, Result]:
+    """`first` changes nothing, so it is done again if the pool's connection has died. That spares a ping."""
+    connection = database.engine.connect()
+    try:
+        return connection, first(connection)
+    except BaseException as error:
+        connection.close()
+        if not (may_retry and isinstance(error, DBAPIError) and error.connection_invalidated):
+            raise
+    return _connected(database, first, may_retry=False)  # the pool has dropped all that are as old
+
+
+def _failure(database: Database, verb: str, error: SQLAlchemyError) -> str:
+    cause = str(getattr(error, "orig", error)).partition("\n")[0]  # further lines may quote a row
+    return f"The state in {database.place} cannot be {verb}: {cause}."
 
 
 def schema_version(database: Database) -> str:
@@ -66,7 +119,7 @@ def schema_version(database: Database) -> str:
     with transaction(database) as connection:
         if not inspect(connection).has_table("alembic_version"):
             return ""
-        return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() or ""
+        return connection.exec_driver_sql(VERSION_QUERY).scalar() or ""
 
 
 def table_with_rows(connection: Connection) -> str:

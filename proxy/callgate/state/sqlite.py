@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, CursorResult, create_engine, event
 
 from callgate.state import LOCK_WAIT_SECONDS
 from callgate.state.folder import write_privately
@@ -17,7 +17,6 @@ _FINGERPRINT_FILE = "secret-fingerprint"
 
 class Sqlite:
     is_in_folder = True
-    begin_read, begin_write = "BEGIN", "BEGIN IMMEDIATE"
 
     def __init__(self, folder: Path, *, durable: bool = True) -> None:
         self.place, self._folder = str(folder), folder
@@ -27,6 +26,14 @@ class Sqlite:
             hide_parameters=True,
         )
         event.listen(self.engine, "connect", partial(_configure, "FULL" if durable else "OFF"))
+
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def begin_write(self, connection: Connection, first_query: str, seconds: float) -> CursorResult[str]:
+        """The wait is always the same: for a migration, processes wait at the folder's lock."""
+        begun = connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return connection.exec_driver_sql(first_query) if first_query else begun
 
     def exists(self) -> bool:
         """A folder that cannot be read is not an empty one: opening it says why."""

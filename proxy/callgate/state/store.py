@@ -1,6 +1,7 @@
 """Opens the state: the database, in SQLite or PostgreSQL, and the master secret."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -9,8 +10,16 @@ from typing import TypeVar, TypeVarTuple
 from sqlalchemy import Connection
 
 from callgate.config import Config
-from callgate.state import StateError
-from callgate.state.database import MOVED, Database, schema_version, table_with_rows, transaction
+from callgate.state import LOCK_WAIT_SECONDS, StateError
+from callgate.state.database import (
+    MIGRATION_WAIT_SECONDS,
+    MOVED,
+    Database,
+    glance,
+    schema_version,
+    table_with_rows,
+    transaction,
+)
 from callgate.state.folder import locked_private_folder
 from callgate.state.secret import derived, master_secret
 from callgate.state.sqlite import DATABASE_FILE, Sqlite
@@ -32,6 +41,8 @@ class Store:
         """A state that will be thrown away need not be `durable`, and then never waits for the disk."""
         self.database = database_at(state_dir, url, durable=durable)
         self._threads = FairThreads(4, "callgate-state")
+        self._checking_threads = FairThreads(2, "callgate-check")
+        self._writers = threading.Semaphore(4)  # or those that wait for their turn could take every connection
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             if url and not moving:
@@ -48,6 +59,7 @@ class Store:
 
     def close(self) -> None:
         self._threads.shutdown()
+        self._checking_threads.shutdown()
         self.database.engine.dispose()
 
     def secret(self, purpose: str) -> bytes:
@@ -58,18 +70,35 @@ class Store:
         """A transaction that sees one moment, and waits for no writer."""
         return transaction(self.database)
 
+    def glance(self, look: Callable[[Connection], Result]) -> Result:
+        """For what is read often, and need not be of one moment. `look` may be called twice."""
+        return glance(self.database, look)
+
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A transaction that is the only writer, and is on disk when the block ends."""
-        with transaction(self.database, writes=True) as connection:
+        if not self._writers.acquire(timeout=LOCK_WAIT_SECONDS):
+            raise StateError(f"The state in {self.database.place} cannot be written: too many writes are waiting.")
+        try:
             # A move may have ended since this was opened, and what is written here would then be lost.
-            self._refuse_moved(connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one())
-            yield connection
+            with transaction(self.database, writes=True, check_version=self._refuse_moved) as connection:
+                yield connection
+        finally:
+            self._writers.release()
 
     def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
         """Run off the event loop, on threads that no backend can keep busy."""
+        return self._run_on(self._threads, work, *arguments)
+
+    def check(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> asyncio.Future[Result]:
+        """The same for the short reads of rights that every call needs, on threads that never wait for a writer."""
+        return self._run_on(self._checking_threads, work, *arguments)
+
+    def _run_on(
+        self, threads: FairThreads, work: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> asyncio.Future[Result]:
         try:
-            return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+            return asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
         except RuntimeError as error:
             raise StateError(f"The state in {self.database.place} cannot be used: {error}.") from error
 
@@ -97,9 +126,8 @@ class Store:
 
         from alembic import command, config  # slow to import, and seldom needed
 
-        with transaction(
-            self.database, writes=True
-        ) as connection:  # Alembic reads the version again, now that no other can migrate
+        # Alembic reads the version again, once no other can migrate.
+        with transaction(self.database, writes=True, seconds=MIGRATION_WAIT_SECONDS) as connection:
             self.database.allow_long_work(connection)
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", "callgate.state:migrations")

@@ -66,6 +66,5 @@ def stopped_tasks(store: Store, since: float) -> list[Task]:
     """Those that may have been running when their account was stopped, if that was after this moment."""
     own = (tasks.c.site == contexts.c.site) & (tasks.c.account == contexts.c.account)
     query = select(*tasks.c[Task._fields]).join_from(contexts, tasks, own).where(contexts.c.stopped_at > since)
-    with store.read() as connection:
-        rows = connection.execute(query.where(tasks.c.stops < contexts.c.stops, ~tasks.c.is_over))
-        return [Task(*row) for row in rows]
+    query = query.where(tasks.c.stops < contexts.c.stops, ~tasks.c.is_over)
+    return store.glance(lambda connection: [Task(*row) for row in connection.execute(query)])

@@ -42,8 +42,7 @@ class Claim(NamedTuple):
 
 
 def due_lanes(store: Store, now: float) -> list[Lane]:
-    with store.read() as connection:
-        return [Lane(*row) for row in connection.execute(_DUE, {"now": now})]
+    return store.glance(lambda connection: [Lane(*row) for row in connection.execute(_DUE, {"now": now})])
 
 
 def claim(store: Store, lane: Lane, now: float) -> tuple[bytes, list[Claim]]:

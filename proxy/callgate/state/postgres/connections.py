@@ -1,8 +1,10 @@
 """Connections that wait only so long, and that store and return the values that SQLite would."""
 
+import itertools
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -21,7 +23,8 @@ RETRY_SECONDS = 1
 _DEFAULTS = {"application_name": "callgate", "connect_timeout": "5", "target_session_attrs": "read-write"}
 _SESSION = f"""
     SET lock_timeout = '{LOCK_WAIT_SECONDS}s';
-    SET idle_in_transaction_session_timeout = '30s';  -- a frozen writer loses its turn
+    SET idle_in_transaction_session_timeout = '30s';  -- or a frozen reader would hold up vacuuming
+    SET extra_float_digits = 1;  -- the default. With less, times come back rounded
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = '25s';  -- with those, a machine that vanishes loses its locks
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
@@ -35,6 +38,34 @@ class BoundedConnection(psycopg.Connection[Any]):
     """The server's own timeouts are no help when it is the server that hangs."""
 
     answer_seconds: float = ANSWER_SECONDS
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._put_off: list[tuple[str, Sequence[Any]]] = []
+
+    def put_off(self, statement: str, rows: Sequence[Any]) -> None:
+        """Until the next statement. If that is the commit, they share its round trip, and so its failure."""
+        self._put_off.append((statement, rows))
+
+    def catch_up(self) -> None:
+        statements, self._put_off = self._put_off, []
+        if statements:
+            with self.pipeline(), self.cursor() as by_name, psycopg.RawCursor(self) as by_place:
+                for statement, rows in statements:
+                    if isinstance(rows[0], tuple):
+                        by_place.executemany(_numbered(statement), rows)
+                    else:
+                        by_name.executemany(statement, rows)
+
+    def commit(self) -> None:
+        if self._put_off:
+            self.put_off("COMMIT", [()])  # after an error, the server passes over the rest
+            self.catch_up()
+        super().commit()
+
+    def rollback(self) -> None:
+        self._put_off = []
+        super().rollback()
 
     def wait(self, gen: PQGen[Result], *arguments: Any, **options: Any) -> Result:
         return super().wait(self._in_time(gen), *arguments, **options)
@@ -51,6 +82,13 @@ class BoundedConnection(psycopg.Connection[Any]):
             return result
         self.pgconn.finish()
         raise psycopg.OperationalError(f"the server did not answer in {self.answer_seconds} seconds")
+
+
+@lru_cache(maxsize=256)
+def _numbered(statement: str) -> str:
+    """psycopg would do this anew each time for a statement with many values, and that costs more than sending it."""
+    numbers = itertools.count(1)
+    return re.sub("%[%s]", lambda found: "%" if found[0] == "%%" else f"${next(numbers)}", statement)
 
 
 class _TextDumper(StrDumperUnknown):

@@ -1,53 +1,51 @@
 """SQLite's two promises on PostgreSQL: one writer at a time, by an advisory lock, and reads that see one moment."""
 
 import math
-from typing import Any, cast
+from typing import cast
 
-from sqlalchemy import Connection, Integer, create_engine, event, inspect, text
-from sqlalchemy.dialects.postgresql.psycopg import PGCompiler_psycopg
+from sqlalchemy import Connection, CursorResult, create_engine, event, inspect, text
 
 from callgate.state import LOCK_WAIT_SECONDS, StateError
-from callgate.state.database import FINGERPRINT, transaction
+from callgate.state.database import FINGERPRINT, MIGRATION_WAIT_SECONDS, MOST_CONNECTIONS, glance, transaction
+from callgate.state.postgres import dialect
 from callgate.state.postgres.connections import ANSWER_SECONDS, BoundedConnection, Connector
 from callgate.state.postgres.processes import LIVING, SessionProcess
+from callgate.state.postgres.turns import LONG_WORK, begin_turn
 from callgate.state.processes import Process
 from callgate.state.tables import metadata
 
 _COMPARES_AS_SQLITE = "SELECT current_setting('server_encoding') = 'UTF8' AND 'B' < 'a' AND lower('É') = 'É'"
 _CREATE = "CREATE DATABASE callgate TEMPLATE template0 ENCODING 'UTF8' LOCALE 'C'"
-
-
-class _Compiler(PGCompiler_psycopg):
-    def for_update_clause(self, *_arguments: Any, **_options: Any) -> str:
-        """None, as in SQLite: a writer is alone anyway, and a reader that shares its query must not wait."""
-        return ""
-
-    def render_bind_cast(self, type_: Any, dbapi_type: Any, sqltext: str) -> Any:
-        """A number too large for its column then matches no row, where a cast to that width would fail."""
-        if isinstance(dbapi_type, Integer):
-            return sqltext
-        return super().render_bind_cast(type_, dbapi_type, sqltext)  # type: ignore[no-untyped-call]
+_LONG_WORK = f"""
+    SET LOCAL application_name = '{LONG_WORK}';
+    SELECT set_config(name, '0', true) FROM pg_settings  -- the last is new in PostgreSQL 17
+    WHERE name IN ('idle_in_transaction_session_timeout', 'statement_timeout', 'transaction_timeout')
+"""
 
 
 class Postgres:
     is_in_folder = False
-    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    # At a stricter level, the writer would see the moment before it waited for the lock.
-    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1667329132, 1734440037)"
 
     def __init__(self, url: str) -> None:
         self._connector = Connector(url)
         self.place = self._connector.place
         self.engine = create_engine(
-            "postgresql+psycopg://",
+            dialect.URL,
             creator=self._connector.connect,
-            pool_pre_ping=True,
+            pool_size=MOST_CONNECTIONS,  # none is opened before it is needed, and one beyond this would not be kept
+            max_overflow=0,
+            pool_use_lifo=True,  # so that a few do the work, with their statements prepared
             pool_timeout=LOCK_WAIT_SECONDS,
             hide_parameters=True,
             use_native_hstore=False,
         )
-        self.engine.dialect.statement_compiler = _Compiler
         event.listen(self.engine, "checkin", _limit_time_again)
+
+    def begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    def begin_write(self, connection: Connection, first_query: str, seconds: float) -> CursorResult[str]:
+        return begin_turn(connection, first_query, seconds)
 
     def exists(self) -> bool:
         with transaction(self) as connection:
@@ -66,7 +64,7 @@ class Postgres:
             return _fingerprint(connection)
 
     def keep_fingerprint(self, own: str) -> str:
-        with transaction(self, writes=True) as connection:
+        with transaction(self, writes=True, seconds=MIGRATION_WAIT_SECONDS) as connection:
             if known := _fingerprint(connection):
                 return known
             connection.execute(text(f"CREATE TABLE {FINGERPRINT} (digest text PRIMARY KEY)"))
@@ -74,7 +72,7 @@ class Postgres:
             return own
 
     def allow_long_work(self, connection: Connection) -> None:
-        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        connection.exec_driver_sql(_LONG_WORK)
         cast(BoundedConnection, connection.connection.driver_connection).answer_seconds = math.inf
 
     def resume_numbering(self, connection: Connection) -> None:
@@ -87,8 +85,7 @@ class Postgres:
         return SessionProcess(self._connector, self.living)
 
     def living(self) -> set[str]:
-        with transaction(self) as connection:
-            return set(connection.exec_driver_sql(LIVING).scalars())
+        return glance(self, lambda connection: set(connection.exec_driver_sql(LIVING).scalars()))
 
 
 def _fingerprint(connection: Connection) -> str:

@@ -19,7 +19,7 @@ from callgate.doors.intercept.entrance import Entrance
 from callgate.identity.accounts import find_account, known_account
 from callgate.identity.directory import Identities, _Known, add_account
 from callgate.identity.keys import key_seal
-from callgate.identity.principal import Kind, Principal
+from callgate.identity.principal import Principal
 from callgate.policy.live import LivePolicy
 from callgate.server import run
 from callgate.server.app import Proxy
@@ -120,11 +120,14 @@ class _WithKeylessAccount(Identities):
             if account is None:
                 add_account(store, settings.site, settings.account, "member", time.time())
 
-    def _read(self, site: str, kind: Kind, credential: str, body: bytes) -> _Known:
-        if not secrets.compare_digest(credential, self.credential):
-            return super()._read(site, kind, credential, body)
+    def _read_keys(self, credentials: list[str]) -> list[_Known]:
+        stored = zip(credentials, super()._read_keys(credentials), strict=True)
+        return [self._read_own() if secrets.compare_digest(one, self.credential) else known for one, known in stored]
+
+    def _read_own(self) -> _Known:
+        site = self._settings.site
         with self._store.read() as connection:
             account = known_account(connection, site, self._settings.account)
         scopes = tuple(self._settings.scopes)
-        principal = Principal(site, account.name, account.role, scopes, KEYLESS_KEY_ID, kind, "active", _NEVER)
+        principal = Principal(site, account.name, account.role, scopes, KEYLESS_KEY_ID, "connection", "active", _NEVER)
         return _Known(principal, account.id)

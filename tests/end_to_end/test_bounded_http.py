@@ -13,11 +13,42 @@ from callgate.server.run import bind
 pytestmark = pytest.mark.anyio
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n"
+LARGE = 20 * 2**20  # more than the system buffers
 
 
 @pytest.fixture
-async def connect(monkeypatch):
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture
+def paths():
+    return []
+
+
+@pytest.fixture
+def crowd():
+    return Crowd()
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+async def connect(monkeypatch, paths, crowd):
     async def app(scope, receive, send):
+        paths.append(scope["path"])
+        if scope["path"] == "/until-gone":
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            paths.append("gone")
+            return
+        if scope["path"] == "/large":
+            await Exchange(receive, send).respond(200, b" " * LARGE)
+            return
         await asyncio.sleep(0.4 if scope["path"] == "/slow" else 0)
         exchange = Exchange(receive, send, None if scope["path"] == "/long-way" else scope["state"]["send_whole"])
         if scope["path"] == "/split":
@@ -28,7 +59,7 @@ async def connect(monkeypatch):
     listener = bind("127.0.0.1:0")
     listener.listen()
     settings = {"lifespan": "off", "log_config": None, "date_header": False, "timeout_keep_alive": 0.3}
-    server = uvicorn.Server(uvicorn.Config(app, http=partial(bounded_http.BoundedHttp, Crowd()), **settings))
+    server = uvicorn.Server(uvicorn.Config(app, http=partial(bounded_http.BoundedHttp, crowd), **settings))
     serving = asyncio.create_task(server.serve([listener]))
     yield lambda: asyncio.open_connection(*listener.getsockname())
     server.should_exit = True
@@ -71,3 +102,46 @@ async def test_the_short_way_sends_what_the_long_way_does(connect, more):
 
 async def test_a_header_with_a_line_break_is_never_sent(connect):
     assert b"cookie" not in await all_sent_back(connect, REQUEST.replace(b"GET /", b"POST /split"))
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r\n"])
+async def test_too_many_headers_are_refused_before_the_head_ends_and_after(connect, paths, ending):
+    reader, writer = await connect()
+    writer.write(b"GET / HTTP/1.1\r\n" + b"a: b\r\n" * (bounded_http.MAX_HEADERS + 2) + ending)
+    assert ((await reader.read())[:12], paths) == (b"HTTP/1.1 431", [])
+    writer.close()
+
+
+async def test_a_long_pipeline_is_cut_short_and_its_last_reply_says_so(connect, paths):
+    reader, writer = await connect()
+    writer.write(REQUEST * 500)
+    *earlier, last = (await reader.read()).split(b"HTTP/1.1 200")[1:]
+    assert len(paths) == len(earlier) + 1 == bounded_http.MAX_PIPELINED + 1
+    assert (b"connection: close" in last, b"connection: close" in b"".join(earlier)) == (True, False)
+    writer.close()
+
+
+async def test_a_request_with_another_behind_it_hears_that_its_client_has_gone(connect, paths):
+    _, writer = await connect()
+    writer.write(REQUEST.replace(b"GET /", b"GET /until-gone") + REQUEST)
+    await until(lambda: paths)
+    writer.close()
+    await until(lambda: "gone" in paths)
+
+
+@pytest.mark.parametrize("header", [b"host: a", b"connection: close"])
+async def test_a_client_that_does_not_read_is_cut_off(connect, monkeypatch, paths, crowd, header):
+    monkeypatch.setattr(bounded_http, "READER_SECONDS", 0.05)
+    _, writer = await connect()
+    writer.transport.pause_reading()
+    writer.write(b"GET /large HTTP/1.1\r\n%b\r\n\r\n" % header)
+    await until(lambda: paths and not crowd.guests)
+    writer.close()
+
+
+async def test_a_connection_that_must_give_way_is_told_that_nothing_ran(connect, crowd):
+    reader, writer = await connect()
+    await until(lambda: crowd.guests)
+    next(iter(crowd.guests)).dismiss()
+    assert b"Nothing was run" in await reader.read()
+    writer.close()

@@ -123,6 +123,14 @@ def current_share() -> Share | None:
     return share if isinstance(share := on_behalf_of.get(), Share) else None
 
 
+async def large_read() -> Callable[[], None]:
+    """Waits for the account's turn to read on in a large message from an upstream. Gives what ends that turn."""
+    if (share := current_share()) is None:
+        return lambda: None
+    await share.large_reads.acquire()
+    return share.large_reads.release
+
+
 async def take_long_turn() -> None:
     """Before a step that keeps the event loop for many calls' time."""
     if share := current_share():

@@ -9,7 +9,7 @@ from callgate.calls.call import Caller
 from callgate.calls.shares import Share
 from callgate.wire import sse
 from callgate.wire.errors import CANCELLED, MalformedError, RpcError
-from callgate.wire.jsontext import MAX_VALUES, parse_and_count
+from callgate.wire.jsontext import BYTES_FOR_A_VALUE, MAX_VALUES, parse_and_count
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -20,7 +20,6 @@ SendWhole = Callable[[Send, Headers, bytes], bool]  # the server's, in a scope's
 ACCOUNT = "callgate.account"  # in a scope: who has shown a credential, so that its connection is kept over a stranger's
 SMALL_BYTES = 4096  # a body that is not worth counting
 _BUFFERED_BYTES = 2**16
-_BYTES_FOR_A_VALUE = 72  # once it is parsed: `{}` grows 24 times
 _OPEN_WITHOUT_TURNS = 64
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
@@ -88,11 +87,11 @@ class Exchange:
             return parse_and_count(body)[0]
         share.text.add(size - self._text_bytes)
         self._text_bytes = size
-        await share.take(share.values, at_most := min(size // 2, MAX_VALUES) * _BYTES_FOR_A_VALUE)
+        await share.take(share.values, at_most := min(size // 2, MAX_VALUES) * BYTES_FOR_A_VALUE)
         self._value_bytes = at_most
         await share.turns.take(size // SMALL_BYTES)
         value, count = parse_and_count(body)
-        self._value_bytes = count * _BYTES_FOR_A_VALUE
+        self._value_bytes = count * BYTES_FOR_A_VALUE
         share.values.add(self._value_bytes - at_most)
         return value
 

@@ -4,7 +4,8 @@ import asyncio
 import time
 
 from callgate.calls.call import PAUSE
-from callgate.calls.session import EventStream, Session
+from callgate.calls.event_stream import EventStream
+from callgate.calls.session import Session
 from callgate.doors.exchange import Exchange
 from callgate.wire import eras, sse
 from callgate.wire.errors import CANCELLED, MalformedError, RpcError
@@ -76,9 +77,10 @@ async def follow_stream(session: Session, last_event_id: str | None, exchange: E
     stream = session.standing_stream
     if last_event_id:
         number, _, position = last_event_id[:40].partition("-")
-        if not (number.isdecimal() and position.isdecimal() and int(number) in session.streams):
+        resumed = session.streams.get(int(number)) if number.isdecimal() and position.isdecimal() else None
+        if resumed is None or resumed.is_lost:
             raise MalformedError("The stream of this Last-Event-ID is no longer kept.")
-        stream = session.streams[int(number)]
+        stream = resumed
         stream.delivered = int(position)
     reader = ("stream", stream.number)
     if end_earlier := session.running.get(reader):

@@ -10,6 +10,7 @@ from callgate.calls.judging import is_allowed
 from callgate.calls.refusal import RefusalError
 from callgate.calls.session import Sessions
 from callgate.calls.shares import current_share
+from callgate.upstreams.backlog import Backlog
 from callgate.upstreams.channel import ChannelError
 from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router
@@ -17,6 +18,7 @@ from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire import eras
 from callgate.wire.errors import INVALID_PARAMS, MISSING_CAPABILITY, MalformedError, RpcError
 from callgate.wire.jsonrpc import Json, notification, object_at, text_param
+from callgate.wire.jsontext import dump
 from callgate.wire.methods import LIST_CHANGES, TASK_NOTIFICATIONS
 
 MAX_ITEMS = 1000
@@ -25,7 +27,6 @@ _UPDATED = "notifications/resources/updated"
 _FLAGS = {f"{kinds[0].capability}ListChanged": method for method, kinds in LIST_CHANGES.items()}
 _PATIENCE_SECONDS = 3
 _RETRY_SECONDS = 1
-_BACKLOG = 1000
 
 
 class Subscriptions:
@@ -48,11 +49,11 @@ class Subscriptions:
         resources = await _permitted_resources(call, router, _listed(asked, "resourceSubscriptions"))
         tasks = await _own_tasks(call, router, _listed(asked, "taskIds"))
         methods = {_UPDATED, *TASK_NOTIFICATIONS, *(_FLAGS[flag] for flag in flags)}
-        backlog: asyncio.Queue[Json] = asyncio.Queue()
+        backlog: Backlog[Json] = Backlog()
 
         async def offer(message: Json) -> None:
-            if message["method"] in methods and backlog.qsize() < _BACKLOG:
-                backlog.put_nowait(message)
+            if message["method"] in methods:
+                backlog.offer(message, len(dump(message)))
 
         inner = Call(call.caller, call.client, call.id, call.method, {}, offer)
         feeds = [

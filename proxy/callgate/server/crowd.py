@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol
 
 MAX_STRANGERS = 2048  # each may have sent most of a head
+_LOOKS = 256  # for each newcomer
 _MOST_FILES = 2**17  # children inherit the limit, and some close every descriptor up to it
 
 
@@ -46,7 +47,7 @@ class Crowd:
             # Everyone is a stranger at first, so some room for strangers is kept.
             if not (self._dismiss_stranger(self._capacity // 8) or self._dismiss_idle() or self._dismiss_stranger(0)):
                 self._dismiss(guest)
-        elif len(self._unknown) > MAX_STRANGERS:
+        else:
             self._dismiss_stranger(MAX_STRANGERS)
 
     def remove(self, guest: Guest) -> None:
@@ -55,7 +56,9 @@ class Crowd:
 
     def _dismiss_stranger(self, spared: int) -> bool:
         """The oldest, unless there are so few."""
-        for _ in range(len(self._unknown) - spared):
+        for _ in range(min(len(self._unknown), _LOOKS)):
+            if len(self._unknown) <= spared:
+                break
             guest = next(iter(self._unknown))
             if guest.account is not None:
                 del self._unknown[guest]

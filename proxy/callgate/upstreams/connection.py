@@ -11,8 +11,10 @@ from typing import cast
 
 import httptools
 
+from callgate.calls.shares import large_read
 from callgate.upstreams.channel import ChannelError, too_large
 
+LARGE_BYTES = 2**19
 _FINISH_SECONDS = 1.0
 _MAX_HEAD_BYTES = 2**18
 _HIGH_WATER_BYTES = 2**20  # unread; past this, a slow client slows the upstream
@@ -34,6 +36,7 @@ class Connection(asyncio.Protocol):
         self._expecting = self._abandoned = self._may_finish = self._keep_alive = False
         self._failure: ChannelError | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self.end_turn: Callable[[], None] | None = None  # while it has one of its account's turns for large messages
 
     async def request(self, head: bytes, body: bytes, patience: float) -> None:
         """Returns when the response's head has come. Raises ChannelError."""
@@ -54,11 +57,25 @@ class Connection(asyncio.Protocol):
         chunks = [self._take()]
         size = len(chunks[0])
         while not self.complete and size <= limit:
+            if size > LARGE_BYTES:
+                await self.pace(size)
             chunks.append(await self.read())
             size += len(chunks[-1])
         if size > limit:
             raise too_large(limit)
         return b"".join(chunks)
+
+    async def pace(self, unfinished: int) -> None:
+        """With this much of a message read. An account reads a few large ones at once, and the rest wait."""
+        if unfinished <= LARGE_BYTES:
+            self._give_up_turn()
+        elif not (self.end_turn or self.complete):
+            self.end_turn = await large_read()
+
+    def _give_up_turn(self) -> None:
+        if self.end_turn:
+            self.end_turn()
+            self.end_turn = None
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -69,6 +86,7 @@ class Connection(asyncio.Protocol):
 
     def release(self) -> None:
         """Keep it for another request if its response is over. Else close it, which cancels a modern call."""
+        self._give_up_turn()
         if self._chunks:
             self._take()
         if self.complete and self._keep_alive and not self.lost and not self.transport.get_write_buffer_size():

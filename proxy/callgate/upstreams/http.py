@@ -18,7 +18,7 @@ from callgate.upstreams.channel import (
     too_large,
     too_slow,
 )
-from callgate.upstreams.connection import Connection
+from callgate.upstreams.connection import LARGE_BYTES, Connection
 from callgate.upstreams.endpoint import Endpoint
 from callgate.wire.errors import UNSUPPORTED_VERSION, quoted
 from callgate.wire.jsonrpc import Json, object_at
@@ -146,6 +146,10 @@ class HttpChannel:
                 completed = events.feed(chunk)
             except EventTooLargeError:
                 raise too_large(self._endpoint.max_bytes) from None
+            if events.size > LARGE_BYTES or response.end_turn:
+                waiting_from = time.monotonic()
+                await response.pace(0 if completed else events.size)
+                heard_at += time.monotonic() - waiting_from  # that was not the server's silence
             for message in chain.from_iterable(map(read_upstream_messages, completed)):
                 if "method" in message:
                     await on_message(message)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -101,10 +102,11 @@ class Pool:
             owner = self._owner(account, client)
             line = self._lines.get(owner)
             if line is None and self.is_full and not self._make_room(account):
-                if time.monotonic() > give_up_at:
+                if time.monotonic() <= give_up_at:
+                    await asyncio.sleep(_SETTLE_SECONDS)
+                    continue
+                if not self._take_from_hoarder(account):
                     raise ChannelError(f"has {self._capacity} sessions in use (its `max_sessions`)", may_have_run=False)
-                await asyncio.sleep(_SETTLE_SECONDS)
-                continue
             if line is None or line.is_spent:
                 line = self._start(owner, client, prepare)
             await asyncio.shield(line.opening)
@@ -167,16 +169,33 @@ class Pool:
         return line
 
     def _make_room(self, account: Account) -> bool:
-        """An account that wants one more gives up one of its own first."""
+        """An account that wants one more gives up one of its own first. A hoarder leaves others what they use."""
         lines = self._lines.items()
+        others_after = _ABANDONED_SECONDS if self._hoarder() == account else _SETTLE_SECONDS
         spare = [
             (owner[0] != account, line.link.last_used, owner)
             for owner, line in lines
-            if line.idle_seconds > _SETTLE_SECONDS
+            if line.idle_seconds > (_SETTLE_SECONDS if owner[0] == account else others_after)
         ]
         if spare:
             self.release(min(spare)[-1])
         return bool(spare)
+
+    def _hoarder(self) -> Account | None:
+        """The account that has several lines, and over half of all."""
+        [(account, count)] = Counter(whose for whose, _ in self._lines).most_common(1)
+        return account if count > max(1, self._capacity // 2) else None
+
+    def _take_from_hoarder(self, account: Account) -> bool:
+        """For an account that has no line. One on which no call runs goes first."""
+        hoarder = self._hoarder()
+        if hoarder is None or any(whose == account for whose, _ in self._lines):
+            return False
+        lines = self._lines.items()
+        self.release(
+            min((line.link.busy, line.link.last_used, owner) for owner, line in lines if owner[0] == hoarder)[-1]
+        )
+        return True
 
     async def _open(self, line: Line, owner: Owner, client: Client, prepare: Preparation) -> None:
         link, modern_first = line.link, not owner[1] and self.speaks_modern is not False

@@ -11,6 +11,7 @@ from contextlib import suppress
 from callgate.calls.call import Emit
 from callgate.state.masking import defuse
 from callgate.upstreams import processes
+from callgate.upstreams.backlog import Backlog
 from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_messages, too_large, too_slow
 from callgate.wire.eras import SUBSCRIPTION_KEY
 from callgate.wire.jsonrpc import Json, id_of, object_at
@@ -18,12 +19,12 @@ from callgate.wire.jsontext import dump
 
 log = logging.getLogger("callgate")
 
-_BACKLOG = 1000  # notifications for one slow client; more are dropped, so that it holds up no other
+_UNREAD_BYTES = 16 * 2**20
 _LAST_WORDS_SECONDS = 0.1
 _MESSAGE_START = re.compile(rb"[\xef\xbb\xbf \t]*(\[[ \t]*)?{")
 _DURING_A_CALL = ("notifications/message", "notifications/cancelled")
 
-Inbox = asyncio.Queue[Json | ChannelError]
+Inbox = Backlog[Json | ChannelError]
 
 
 class StdioChannel:
@@ -72,12 +73,18 @@ class StdioChannel:
     async def send(self, message: Json, headers: Mapping[str, str]) -> None:
         if self.closed or self._input.is_closing():
             raise ChannelError("has exited", may_have_run=False)
+        # Or what abandoned calls have written would pile up behind a server that does not read.
+        while self._input.transport.get_write_buffer_size() > _UNREAD_BYTES:
+            await self._drain(may_have_run=False)
         self._input.write(dump(message) + b"\n")
         if self._input.transport.get_write_buffer_size():
-            try:
-                await asyncio.wait_for(self._input.drain(), self._timeout)
-            except OSError:
-                raise ChannelError("has stopped reading its input") from None
+            await self._drain(may_have_run=True)
+
+    async def _drain(self, *, may_have_run: bool) -> None:
+        try:
+            await asyncio.wait_for(self._input.drain(), self._timeout)
+        except OSError:
+            raise ChannelError("has stopped reading its input", may_have_run=may_have_run) from None
 
     async def listen(self, headers: Mapping[str, str]) -> None:
         """There is only the one stream."""
@@ -92,7 +99,7 @@ class StdioChannel:
         if self._stopping is None:
             self.closed = True
             for inbox in self._inboxes.values():
-                inbox.put_nowait(reason)
+                inbox.put(reason)
             self._stopping = asyncio.create_task(processes.stop(self._process))
         return self._stopping
 
@@ -121,17 +128,17 @@ class StdioChannel:
         except ChannelError as error:
             with suppress(ValueError, RecursionError):  # a laxer reader can often tell whose reply it was
                 if type(lax := json.loads(line)) is dict and "method" not in lax and (waiting := self._inbox_for(lax)):
-                    waiting.put_nowait(error)
+                    waiting.put(error)
             log.warning("The upstream `%s` %s.", self._name, error)
             return
         for message in messages:
-            await self._deliver(message)
+            await self._deliver(message, len(line) // len(messages))
 
-    async def _deliver(self, message: Json) -> None:
+    async def _deliver(self, message: Json, size: int) -> None:
         if message.get("method") == "notifications/cancelled":
             ended = id_of({"id": object_at(message, "params").get("requestId")})
             if ended in self._subscriptions:  # with no stream to close, this is how a server ends one
-                self._inboxes[ended].put_nowait(ChannelError("has ended a subscription"))
+                self._inboxes[ended].put(ChannelError("has ended a subscription"))
                 return
         inbox = self._inbox_for(message)
         if inbox and "method" not in message:
@@ -139,8 +146,10 @@ class StdioChannel:
         if inbox is None:
             if "method" in message:
                 await self._on_unrelated(message)
-        elif "method" not in message or inbox.qsize() < _BACKLOG:
-            inbox.put_nowait(message)
+        elif "method" in message:
+            inbox.offer(message, size)
+        else:
+            inbox.put(message)
 
     def _inbox_for(self, message: Json) -> Inbox | None:
         params = object_at(message, "params")

@@ -15,6 +15,7 @@ from callgate.wire.searching import finder_of
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
 MAX_NUMBER_CHARS = 400
+BYTES_FOR_A_VALUE = 72  # in memory, once it is parsed: `{}` grows 24 times
 
 dump = msgspec.json.Encoder(decimal_format="number").encode
 

@@ -25,7 +25,7 @@ class EventReader:
         self._partial_line: list[bytes] = []
         self._data: list[bytes] = []
         self._type = self._id = b""
-        self._size = 0
+        self.size = 0  # of the event that is being read
         self._at_start = True
         self._after_carriage_return = False
 
@@ -45,8 +45,8 @@ class EventReader:
         self._after_carriage_return = chunk.endswith(b"\r")
         events = []
         for piece in chunk.splitlines(keepends=True):
-            self._size += len(piece)
-            if self._size > self._max_event_bytes:
+            self.size += len(piece)
+            if self.size > self._max_event_bytes:
                 raise EventTooLargeError
             self._partial_line.append(piece)
             if piece[-1] in b"\r\n":
@@ -61,7 +61,7 @@ class EventReader:
             line, self._at_start = line.removeprefix(BOM_UTF8), False
         if not line:
             data = b"\n".join(self._data) if self._type in (b"", b"message") else None
-            self._data, self._type, self._size, self.last_id = [], b"", 0, self._id
+            self._data, self._type, self.size, self.last_id = [], b"", 0, self._id
             return data
         field, _, value = line.partition(b":")
         value = value.removeprefix(b" ")
@@ -74,5 +74,5 @@ class EventReader:
         elif field == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_seconds = int(value) / 1000
         elif not field and not self._data:
-            self._size = 0  # comments may keep a quiet stream open for ever
+            self.size = 0  # comments may keep a quiet stream open for ever
         return None

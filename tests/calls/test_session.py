@@ -1,0 +1,48 @@
+from types import SimpleNamespace
+
+import pytest
+
+from callgate.calls import event_stream, session
+from callgate.calls.call import Client
+from callgate.calls.session import Sessions
+
+
+@pytest.fixture
+def sessions():
+    return Sessions()
+
+
+def opened(sessions, account, capabilities=None):
+    caller = SimpleNamespace(account=("demo", account), now=len(list(sessions)))
+    return sessions.open(caller, Client("2025-11-25", capabilities or {}))
+
+
+def replied(one):
+    stream = one.new_stream()
+    stream.add(b"1" * 100_000)
+    one.finish_stream(stream)
+    return stream
+
+
+def test_an_account_keeps_only_so_many_events_in_all_its_sessions(sessions, monkeypatch):
+    monkeypatch.setattr(event_stream, "MAX_BYTES_FOR_AN_ACCOUNT", 350_000)
+    polite = replied(opened(sessions, "polite"))
+    greedy = [replied(opened(sessions, "greedy")) for _ in range(5)]
+    assert [stream.is_lost for stream in (polite, *greedy)] == [False, True, True, False, False, False]
+
+
+def test_a_session_that_has_ended_takes_nothing_from_the_others(sessions, monkeypatch):
+    monkeypatch.setattr(event_stream, "MAX_BYTES_FOR_AN_ACCOUNT", 250_000)
+    first = replied(opened(sessions, "agent"))
+    for _ in range(5):
+        replied(brief := opened(sessions, "agent"))
+        sessions.close(brief)
+        replied(brief)
+    assert not first.is_lost
+
+
+def test_large_introductions_end_the_oldest_sessions_of_their_account(sessions, monkeypatch):
+    monkeypatch.setattr(session, "MAX_INTRODUCTIONS_BYTES", 200_000)
+    polite = opened(sessions, "polite")
+    greedy = [opened(sessions, "greedy", {"experimental": [{}] * 1000}) for _ in range(3)]
+    assert list(sessions) == [polite, *greedy[1:]]

@@ -9,7 +9,7 @@ from callgate.calls.session import Sessions
 
 @pytest.fixture
 def sessions():
-    return Sessions()
+    return Sessions("")
 
 
 def opened(sessions, account, capabilities=None):

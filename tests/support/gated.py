@@ -24,7 +24,7 @@ from callgate.state import credits as ledger
 from callgate.state import held
 from callgate.state.postgres.processes import GRACE_SECONDS
 from tests.support.console import SIGN_IN, signed_in
-from tests.support.proxy import MODES, Proxy, eventually
+from tests.support.proxy import MODES, WORKERS, Proxy, eventually
 from tests.support.scripted import Raw, scripted_upstream, text_result
 from tests.support.state import is_on_postgres, open_store, refuse_writes, run_sql
 
@@ -93,7 +93,7 @@ class Agent:
 
 
 class Shop:
-    def __init__(self, stack, folder, policy, tools, config):
+    def __init__(self, stack, folder, policy, tools, config, workers=WORKERS):
         self.upstream, self._stack, self._names = stack.enter_context(scripted_upstream()), stack, itertools.count(1)
         self._released, self._twin, self._admin = threading.Event(), None, None
         for name in tools:
@@ -104,7 +104,7 @@ class Shop:
         (folder / "policies/shop.yaml").write_text(USE)
         self.store = stack.enter_context(closing(open_store(folder / ".callgate")))
         self.threads = stack.enter_context(ThreadPoolExecutor(50))
-        self.proxy.start()
+        self.proxy.start(workers)
         stack.callback(self.proxy.stop)
         stack.callback(self.proxy.http.close)
 

@@ -21,6 +21,7 @@ from callgate.identity.keys import issue_key
 from tests.support.state import open_store, state_section
 
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
+WORKERS = int(os.environ.get("CALLGATE_TEST_WORKERS", "1"))
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 MODES = [MODERN, "legacy"]
 ALLOW_ALL = 'rules: [{id: everything, methods: ["*"], effect: allow}]'
@@ -67,9 +68,9 @@ class Proxy:
         self.http = httpx2.Client(timeout=30, **self._trust)
         self._ids = itertools.count(1)
 
-    def start(self):
+    def start(self, workers=WORKERS):
         with (self.folder / "stderr.log").open("ab") as log:
-            command = [CALLGATE, "serve", "--json"]
+            command = [CALLGATE, "serve", "--json", "--workers", str(workers)]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=subprocess.PIPE, stderr=log)
         greeting = self.process.stdout.readline()
         assert greeting, self.log
@@ -204,9 +205,9 @@ def messages_of(response):
 
 
 @contextmanager
-def running_proxy(folder, **options):
+def running_proxy(folder, workers=WORKERS, **options):
     proxy = Proxy(folder, **options)
-    proxy.start()
+    proxy.start(workers)
     try:
         yield proxy
     finally:

@@ -188,6 +188,7 @@ def _serve_stdio(era):
         return text_result("counted")
 
     script.tool("count", count)
+    script.tool("count_slowly", lambda request, emit: (count(request, emit), time.sleep(1))[0])
     script.tool("pid", lambda *_: text_result(os.getpid()))
     script.tool("environment", lambda *_: text_result(dict(os.environ)))
     script.tool("received", lambda *_: text_result([received.message for received in script.received]))

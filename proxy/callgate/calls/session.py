@@ -21,8 +21,8 @@ _KEPT_STREAMS = 8
 
 
 class Session:
-    def __init__(self, caller: Caller, client: Client, kept: KeptEvents) -> None:
-        self.id = secrets.token_urlsafe(24)
+    def __init__(self, caller: Caller, client: Client, kept: KeptEvents, process: str) -> None:
+        self.id = f"{process}.{secrets.token_urlsafe(24)}"  # so that another process knows where to find it
         self.caller = caller  # of the latest request
         self.client = client
         self.running: dict[object, Callable[[RpcError], None]] = {}  # how to end each request and stream
@@ -77,7 +77,8 @@ def _parsed_size(value: object) -> int:
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, process: str) -> None:
+        self._process = process
         self._by_account: dict[tuple[str, str], dict[str, Session]] = {}
         self._kept: defaultdict[tuple[str, str], KeptEvents] = defaultdict(KeptEvents)
         self._sizes: Counter[tuple[str, str]] = Counter()
@@ -89,7 +90,7 @@ class Sessions:
         of_account = self._by_account.setdefault(caller.account, {})
         while len(of_account) >= MAX_SESSIONS_FOR_AN_ACCOUNT or self._sizes[caller.account] > MAX_INTRODUCTIONS_BYTES:
             self.close(min(of_account.values(), key=lambda session: (bool(session.running), session.caller.now)))
-        session = client.session = Session(caller, client, self._kept[caller.account])
+        session = client.session = Session(caller, client, self._kept[caller.account], self._process)
         of_account[session.id] = session
         self._sizes[caller.account] += session.size
         return session

@@ -16,7 +16,10 @@ from callgate.cli.options import config_path, shared_options, wants_json
 if TYPE_CHECKING:
     from callgate.config import Config
     from callgate.config.password import Password
+    from callgate.server.drain import Watch
+    from callgate.server.logs import MaskingFormatter
     from callgate.server.telemetry.setup import Telemetry
+    from callgate.server.workers import Worker
     from callgate.state.store import Store
 
 DEMO_SITE, FIRST_ADMINISTRATOR = "demo", "admin"
@@ -25,47 +28,77 @@ DEMO_SITE, FIRST_ADMINISTRATOR = "demo", "admin"
 @click.command()
 @shared_options
 @click.option("--listen", metavar="HOST:PORT", help="In place of the config's `listen`.")
-def serve(listen: str | None) -> None:
+@click.option("--workers", type=click.IntRange(1, 64), default=1, metavar="N", help="Processes to serve with.")
+def serve(listen: str | None, workers: int) -> None:
     """Run the proxy. Edits to the policy go live by themselves; the config is read at the start."""
-    import msgspec
-    import uvloop
+    from msgspec.structs import replace
 
-    from callgate.cli.listening import announced
     from callgate.config import load_config
-    from callgate.pipeline import Pipeline
-    from callgate.policy.live import LivePolicy
-    from callgate.server import run
-    from callgate.server.app import Proxy
     from callgate.server.crowd import raise_file_limit
     from callgate.server.logs import log_to_stderr
-    from callgate.state.store import Store
-    from callgate.workbench.lint import warnings
-    from callgate_backends import ToolError
+    from callgate.server.workers import fork_workers
 
     config = load_config(config_path(), secrets=True, listen=listen)
     formatter = log_to_stderr(config.log_format)
     raise_file_limit()
-    policy = LivePolicy(config.policies, config.opa, partial(warnings, config=config))
-    listener = bind_or_explain(config.listen)
-    config = msgspec.structs.replace(config, listen=_as_bound(config.listen, listener))
-    config, telemetry = _with_telemetry(config)
+    listener, metrics_listener = bind_or_explain(config.listen), None
+    config = replace(config, listen=_as_bound(config.listen, listener))
+    if metrics := config.metrics:
+        metrics_listener = bind_or_explain(metrics.listen, "Change `metrics.listen`.")
+        config = replace(config, metrics=replace(metrics, listen=_as_bound(metrics.listen, metrics_listener)))
     config, password = _with_password(config)
+    worker = None
+    if workers > 1:
+        import callgate.server.app  # noqa: F401 - once for all, and in memory that they share
+
+        worker = fork_workers(workers, list(filter(None, [listener, metrics_listener])), click.echo)
+    _run(config, formatter, listener, metrics_listener, password, worker)
+
+
+def _run(
+    config: "Config",
+    formatter: "MaskingFormatter",
+    listener: socket.socket,
+    metrics_listener: socket.socket | None,
+    password: "Password | None",
+    worker: "Worker | None",
+) -> None:
+    import uvloop
+
+    from callgate.cli.listening import announced
+    from callgate.pipeline import Pipeline
+    from callgate.policy.live import LivePolicy
+    from callgate.server import run
+    from callgate.server.app import Proxy
+    from callgate.state.store import Store
+    from callgate.workbench.lint import warnings
+    from callgate_backends import ToolError
+
+    is_first = worker is None or worker.number == 1
+    policy = LivePolicy(config.policies, config.opa, partial(warnings, config=config))
+    telemetry = _telemetry(config, metrics_listener, worker)
     store = Store.of(config)
     try:
-        greeting = _greeting(config, store, policy.current.version, password)
+        greeting = _greeting(config, store, policy.current.version, password) if is_first else ""
         try:
-            make_pipeline = telemetry.make_pipeline if telemetry else Pipeline
-            proxy = Proxy(config, store, policy, with_console=True, make_pipeline=make_pipeline)
+            proxy = Proxy(
+                config,
+                store,
+                policy,
+                with_console=True,
+                make_pipeline=telemetry.make_pipeline if telemetry else Pipeline,
+                supervisor=worker.supervisor if worker else 0,
+            )
         except OSError as error:
             raise click.ClickException(f"Cannot open {error.filename}: {error.strerror}.") from None
         formatter.mask = proxy.shaper.mask_secrets
-        greet, beside = partial(click.echo, greeting), telemetry.side_listener(proxy.deployment) if telemetry else None
+        greet = partial(worker.report_ready if worker else click.echo, greeting)
+        beside = telemetry.side_listener(proxy.deployment) if telemetry else None
+        watches: list[Watch] = [proxy.watch, proxy.peers]
+        orders = worker.line if worker else None
         with announced(config):
-            uvloop.run(
-                run.serve(
-                    proxy, proxy.running(), [proxy.watch], listener, greet, config.tls, beside, timeouts=config.timeouts
-                )
-            )
+            serving = partial(run.serve, proxy, proxy.running(), watches, listener, greet, config.tls, beside, orders)
+            uvloop.run(serving(timeouts=config.timeouts))
     except ToolError as error:
         raise click.ClickException(error.message) from None
     finally:
@@ -90,18 +123,12 @@ def _as_bound(listen: str, listener: socket.socket) -> str:
     return f"{listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
 
 
-def _with_telemetry(config: "Config") -> tuple["Config", "Telemetry | None"]:
+def _telemetry(config: "Config", metrics_listener: socket.socket | None, worker: "Worker | None") -> "Telemetry | None":
     if not (config.metrics or config.traces):
-        return config, None
-    from msgspec.structs import replace
-
+        return None
     from callgate.server.telemetry.setup import Telemetry
 
-    listener = None
-    if metrics := config.metrics:
-        listener = bind_or_explain(metrics.listen, "Change `metrics.listen`.")
-        config = replace(config, metrics=replace(metrics, listen=_as_bound(metrics.listen, listener)))
-    return config, Telemetry(config, listener)
+    return Telemetry(config, metrics_listener, worker.number if worker else 0)
 
 
 def _with_password(config: "Config") -> tuple["Config", "Password | None"]:

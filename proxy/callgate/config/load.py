@@ -15,6 +15,7 @@ import msgspec
 from dotenv import dotenv_values
 
 from callgate.config.intercept import check_intercept
+from callgate.config.nodes import check_nodes
 from callgate.config.oauth import check_oauth
 from callgate.config.operations import Tls
 from callgate.config.recording import check_recording
@@ -78,6 +79,8 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
     config = _anchored(config, path.parent)
     check_site_programs(root, config, serving=secrets)
+    if secrets:
+        check_nodes(root, config)
     if config.tls:
         from callgate.config.tls import check_tls
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from callgate.config.console import SignInProvider
 from callgate.config.intercept import Intercept
-from callgate.config.kinds import Name, WebAddress
+from callgate.config.kinds import Name, NodeName, WebAddress
 from callgate.config.oauth import IdentityProvider
 from callgate.config.operations import Metrics, Tls, Traces
 from callgate.config.recording import Recording
@@ -93,6 +93,9 @@ class Site(Struct, frozen=True, forbid_unknown_fields=True):
     root: Annotated[Path | None, Meta(description="The site's folder, for backends that touch files.")] = None
     backends: Annotated[list[BackendName], Meta(description="The built-in backends at this address.")] = []
     upstreams: Annotated[list[str], Meta(description="The upstreams at this address.")] = []
+    node: Annotated[
+        NodeName, Meta(description="The one node that serves it. Replicas need this for a folder or a stdio upstream.")
+    ] = ""
     linters: Annotated[
         dict[str, Annotated[list[str], Meta(min_length=1)]],
         Meta(description="By file extension, a command that reads text on stdin and exits 0 if it may be written."),
@@ -132,6 +135,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     trusted_proxies: Annotated[
         list[str], Meta(description="The addresses or CIDR ranges of the proxies whose X-Forwarded-For is believed.")
     ] = []
+    node: Annotated[NodeName, Meta(description="This replica's name, for sites that name a node.")] = ""
     state_dir: Annotated[Path, Meta(description="Holds the database and secrets. The default is `.callgate`.")] = (
         _folder(".callgate")
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from callgate.config import Config
+from callgate.doors.peers.joining import Peers
 from callgate.pipeline import Pipeline
 from callgate.policy.live import LivePolicy
 from callgate.state.activity import ActivityLog
@@ -21,4 +22,5 @@ class Deployment:
     activity: ActivityLog
     upstreams: Mapping[str, UpstreamTarget]
     sites: Mapping[str, SiteResources]  # with their backends
+    peers: Peers
     clock: Callable[[], float]

@@ -12,20 +12,24 @@ routes = [get("/things", show), post("/things", add, roles=ADMINS)]
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
 from callgate.console import origins
 from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
 from callgate.doors.exchange import ACCOUNT
+from callgate.doors.peers.handover import App
 from callgate.identity.accounts import ADMINISTRATOR_ROLES
 from callgate.identity.roles import SIGN_IN_ROLES
 from callgate.identity.sign_ins import Person
+from callgate.wire.errors import RpcError
 from callgate_backends import SiteResources
 
 __all__ = ["ADMINS", "EVERYONE", "MANAGERS", "Event", "Page", "PageError", "Person", "Response", "get", "post"]
@@ -47,6 +51,15 @@ class Route(NamedTuple):
     handler: Handler
     roles: Collection[str]
     max_body: int = 0
+
+
+def at_home(*routes: Route) -> list[Route]:
+    """For pages that need a site's folder or children. All others, such as Stop, work while its node is away."""
+
+    async def there(handler: Handler, page: "Page") -> Response:
+        return page.from_home() or await handler(page)
+
+    return [route._replace(handler=partial(there, route.handler)) for route in routes]
 
 
 def get(path: str, handler: Handler, *, roles: Collection[str] = MANAGERS) -> Route:
@@ -87,6 +100,14 @@ class Page:
         if backend not in (site := self.deployment.sites[self.site]).backends:
             raise PageError(404, f"This site has no {backend} backend.")
         return site
+
+    def from_home(self) -> Response | None:
+        """The answer of the process that has the site's folder and children. None if that is this one."""
+        try:
+            home = self.deployment.peers.homes.of_site(self.request.scope, self.site)
+        except RpcError as error:
+            raise PageError(503, error.message) from None
+        return _FromHome(self._frame, self.request, home, self.body) if home else None
 
     def number(self, name: str, default: int) -> int:
         """A count or a place, from the path, the form or the query."""
@@ -151,6 +172,21 @@ class Page:
             "csrf_token": token,
             "form_fields": fields.format(token, self.site),
         }
+
+
+class _FromHome(Response):
+    def __init__(self, frame: Frame, request: Request, home: App, body: bytes) -> None:
+        self._frame, self._request, self._home = frame, request, home
+        self._read: list[Message] = [{"type": "http.request", "body": body}] if request.method == "POST" else []
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def receive_again() -> Message:
+            return self._read.pop() if self._read else await receive()
+
+        try:
+            await self._home(scope, receive_again, send)
+        except RpcError as error:
+            await self._frame.error_page(self._request, PageError(503, error.message))(scope, receive, send)
 
 
 def serve(frame: Frame, methods: Mapping[str, Route]) -> Callable[[Request], Awaitable[Response]]:

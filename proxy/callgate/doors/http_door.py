@@ -10,6 +10,7 @@ from callgate.calls.call import Call, Caller, Visit, discard
 from callgate.calls.shares import BusyError
 from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off
 from callgate.doors.oauth_metadata import challenge
+from callgate.doors.peers.homes import Homes
 from callgate.doors.visits import answer_preflight, let_browser_read
 from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
@@ -20,8 +21,8 @@ log = logging.getLogger("callgate")
 
 
 class HttpDoor(ABC):
-    def __init__(self, pipeline: Pipeline, watch: Watch, max_request_bytes: int) -> None:
-        self._pipeline, self._watch, self._max_request_bytes = pipeline, watch, max_request_bytes
+    def __init__(self, pipeline: Pipeline, watch: Watch, homes: Homes, max_request_bytes: int) -> None:
+        self._pipeline, self._watch, self._homes, self._max_request_bytes = pipeline, watch, homes, max_request_bytes
 
     @abstractmethod
     def read_visit(self, scope: Scope) -> Visit: ...
@@ -46,7 +47,11 @@ class HttpDoor(ABC):
             try:
                 caller = exchange.caller = await admission.admit(visit)
                 exchange.share = scope[ACCOUNT] = admission.shares.enter(caller)
-                await self.serve(scope, caller, exchange)
+                if self._homes.may_be_elsewhere(caller) and (home := await self._homes.of_caller(scope, caller)):
+                    self._watch.remove(exchange)  # the home's has it now
+                    await home(scope, receive, send)
+                else:
+                    await self.serve(scope, caller, exchange)
                 return
             except RpcError as refusal:
                 error = refusal

@@ -10,6 +10,7 @@ from callgate.doors.approval_links import run_offering_link, takes_links
 from callgate.doors.clients import client_of, session_of
 from callgate.doors.exchange import Exchange, Scope
 from callgate.doors.http_door import HttpDoor
+from callgate.doors.peers.homes import Homes
 from callgate.doors.replies import Reply, follow_stream
 from callgate.doors.visits import read_visit
 from callgate.doors.watch import Watch
@@ -23,8 +24,10 @@ MAX_BATCH = 100
 
 
 class McpDoor(HttpDoor):
-    def __init__(self, pipeline: Pipeline, watch: Watch, max_request_bytes: int, sessions: Sessions) -> None:
-        super().__init__(pipeline, watch, max_request_bytes)
+    def __init__(
+        self, pipeline: Pipeline, watch: Watch, homes: Homes, max_request_bytes: int, sessions: Sessions
+    ) -> None:
+        super().__init__(pipeline, watch, homes, max_request_bytes)
         self._sessions = sessions
 
     def read_visit(self, scope: Scope) -> Visit:

@@ -14,6 +14,7 @@ from callgate.calls.admission import Admission
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
 from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off, read_headers
+from callgate.doors.peers.homes import Homes
 from callgate.doors.visits import let_browser_read
 from callgate.identity.standing import role_now
 from callgate.state.store import StateError, Store
@@ -39,8 +40,10 @@ _HEADERS = {
 
 
 class MediaDoor:
-    def __init__(self, config: Config, store: Store, admission: Admission, sites: Mapping[str, SiteResources]) -> None:
-        self._hosts, self._store, self._admission = config.own_hosts, store, admission
+    def __init__(
+        self, config: Config, store: Store, admission: Admission, homes: Homes, sites: Mapping[str, SiteResources]
+    ) -> None:
+        self._hosts, self._store, self._admission, self._homes = config.own_hosts, store, admission, homes
         self._sites = {name: site for name, site in sites.items() if "files" in site.backends}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -49,6 +52,9 @@ class MediaDoor:
         with ExitStack() as stack:
             try:
                 self._admit(scope, exchange)
+                if home := self._homes.of_folder(scope, scope["path"].split("/")[2]):
+                    await home(scope, receive, send)
+                    return
                 site, root, parts, grant = await self._store.run(self._read_link, scope["path"])
                 if grant.expires_at <= site.host.clock():
                     raise RefusalError("LINK_EXPIRED", "This link has run out. Ask for a new one.").as_error(410)

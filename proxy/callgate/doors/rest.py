@@ -7,6 +7,7 @@ from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.doors.exchange import Exchange, Scope
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.openapi import UPLOAD_TOOL, openapi_document
+from callgate.doors.peers.homes import Homes
 from callgate.doors.visits import read_visit
 from callgate.doors.watch import Watch
 from callgate.pipeline import Pipeline
@@ -69,8 +70,8 @@ _STATUS_BY_CODE = {
 
 
 class RestDoor(HttpDoor):
-    def __init__(self, pipeline: Pipeline, watch: Watch, max_request_bytes: int, base_url: str) -> None:
-        super().__init__(pipeline, watch, max_request_bytes)
+    def __init__(self, pipeline: Pipeline, watch: Watch, homes: Homes, max_request_bytes: int, base_url: str) -> None:
+        super().__init__(pipeline, watch, homes, max_request_bytes)
         self._base_url = base_url
 
     def read_visit(self, scope: Scope) -> Visit:

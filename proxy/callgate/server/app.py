@@ -15,6 +15,7 @@ from callgate.calls.recording import Recorder
 from callgate.calls.session import Sessions
 from callgate.calls.shaping import Shaper
 from callgate.config import Config
+from callgate.config.nodes import as_served_here
 from callgate.config.retention import RetentionDays
 from callgate.console.deployment import Deployment
 from callgate.doors.exchange import Exchange, Receive, Scope, Send
@@ -22,6 +23,8 @@ from callgate.doors.forwarding import TrustedProxies
 from callgate.doors.mcp import McpDoor
 from callgate.doors.media import MediaDoor
 from callgate.doors.oauth_metadata import WELL_KNOWN, serve_metadata
+from callgate.doors.peers.handover import HANDED_OVER
+from callgate.doors.peers.joining import Peers
 from callgate.doors.rest import RestDoor
 from callgate.doors.watch import Watch
 from callgate.gates.keeper import Gates
@@ -75,20 +78,22 @@ class Proxy:
         identities: Identities | None = None,
         with_console: bool = False,
         make_pipeline: Callable[..., Pipeline] = Pipeline,
+        supervisor: int = 0,
     ) -> None:
         self._policy, self._clock = policy, clock
-        self._activity, self._sessions = ActivityLog(store), Sessions()
+        process, here = store.database.join(), as_served_here(config)
+        self._activity, self._sessions = ActivityLog(store), Sessions(process.id)
         self._identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
         self._redis = _shared_redis(config, store)
         admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
-        self._resources = open_sites(config, store, clock)
+        self._resources = open_sites(here, store, clock)
         self.shaper, tasks = Shaper(config.secrets), TaskBook(store, clock)
         self._shadow = ShadowCounter(store, policy, clock)
         self._tape = Tape(config, self._resources, self.shaper, clock)
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
         counts = _counts(config, store, self._redis, clock)
-        gates, attendance = Gates(store, config, store.database.join(), counts, clock), Attendance()
+        gates, attendance = Gates(store, config, process, counts, clock), Attendance()
         storage = Storage(self._identities, self._resources, Board(store, gates.process))
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
@@ -97,16 +102,17 @@ class Proxy:
         )
 
         in_use = {name for site in config.sites.values() for name in site.upstreams}
-        self._upstreams = {
+        upstreams = {
             name: UpstreamTarget(name, settings, services)
             for name, settings in config.upstreams.items()
             if name in in_use
         }
+        self._upstreams = {name: upstreams[name] for site in here.sites.values() for name in site.upstreams}
         self._routers = {
             site_id: Router(
                 [
                     *(BackendTarget(name, site, storage, services) for name in site.backends),
-                    *(self._upstreams[name] for name in dict.fromkeys(config.sites[site_id].upstreams)),
+                    *(self._upstreams[name] for name in dict.fromkeys(here.sites[site_id].upstreams)),
                 ],
                 tasks,
             )
@@ -122,19 +128,23 @@ class Proxy:
             Housekeeping(self._routers, self._subscriptions),
         )
         self.watch = Watch(admission)
+        self.peers = Peers(
+            config, store, self._redis, process.id, upstreams, self, stands_in=with_console, supervisor=supervisor
+        )
+        homes = self.peers.homes
         self._webhooks = Sender(store, Poster(config.webhooks), clock)
-        self._mcp = McpDoor(pipeline, self.watch, config.limits.request_bytes, self._sessions)
-        self._rest = RestDoor(pipeline, self.watch, config.limits.request_bytes, config.base_url)
-        self._media = MediaDoor(config, store, admission, self._resources)
+        self._mcp = McpDoor(pipeline, self.watch, homes, config.limits.request_bytes, self._sessions)
+        self._rest = RestDoor(pipeline, self.watch, homes, config.limits.request_bytes, config.base_url)
+        self._media = MediaDoor(config, store, admission, homes, self._resources)
         self.deployment = Deployment(
-            config, store, policy, pipeline, self._activity, self._upstreams, self._resources, clock
+            config, store, policy, pipeline, self._activity, upstreams, self._resources, self.peers, clock
         )
         self._retention, self._clock = config.retention, clock
         self._console = LazyConsole(self.deployment, self.watch) if with_console else None
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._proxies:
+        if self._proxies and HANDED_OVER not in scope:
             self._proxies.find_client(scope)
         path = scope["path"]
         if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
@@ -160,7 +170,13 @@ class Proxy:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Raises ToolError if a backend cannot start, and StateError if the shared Redis will not do."""
-        async with self._with_redis(), started(self._resources.values()), self._with_chores():
+        async with (
+            self._with_redis(),
+            self.peers.joined(),
+            started(self._resources.values()),
+            self._with_chores(),
+            self.peers.serving(),
+        ):
             yield
 
     @asynccontextmanager

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -92,16 +92,39 @@ async def serve(
     on_ready: Callable[[], None],
     tls: Tls | None = None,
     beside: tuple[App, socket.socket] | None = None,
+    orders: socket.socket | None = None,
     *,
     timeouts: Timeouts,
 ) -> None:
     """`beside` is served on a listener of its own, in plain HTTP, until the proxy has drained."""
     server = _Server(app, watches, on_ready, tls, timeouts)
     asyncio.get_running_loop().set_default_executor(FairThreads(None, "callgate"))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
+    _stop_when_told(server, orders)
     async with running, _serving(*beside) if beside else nullcontext():
         await server.serve([listener])
+
+
+def _stop_when_told(server: _Server, orders: socket.socket | None) -> None:
+    """A terminal, or systemd, signals the supervisor and its workers together. That counts as once."""
+    loop, told = asyncio.get_running_loop(), set[str]()
+
+    def stop(by: str, number: int) -> None:
+        if by in told or not told:
+            server.handle_exit(number, None)
+        told.add(by)
+
+    def take_order(line: socket.socket) -> None:
+        with suppress(ConnectionError):
+            if line.recv(1):
+                stop("order", signal.SIGINT)
+                return
+        loop.remove_reader(line)
+        stop("the supervisor's end", signal.SIGTERM)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop, "signal", number)
+    if orders:
+        loop.add_reader(orders, take_order, orders)
 
 
 @asynccontextmanager

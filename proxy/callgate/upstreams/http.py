@@ -57,7 +57,7 @@ class HttpChannel:
         (await self._request("POST", headers, dump(message))).discard()
 
     async def listen(self, headers: Mapping[str, str]) -> None:
-        if self._has_session:
+        if self.has_session:
             answered = asyncio.Event()
             self._listener = asyncio.create_task(self._keep_listening(headers, answered))
             with suppress(TimeoutError):
@@ -68,12 +68,12 @@ class HttpChannel:
         if self._listener:
             self._listener.cancel()
         self._listener, self._on_unrelated = None, discard  # both point back, and a cycle would wait for the collector
-        if self._has_session:
+        if self.has_session:
             with suppress(ChannelError, TimeoutError):
                 (await asyncio.wait_for(self._request("DELETE", {}), 2)).discard()
 
     @property
-    def _has_session(self) -> bool:
+    def has_session(self) -> bool:
         return "mcp-session-id" in self._headers
 
     async def _request(
@@ -103,7 +103,7 @@ class HttpChannel:
 
     async def _read_json(self, response: Connection, request: Json) -> Json:
         status, established = response.status, request["method"] not in ("initialize", "server/discover")
-        if status == 404 and self._has_session and established:
+        if status == 404 and self.has_session and established:
             raise self._session_lost()
         if (encoding := response.headers.get(b"content-encoding")) and encoding.lower() != b"identity":
             named = quoted(response.header(b"content-encoding").lower())
@@ -118,7 +118,7 @@ class HttpChannel:
             error = object_at(read_upstream_message(body), "error")
         except ChannelError:
             error = {}
-        if status == 400 and self._has_session and established and _names_the_session(error):
+        if status == 400 and self.has_session and established and _names_the_session(error):
             raise self._session_lost()
         if status == 400 and established and error.get("code") == UNSUPPORTED_VERSION:
             self.closed = True  # the next greeting finds out which era it speaks now
@@ -168,7 +168,7 @@ class HttpChannel:
     ) -> Json:
         """A legacy server may close a stream, and expect to be asked for the rest. The call is not sent again."""
         fruitless = 0
-        while self._has_session and events.last_id and fruitless < _RESUMPTIONS:
+        while self.has_session and events.last_id and fruitless < _RESUMPTIONS:
             await on_message(PAUSE)
             await asyncio.sleep(min(events.retry_seconds or 0.1, self._endpoint.timeout))
             last_id, events = events.last_id, events.resumed()

@@ -70,6 +70,7 @@ class Pool:
         self._lines: dict[Owner, Line] = {}
         self.speaks_modern: bool | None = None  # None until that era has been tried
         self.speaks_legacy: bool | None = None
+        self.is_stateless = False  # for a modern client. True once a greeting has shown that it keeps no session.
 
     @property
     def is_full(self) -> bool:
@@ -207,6 +208,8 @@ class Pool:
                     self.speaks_modern = link.modern
                 if not modern_first or not link.modern:
                     self.speaks_legacy = not link.modern
+                if isinstance(link.channel, HttpChannel):
+                    self.is_stateless = self.speaks_modern or not link.channel.has_session
         except (ChannelError, TimeoutError) as error:
             line.failed_at = time.monotonic()
             in_background(_close_channel(link))

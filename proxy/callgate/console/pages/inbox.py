@@ -78,6 +78,8 @@ async def decide(page: Page) -> Response:
                 said = reason.replace("\r\n", "\n").strip()
                 await page.store.run(verdicts.reject, held.id, policy, decider, said, page.now)
             case "apply":
+                if answer := page.from_home():
+                    return answer
                 await _apply(page, held, policy, decider)
             case _:
                 raise PageError(400, "The form says neither to approve, to apply nor to reject.")

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from callgate.console.authority import is_admin_of
 from callgate.console.changes import change_state, read, typed
 from callgate.console.difference import Difference, difference, lines_of
-from callgate.console.page import ADMINS, Page, PageError, Response, get, post
+from callgate.console.page import ADMINS, Page, PageError, Response, at_home, get, post
 from callgate.identity.accounts import accounts_where
 from callgate.identity.change import Change, RequestError
 from callgate.identity.pin_review import accept_changes, changed_pins, digest_of, readable, sites_using
@@ -150,4 +150,4 @@ def _withheld(views: list[Pin]) -> Withheld:
     return Withheld(views[0].tool, min(pin.since for pin in views), digest_of(views), differences)
 
 
-routes = [get(PATH, show), post(f"{PATH}/check", check), post(f"{PATH}/accept", accept, roles=ADMINS)]
+routes = [*at_home(get(PATH, show), post(f"{PATH}/check", check)), post(f"{PATH}/accept", accept, roles=ADMINS)]

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from urllib.parse import urlsplit
 
+from msgspec import msgpack
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics import disable_created_metrics
@@ -13,7 +15,7 @@ from prometheus_client.registry import Collector
 from callgate.calls.call import Call
 from callgate.config.settings import is_loopback
 from callgate.console.deployment import Deployment
-from callgate.doors.exchange import Receive, Scope, Send, read_headers
+from callgate.doors.exchange import Exchange, Receive, Scope, Send, read_headers
 from callgate.server.telemetry.observed import OTHER, Observer, Summary
 from callgate.state.held import count_waiting
 from callgate.state.store import StateError
@@ -24,6 +26,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 _CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 
 _Labels = tuple[str, str, str, str, str, str]
+_Share = list[tuple[str, str, str, list[tuple[str, dict[str, str], float]]]]  # of one process: its metrics and samples
 
 
 class CallMetrics(Observer):
@@ -56,9 +59,11 @@ class CallMetrics(Observer):
 
 
 class MetricsApp:
-    """The ASGI application of the metrics' own listener."""
+    """The ASGI application of the metrics' own listener. Whichever worker is scraped asks the others for theirs."""
 
-    def __init__(self, calls: CallMetrics, deployment: Deployment, *, is_on_loopback: bool) -> None:
+    def __init__(self, calls: CallMetrics, deployment: Deployment, worker: int, *, is_on_loopback: bool) -> None:
+        self._worker = worker
+        deployment.peers.incoming.answers["metrics"] = self._answer_worker
         self._calls, self._deployment, self._is_on_loopback = calls, deployment, is_on_loopback
         self._one_at_a_time = asyncio.Lock()  # scrapes share their threads with the state
 
@@ -79,16 +84,42 @@ class MetricsApp:
         with suppress(StateError):
             stored = await self._deployment.store.run(_from_state, self._deployment)
         readable = GaugeMetricFamily("callgate_state_readable", "1 if the state could be read.", bool(stored))
-        snapshot = _Snapshot([*_from_memory(self._deployment), *stored, readable], self._calls.registry)
-        return await asyncio.to_thread(generate_latest, snapshot)
+        others = await self._deployment.peers.ask_workers("metrics") if self._worker else []
+        shares = [await self._own_share(), *(msgpack.decode(one, type=_Share) for one in others)]
+        return await asyncio.to_thread(generate_latest, _Snapshot(shares, [*stored, readable]))
+
+    async def _answer_worker(self, _scope: Scope, receive: Receive, send: Send) -> None:
+        await Exchange(receive, send).respond(200, msgpack.encode(await self._own_share()))
+
+    async def _own_share(self) -> _Share:
+        """Each worker's series stand apart, so that one which starts again resets only its own counters."""
+        looked_up, label = list(_from_memory(self._deployment)), {"worker": str(self._worker)} if self._worker else {}
+
+        def collect() -> _Share:
+            return [
+                (
+                    one.name,
+                    one.documentation,
+                    one.type,
+                    [(s.name, s.labels | label, float(s.value)) for s in one.samples],
+                )
+                for one in [*self._calls.registry.collect(), *looked_up]
+            ]
+
+        return await asyncio.to_thread(collect)
 
 
 class _Snapshot(Collector):
-    def __init__(self, looked_up: list[Metric], registry: CollectorRegistry) -> None:
-        self._looked_up, self._registry = looked_up, registry
+    def __init__(self, shares: list[_Share], common: list[Metric]) -> None:
+        self._shares, self._common = shares, common
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._registry.collect(), *self._looked_up]
+        merged: dict[str, Metric] = {}
+        for name, meaning, kind, samples in chain(*self._shares):
+            metric = merged.setdefault(name, Metric(name, meaning, kind))
+            for sample in samples:
+                metric.add_sample(*sample)
+        return [*merged.values(), *self._common]
 
 
 def _from_memory(deployment: Deployment) -> Iterator[Metric]:

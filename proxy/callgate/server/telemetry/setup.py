@@ -11,8 +11,9 @@ from callgate.server.telemetry.observed import ObservedPipeline, Observer
 
 
 class Telemetry:
-    def __init__(self, config: Config, metrics_listener: socket.socket | None) -> None:
-        self._listener, self._calls, self._tracing = metrics_listener, None, None
+    def __init__(self, config: Config, metrics_listener: socket.socket | None, worker: int) -> None:
+        """`worker` is 0 for a proxy that is one process."""
+        self._listener, self._worker, self._calls, self._tracing = metrics_listener, worker, None, None
         if metrics_listener:
             from callgate.server.telemetry.metrics import CallMetrics
 
@@ -30,7 +31,7 @@ class Telemetry:
         from callgate.server.telemetry.metrics import MetricsApp
 
         is_on_loopback = is_loopback(self._listener.getsockname()[0])
-        return MetricsApp(self._calls, deployment, is_on_loopback=is_on_loopback), self._listener
+        return MetricsApp(self._calls, deployment, self._worker, is_on_loopback=is_on_loopback), self._listener
 
     def close(self) -> None:
         if self._tracing:

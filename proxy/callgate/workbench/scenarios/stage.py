@@ -89,7 +89,7 @@ class Stage:
         storage = Storage(identities, sites, Board(store, gates.process))
         self.target = CountingTarget(BackendTarget("work", sites[self._site], storage, services))
         routers = {self._site: OneWay(self.target, tasks)}
-        housekeeping = NoHousekeeping({}, Subscriptions(Sessions()))
+        housekeeping = NoHousekeeping({}, Subscriptions(Sessions("")))
         self.pipeline = Pipeline(admission, attendance, gates, recorder, shaper, dict(routers), housekeeping)
         self._upkeep, self._verdicts = Upkeep(store, config, gates, attendance, clock), Verdicts(store, config)
 

@@ -1,0 +1,155 @@
+"""One request, carried to its home and back. The home admits and judges it as if the client had come there."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
+
+from callgate.calls.refusal import RefusalError
+from callgate.config import Config
+from callgate.doors.exchange import Receive, Scope, Send, break_off
+from callgate.doors.peers.link import Link, Message, Stream
+from callgate.wire.errors import RpcError
+
+log = logging.getLogger("callgate")
+
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+HANDED_OVER = "callgate.handed_over"  # in a scope: it has come to its home, and goes no further
+QUESTION = "callgate.question"  # the type of a scope that `ask` made
+_QUESTION_SECONDS = 3
+_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", "headers", "client")
+_DISCONNECT = {"type": "http.disconnect"}
+
+
+class Outgoing:
+    """The requests that this process is carrying."""
+
+    def __init__(self, config: Config) -> None:
+        self._own_hosts = {host.encode() for host in config.own_hosts}
+        self._standing: dict[Stream, bool] = {}
+        self._is_stopping = False
+
+    async def carry(self, link: Link, scope: Scope, receive: Receive, send: Send) -> None:
+        """Raises RpcError if the home is lost before it has begun to answer."""
+        carried = {name: scope.get(name) for name in _CARRIED}
+        hosts = [value.lower() for name, value in scope["headers"] if name == b"host"]
+        stream = link.open({**carried, "names_us": len(hosts) == 1 and hosts[0] in self._own_hosts})
+        self._standing[stream] = False
+        request = asyncio.create_task(_carry_request(receive, stream))
+        try:
+            start = await stream.get()
+            if start is None:
+                if request.done():  # the client has gone
+                    return
+                raise _home_lost()
+            self._standing[stream] = _is_standing(scope, start["headers"])
+            if self._is_stopping and self._standing[stream]:
+                stream.close()
+            await self._carry_reply(start, stream, scope, receive, send, request)
+        finally:
+            del self._standing[stream]
+            request.cancel()
+            stream.close()
+
+    def end_standing_streams(self) -> None:
+        """And any that begin from now on."""
+        self._is_stopping = True
+        for stream in [stream for stream, is_standing in self._standing.items() if is_standing]:
+            stream.close()
+
+    def end_all(self) -> None:
+        for stream in list(self._standing):
+            stream.close()
+
+    async def _carry_reply(
+        self, start: Message, stream: Stream, scope: Scope, receive: Receive, send: Send, request: asyncio.Task[None]
+    ) -> None:
+        message = start
+
+        def when_ended() -> None:
+            """At once, since `send` may be waiting for a client that does not read."""
+            if not _is_last(stream.unread[-1] if stream.unread else message):
+                scope["state"]["hang_up"]()
+
+        stream.when_ended = when_ended
+        await send({**start, "headers": [tuple(header) for header in start["headers"]]})
+        while following := await stream.get():
+            await send(message := following)
+            if _is_last(message):
+                return
+        if self._standing[stream]:
+            await send({"type": "http.response.body", "body": b""})
+        else:
+            await break_off(scope, receive)
+
+
+class Incoming:
+    """The requests that others have carried here."""
+
+    def __init__(self, config: Config, app: App) -> None:
+        self._app, self._host = app, urlsplit(config.base_url).netloc.lower().encode()
+        self.answers: dict[str, App] = {}  # to questions, by path
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def accept(self, stream: Stream, scope: Message) -> None:
+        task = asyncio.create_task(self._serve(stream, scope))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def finish(self, seconds: float) -> None:
+        give_up_at = asyncio.get_running_loop().time() + seconds
+        while self._tasks and (left := give_up_at - asyncio.get_running_loop().time()) > 0:
+            await asyncio.wait(self._tasks, timeout=left)
+        for task in self._tasks:
+            task.cancel()
+
+    async def _serve(self, stream: Stream, scope: Message) -> None:
+        async def receive() -> Message:
+            return await stream.get() or _DISCONNECT
+
+        # The other process may listen on another port, and a name that was right there is right here.
+        host = self._host if scope.pop("names_us", False) else b""
+        scope["headers"] = [(name, host if name == b"host" else value) for name, value in scope["headers"]]
+        try:
+            app = self.answers[scope["path"]] if scope["type"] == QUESTION else self._app
+            await app({**scope, HANDED_OVER: True, "state": {"hang_up": stream.close}}, receive, stream.put)
+        except Exception:
+            log.exception("A request that another process handed over has failed.")
+        finally:
+            stream.close()
+
+
+async def ask(link: Link, path: str) -> bytes:
+    """A question of this process's own, which no client can put. Empty without a whole answer."""
+    stream, pieces = link.open({"type": QUESTION, "path": path, "headers": []}), []
+    with closing(stream), suppress(TimeoutError):
+        async with asyncio.timeout(_QUESTION_SECONDS):
+            while message := await stream.get():
+                pieces.append(message.get("body", b""))
+                if _is_last(message):
+                    return b"".join(pieces)
+    return b""
+
+
+async def _carry_request(receive: Receive, stream: Stream) -> None:
+    while (message := await receive())["type"] == "http.request":
+        await stream.put(message)
+    stream.close()
+
+
+def _is_last(message: Message) -> bool:
+    return message["type"] == "http.response.body" and not message.get("more_body")
+
+
+def _is_standing(scope: Scope, reply_headers: Collection[list[bytes]]) -> bool:
+    """Whether it waits for news, and would never finish by itself."""
+    is_stream = any(name == b"content-type" and value.startswith(b"text/event-stream") for name, value in reply_headers)
+    is_call = scope["method"] == "POST" and scope["path"].startswith("/mcp/")
+    return is_stream and (not is_call or (b"mcp-method", b"subscriptions/listen") in scope["headers"])
+
+
+def _home_lost() -> RpcError:
+    text = "The process that served this request was lost or stopped. It may have run: check before repeating it."
+    return RefusalError("NODE_LOST", text, status="failed").as_error(503)

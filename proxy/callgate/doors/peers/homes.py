@@ -1,0 +1,105 @@
+"""Which process must serve a request.
+
+A legacy session                                   the process that opened it
+A site that names a node                           any process of that node
+A site with a stdio upstream or with commands      the oldest process of its node, which has the children
+A site with an upstream that keeps HTTP sessions   one process for each account, unless the client has a session
+All else                                           any
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from callgate.calls.call import Caller
+from callgate.calls.refusal import RefusalError, state_unavailable
+from callgate.config import Config
+from callgate.config.nodes import has_children, is_served_here
+from callgate.doors.exchange import Scope
+from callgate.doors.peers.handover import HANDED_OVER, App, Outgoing
+from callgate.doors.peers.roster import Card, Peer, Roster
+from callgate.state.store import StateError, Store
+from callgate.upstreams.upstream import UpstreamTarget
+from callgate.wire.eras import MODERN
+from callgate.wire.errors import RpcError
+
+
+class Homes:
+    """Its methods give None if this process is the home, and raise RpcError if the home cannot be reached."""
+
+    def __init__(
+        self, config: Config, store: Store, roster: Roster, outgoing: Outgoing, upstreams: Mapping[str, UpstreamTarget]
+    ) -> None:
+        self._config, self._store, self._roster, self._outgoing = config, store, roster, outgoing
+        self._own_id = roster.own.id
+        self._elsewhere = {site for site in config.sites if not is_served_here(config, site)}
+        self._with_children = {site for site in config.sites if has_children(config, site)}
+        self._pools = {name: [upstreams[one].pool for one in site.upstreams] for name, site in config.sites.items()}
+
+    def may_be_elsewhere(self, caller: Caller) -> bool:
+        """The quick question, which most calls stop at."""
+        if (session := caller.visit.headers.get("mcp-session-id")) and not session.startswith(self._own_id):
+            return True
+        return bool(self._roster.peers or self._elsewhere)
+
+    async def of_caller(self, scope: Scope, caller: Caller) -> App | None:
+        visit = caller.visit
+        is_legacy = scope["path"].startswith("/mcp/") and visit.headers.get("mcp-protocol-version") != MODERN
+        if is_legacy and (opener := visit.headers.get("mcp-session-id", "").partition(".")[0]):
+            if opener == self._own_id:
+                return None
+            if HANDED_OVER not in scope and (home := await self._of_session(opener)):
+                return home
+        if is_legacy or visit.site in self._with_children or all(pool.is_stateless for pool in self._pools[visit.site]):
+            return self.of_site(scope, visit.site)
+        return self._choose(scope, visit.site, partial(_rank_for, caller.account))
+
+    def of_site(self, scope: Scope, site: str) -> App | None:
+        return self._choose(scope, site, _age) if site in self._with_children else self.of_folder(scope, site)
+
+    def of_folder(self, scope: Scope, site: str) -> App | None:
+        """Each process leans on another of the node's workers, so that they share the load."""
+        return self._choose(scope, site, partial(_rank_for, self._own_id)) if site in self._elsewhere else None
+
+    async def _of_session(self, opener: str) -> App | None:
+        """None if the session has ended with its process."""
+        if peer := self._roster.peers.get(opener):
+            return self._way_to(peer)
+        try:
+            is_alive = opener in await self._store.run(self._store.database.living)
+        except StateError:
+            raise state_unavailable().as_error(503) from None
+        if is_alive:
+            raise _unavailable("The process that holds this session cannot be reached.")
+        return None
+
+    def _choose(self, scope: Scope, site: str, rank: Callable[[Card], str]) -> App | None:
+        own, node, is_here = self._roster.own, self._config.sites[site].node, site not in self._elsewhere
+        if is_here and HANDED_OVER in scope:
+            return None
+        peers = [peer for peer in self._roster.serving() if not node or peer.card.node == node]
+        if site in self._with_children and not node:
+            peers = [peer for peer in peers if peer.is_near]
+        best = min(peers, key=lambda peer: rank(peer.card), default=None)
+        if is_here and (best is None or (own.serving_since and rank(own) < rank(best.card))):
+            return None
+        if best is None or HANDED_OVER in scope:
+            raise _unavailable(f"The node `{node}`, which serves this site, cannot be reached.")
+        return self._way_to(best)
+
+    def _way_to(self, peer: Peer) -> App:
+        return partial(self._outgoing.carry, peer.link)
+
+
+def _age(card: Card) -> str:
+    return f"{card.serving_since:020.6f} {card.id}"
+
+
+def _rank_for(guest: object, card: Card) -> str:
+    """Every process ranks alike, and one that comes or goes moves only its own share of the guests."""
+    return hashlib.blake2b(f"{guest} {card.id}".encode(), digest_size=8).hexdigest()
+
+
+def _unavailable(cause: str) -> RpcError:
+    text = f"{cause} Nothing was run. Try again shortly."
+    return RefusalError("NODE_UNAVAILABLE", text, status="failed").as_error(503)

@@ -1,0 +1,138 @@
+"""Several proxies on one listener. The supervisor forks them, replaces one that ends, and passes signals on."""
+
+import logging
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+log = logging.getLogger("callgate")
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
+
+
+@dataclass(frozen=True)
+class Worker:
+    number: int  # from 1. A replacement has that of the one that it replaces.
+    supervisor: int
+    line: socket.socket  # a byte comes for each signal to the supervisor, and it closes if that dies
+
+    def report_ready(self, greeting: str) -> None:
+        with suppress(OSError):
+            self.line.sendall(greeting.encode() + b"\0")
+
+
+@dataclass
+class _Seat:
+    number: int
+    start_at: float | None = None
+    pid: int = 0
+    line: socket.socket | None = None
+    said: bytes = b""
+    pause: float = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.said.endswith(b"\0")
+
+
+def fork_workers(count: int, listeners: Sequence[socket.socket], greet: Callable[[str], None]) -> Worker:
+    """Returns in each worker. The supervisor exits when they all have. Call it before there is any thread."""
+    return _Supervisor(count, listeners, greet).run()
+
+
+class _Supervisor:
+    def __init__(self, count: int, listeners: Sequence[socket.socket], greet: Callable[[str], None]) -> None:
+        self._listeners, self._greet = listeners, greet
+        self._seats = [_Seat(number) for number in range(1, count + 1)]
+        self._seats[0].start_at = 0  # alone, so that what keeps it from starting is said once
+        self._has_greeted = self._is_stopping = False
+        self._exit_code = 0
+        self._signals, self._wakener = socket.socketpair()
+        self._selector = selectors.PollSelector()  # a worker would share an epoll
+
+    def run(self) -> Worker:
+        self._wakener.setblocking(False)
+        signal.set_wakeup_fd(self._wakener.fileno())
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        self._selector.register(self._signals, selectors.EVENT_READ)
+        while not self._is_stopping or any(seat.pid for seat in self._seats):
+            waiting = [] if self._is_stopping else [seat for seat in self._seats if seat.start_at is not None]
+            for seat in waiting:
+                if time.monotonic() >= (seat.start_at or 0) and (worker := self._fork(seat)):
+                    return worker
+            for key, _ in self._selector.select(_FIRST_PAUSE_SECONDS if waiting else None):
+                if key.data:
+                    self._hear(key.data)
+                else:
+                    self._signals.recv(1)
+                    self._stop()
+        sys.exit(self._exit_code)
+
+    def _fork(self, seat: _Seat) -> Worker | None:
+        ours, theirs = socket.socketpair()
+        supervisor = os.getpid()
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # or a worker's would be taken for the supervisor's
+        try:
+            if (pid := os.fork()) == 0:
+                signal.set_wakeup_fd(-1)
+                for number in STOP_SIGNALS:
+                    signal.signal(number, signal.SIG_DFL)
+                for inherited in filter(None, [ours, self._signals, self._wakener, *(one.line for one in self._seats)]):
+                    inherited.close()
+                return Worker(seat.number, supervisor, theirs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        theirs.close()
+        seat.pid, seat.line, seat.start_at, seat.said = pid, ours, None, b""
+        self._selector.register(ours, selectors.EVENT_READ, seat)
+        return None
+
+    def _hear(self, seat: _Seat) -> None:
+        assert seat.line
+        news = b""
+        with suppress(ConnectionError):
+            news = seat.line.recv(2**16)
+        seat.said += news
+        if not news:
+            self._selector.unregister(seat.line)
+            seat.line.close()
+            self._replace(seat, os.waitstatus_to_exitcode(os.waitpid(seat.pid, 0)[1]))
+        elif seat.is_ready and not (self._has_greeted or self._is_stopping):
+            first, *others = self._seats
+            for other in others if seat is first else ():
+                other.start_at = 0
+            if all(one.is_ready for one in self._seats):
+                self._has_greeted = True
+                self._greet(first.said[:-1].decode())
+
+    def _replace(self, seat: _Seat, exit_code: int) -> None:
+        seat.pid, seat.line = 0, None
+        how = f"by signal {-exit_code}" if exit_code < 0 else f"with exit code {exit_code}"
+        if self._is_stopping:
+            self._exit_code = self._exit_code or max(exit_code, 0)
+        elif self._has_greeted:
+            seat.pause = 0 if seat.is_ready else min(2 * seat.pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            seat.start_at = time.monotonic() + seat.pause
+            log.warning("Worker %d has ended %s. Another takes its place.", seat.number, how)
+        else:
+            if exit_code <= 0:  # otherwise it has said why
+                log.error("Worker %d has ended %s before all were ready.", seat.number, how)
+            self._exit_code = max(exit_code, 1)
+            self._stop()
+
+    def _stop(self) -> None:
+        self._is_stopping = True
+        for listener in self._listeners:  # or connections would queue where nobody takes them
+            listener.close()
+        for seat in self._seats:
+            if seat.line:
+                with suppress(OSError):
+                    seat.line.send(b"!")

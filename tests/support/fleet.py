@@ -1,0 +1,54 @@
+"""Two replicas behind nginx, on PostgreSQL and Valkey. The node `a` is one process, and `b` has two workers."""
+
+import copy
+import shutil
+from contextlib import contextmanager
+
+from tests.support.nginx import free_port, running_nginx
+from tests.support.state import new_database
+from tests.support.valkey import running_valkey
+
+
+class Fleet:
+    """Give `config` to a Proxy, start that as `a`, and then call `complete`."""
+
+    def __init__(self, stack, folder, postgres_server):
+        self._stack, self._folder = stack, folder
+        self.valkey = stack.enter_context(running_valkey(folder / "valkey"))
+        self._ports = {name: free_port() for name in ("front", "a", "b")}
+        self.config = {
+            "listen": f"127.0.0.1:${{PORT_OF_NODE:-{self._ports['a']}}}",
+            "node": "${NAME_OF_NODE:-a}",
+            "public_url": f"http://127.0.0.1:{self._ports['front']}",
+            "trusted_proxies": ["127.0.0.1"],
+            "state": {"url": new_database(postgres_server)},
+            "redis": {"url": self.valkey.url},
+        }
+
+    def complete(self, a):
+        self.a, self.b = a, self.replica(a, "b", self._ports["b"])
+        self.b.start(workers=2)
+        self._stack.callback(self.b.stop)
+        ports = self._ports
+        url = self._stack.enter_context(running_nginx(self._folder / "nginx", ports["front"], [ports["a"], ports["b"]]))
+        self.front = copy.copy(a)
+        self.front.base_url, self.front.url = url, f"{url}/mcp/demo"
+
+    def replica(self, of, name, port=0):
+        """Not yet started. It has a folder of its own, with only what an operator would copy."""
+        replica = copy.copy(of)
+        replica.folder = self._folder / f"{name}-{free_port()}"
+        replica.root, replica.env = None, {**of.env, "NAME_OF_NODE": name, "PORT_OF_NODE": str(port)}
+        shutil.copytree(of.folder / "policies", replica.folder / "policies")
+        (replica.folder / ".callgate").mkdir(0o700)
+        for file in ("config.yaml", ".callgate/master-secret"):
+            shutil.copy(of.folder / file, replica.folder / file)
+        return replica
+
+    @contextmanager
+    def without_redis(self):
+        self.valkey.stop()
+        try:
+            yield
+        finally:
+            self.valkey.start()

@@ -84,3 +84,8 @@ def test_a_token_is_sent(tmp_path):
     with opa_server("--authentication=token", "--authorization=basic", str(tmp_path / "authz.rego")) as server:
         assert rules(load(OVER_FIVE, opa=OpaServer(server.url, token="t")), n=6) == ["no"]
         assert "Check `opa.url` and `opa.token`" in problems(OVER_FIVE, opa=OpaServer(server.url, token="u"))[0]
+
+
+def test_a_server_in_its_v0_mode_takes_the_module():
+    with opa_server("--v0-compatible") as server:
+        assert rules(load(OVER_FIVE, opa=OpaServer(server.url)), n=6) == ["no"]

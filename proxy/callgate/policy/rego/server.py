@@ -54,7 +54,8 @@ class ServerPolicy:
         self._written = write((rule for rule in program.rules if not is_test(rule)), package="data.\0", lists="lists")
         text = "\n".join([self._written.text, *_lists(lists_read(program.rules, lists)), *_sets(program), _ENTRY])
         self._name = f"callgate_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-        self._text = f"package {self._name}" + text.replace("\0", self._name)
+        # The import is for a server with --v0-compatible. It shares the first line, so that rows keep their origins.
+        self._text = f"package {self._name} import rego.v1" + text.replace("\0", self._name)
         self._client = _client(server, server.timeout)
         self._cutter = InputCutter(program)
         self.reads = self._cutter.paths

@@ -121,7 +121,10 @@ class Keyspace:
 
         try:
             if not self._is_private:
-                await ask("SET", self._name, self._deployment, "NX")
+                if (
+                    await ask("GET", self._name) is None
+                ):  # a full server refuses any SET, and must still serve deletions
+                    await ask("SET", self._name, self._deployment, "NX")
                 if await ask("GET", self._name) != self._deployment.encode():
                     raise ToolError(
                         "SERVER_UNAVAILABLE",

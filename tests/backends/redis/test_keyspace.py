@@ -82,3 +82,16 @@ async def test_an_administrator_needs_few_rights(site, open_site, redis_server):
     modest = await open_site("2", servers=servers_of(redis={"url": url}))
     await modest("set_redis", key="a", value="b")
     assert (await modest("clear_redis"))["deleted"] == 1
+
+
+async def test_a_full_server_can_be_opened_and_cleared(open_site, tmp_path):
+    private = servers_of(tmp_path, redis=local("valkey-server"))
+    try:
+        site = await open_site(servers=servers_of(redis={"url": await private.redis_url()}))
+        await site("set_redis", key="a", value="b")
+        site.server.config_set("maxmemory", 1)
+        await site.backend.start()
+        assert (await site.refused("set_redis", key="c", value="d")).code == "REDIS_ERROR"
+        assert (await site("delete_redis", keys=["a"]))["deleted"] == 1
+    finally:
+        await private.close()

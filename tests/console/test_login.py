@@ -118,6 +118,9 @@ async def test_behind_a_proxy_every_address_is_the_public_one(start_proxy):
 
             assert come_back({}).status_code == come_back(attempt, state="another").status_code == 400
             assert come_back(attempt, iss="https://evil.invalid").status_code == 401
+            for unnamed in ({"code": answer["code"]}, {"error": "its_own_words"}):
+                page = visitor.get("/login/callback", params={"state": answer["state"], **unnamed}, headers=attempt)
+                assert "does not name its provider" in page.text
             arrival = come_back(attempt)
             assert arrival.headers["location"] == f"{PUBLIC}/profile"
             assert re.match(

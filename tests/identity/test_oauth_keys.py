@@ -98,6 +98,7 @@ async def test_known_keys_serve_for_an_hour_without_the_provider(provider, caplo
     [
         public_jwk("weak"),
         public_jwk("rsa-other", use="enc"),
+        public_jwk("rsa-other", key_ops=["encrypt"]),
         public_jwk("rsa-other", alg="PS256"),
         {**RSAAlgorithm.to_jwk(private_key("rsa-other"), as_dict=True), "kid": "rsa-other"},
         public_jwk("rsa-other", n=5),

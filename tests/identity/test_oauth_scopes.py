@@ -29,5 +29,5 @@ def test_a_tokens_scopes_become_callgates(settings, claims, expected):
 
 
 def test_a_step_up_keeps_what_was_granted_and_is_safe_in_a_header():
-    claims = {"scp": ["openid", "mcp/files:read", 'a"b', "c\r\nd"]}
+    claims = {"scp": ["openid", "offline_access", "mcp/files:read", 'a"b', "c\r\nd"]}
     assert names_to_ask_for(PREFIXED, claims, "billing") == ["openid", "mcp/files:read", "mcp/billing"]

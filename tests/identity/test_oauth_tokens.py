@@ -198,3 +198,10 @@ async def test_junk_is_refused_with_one_fetch_and_leaves_nothing(shared_stand_in
 @pytest.fixture
 def shared_stand_in(stand_in):
     return stand_in()
+
+
+async def test_only_the_scheme_and_the_host_of_an_audience_match_in_any_case(stand_in):
+    provider = stand_in()
+    assert (await provider.identify(signed(aud=f"{BASE_URL.upper()}/mcp/demo"))).status == "active"
+    with pytest.raises(TokenError, match="`aud`"):
+        await provider.identify(signed(aud=f"{BASE_URL}/mcp/DEMO"))

@@ -121,3 +121,17 @@ async def test_nobody_is_sent_to_a_provider_with_bad_metadata(provider, metadata
     provider.answers[METADATA] |= metadata
     with pytest.raises(ProviderDownError):
         await client(provider).begin(ATTEMPT)
+
+
+async def test_an_answer_must_name_its_provider_if_the_metadata_says_so(provider):
+    await client(provider).check_sender(None)
+    provider.answers[METADATA]["authorization_response_iss_parameter_supported"] = True
+    await client(provider).check_sender(provider.issuer)
+    with pytest.raises(TokenError, match="does not name its provider"):
+        await client(provider).check_sender(None)
+
+
+async def test_metadata_is_found_with_the_issuers_path_after_the_well_known_part(provider):
+    provider.issuer += "/tenant"
+    provider.answers[f"{METADATA}/tenant"] = provider.answers.pop(METADATA) | {"issuer": provider.issuer}
+    assert (await finish(provider))[0] == "ana@example.com"

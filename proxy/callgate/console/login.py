@@ -106,12 +106,11 @@ class _Login:
 
     async def _finish(self, request: Request, provider: OpenId, attempt: Attempt, wanted: str) -> Response:
         answer, settings = request.query_params, provider.settings
-        if "code" not in answer:
-            text = f"The provider did not sign you in ({answer.get('error', 'no reason')[:60]})."
-            return await self._refuse(request, wanted, 401, "PROVIDER_REFUSED", text)
         try:
-            if answer.get("iss", settings.issuer) != settings.issuer:  # RFC 9207
-                raise TokenError("It comes from another provider.")
+            await provider.check_sender(answer.get("iss"))
+            if "code" not in answer:
+                text = f"The provider did not sign you in ({answer.get('error', 'no reason')[:60]})."
+                return await self._refuse(request, wanted, 401, "PROVIDER_REFUSED", text)
             name, claims = await provider.finish(attempt, answer["code"], self._clock())
         except TokenError as error:
             return await self._refuse(request, wanted, 401, "TOKEN_INVALID", f"This sign-in is refused. {error}")

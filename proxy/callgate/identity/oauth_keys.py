@@ -28,6 +28,7 @@ RETRY_SECONDS = 10  # also the least time between two fetches that callers cause
 TRUSTED_SECONDS = 3600  # how long keys outlive the provider's last answer
 _TIMEOUT = timedelta(seconds=5)
 _MAX_ANSWER_BYTES = 2**20
+_OPENID = "/.well-known/openid-configuration"
 _ALGORITHMS = {
     "RSA": ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"),
     "EC": ("ES256", "ES384", "ES512"),
@@ -110,11 +111,7 @@ class KeySet:
 
     async def _discover(self) -> str:
         issuer = self._settings.issuer
-        scheme, host, path, *_ = urlsplit(issuer.rstrip("/"))
-        try:
-            metadata = await self._get(f"{scheme}://{host}{path}/.well-known/openid-configuration")
-        except FetchError:
-            metadata = await self._get(f"{scheme}://{host}/.well-known/oauth-authorization-server{path}")
+        metadata = await self._metadata_of(issuer)
         if metadata.get("issuer") != issuer:
             raise FetchError(f"It calls itself `{metadata.get('issuer')}`, but `{self._section}.issuer` is `{issuer}`.")
         if not re.fullmatch(SECURE_ADDRESS, url := str(metadata.get("jwks_uri"))):
@@ -122,6 +119,14 @@ class KeySet:
             raise FetchError(f"Its metadata has no https:// `jwks_uri`.{advice}")
         self.metadata = metadata
         return url
+
+    async def _metadata_of(self, issuer: str) -> Json:
+        """From any place at which an MCP client would find it."""
+        scheme, host, path, *_ = urlsplit(issuer.rstrip("/"))
+        for place in dict.fromkeys([f"{path}{_OPENID}", f"{_OPENID}{path}"]):
+            with suppress(FetchError):
+                return await self._get(f"{scheme}://{host}{place}")
+        return await self._get(f"{scheme}://{host}/.well-known/oauth-authorization-server{path}")
 
     async def _get(self, url: str) -> Json:
         return await fetch_json(self.client.get(url), url)
@@ -145,7 +150,7 @@ async def fetch_json(request: RequestBuilder, url: str, statuses: Collection[int
 
 def _usable(entry: Any) -> Iterator[PyJWK]:
     """The key, once for each algorithm that it may sign with. With `d`, its private half is public."""
-    if type(entry) is dict and entry.get("use", "sig") == "sig" and "d" not in entry:
+    if type(entry) is dict and _is_for_signatures(entry) and "d" not in entry:
         for algorithm in _ALGORITHMS.get(str(entry.get("kty")), ()):
             if entry.get("alg", algorithm) == algorithm:
                 with suppress(PyJWTError):
@@ -153,3 +158,10 @@ def _usable(entry: Any) -> Iterator[PyJWK]:
                     # The one raises on another algorithm's curve, and the other objects to a short key.
                     if not key.Algorithm.check_key_length(key.Algorithm.prepare_key(key.key)):
                         yield key
+
+
+def _is_for_signatures(entry: Json) -> bool:
+    """RFC 7517, 4.2 and 4.3. Some providers copy a private key's `sign` to its public half."""
+    operations = entry.get("key_ops", ["verify"])
+    is_allowed = type(operations) is list and ("verify" in operations or "sign" in operations)
+    return is_allowed and entry.get("use", "sig") == "sig"

@@ -29,4 +29,5 @@ def scopes_of(settings: IdentityProvider, claims: Mapping[str, Any]) -> tuple[st
 
 def names_to_ask_for(settings: IdentityProvider, claims: Mapping[str, Any], needed: str) -> list[str]:
     """With those that the token has, because some clients ask for exactly what they are told."""
-    return granted_names({"scope": [*dict.fromkeys([*granted_names(claims), name_of(settings, needed)])]})
+    held = [name for name in granted_names(claims) if name != "offline_access"]  # MCP leaves that one to the client
+    return granted_names({"scope": [*dict.fromkeys([*held, name_of(settings, needed)])]})

@@ -70,7 +70,7 @@ class Tokens:
         # First what needs no key, so that a token meant for another service causes no fetch.
         if claims.get("iss") != self.settings.issuer:
             raise TokenError("Its `iss` is not this proxy's identity provider.")
-        if not holds(claims.get("aud"), self.settings.audience or self.resource(site)):
+        if not self._is_audience(claims.get("aud"), site):
             raise TokenError("Its `aud` does not name this site.")
         if not _is_access_token(header, claims):
             raise TokenError("It is not an access token. An ID token will not do.")
@@ -85,6 +85,17 @@ class Tokens:
         self._verified[site, token] = verified
         self._remembered_chars += len(token)
         return verified
+
+    def _is_audience(self, claim: object, site: str) -> bool:
+        """A client may have written the scheme and the host of a site's URL in capitals."""
+        if self.settings.audience:
+            return holds(claim, self.settings.audience)
+        origin = origin_of(self.base_url)
+        path = self.resource(site).removeprefix(origin)
+        return any(
+            type(one) is str and one.endswith(path) and one.removesuffix(path).encode().lower() == origin.encode()
+            for one in (claim if type(claim) is list else [claim])
+        )
 
     async def _check_signature(self, token: str, header: Json, may_fetch: bool) -> None:
         keys = self.keys

@@ -60,6 +60,15 @@ class OpenId:
             query["prompt"] = "select_account"
         return endpoint + ("&" if "?" in endpoint else "?") + urlencode(query)
 
+    async def check_sender(self, named: str | None) -> None:
+        """Of an answer's `iss`, by RFC 9207, 2.4. Raises TokenError or ProviderDownError."""
+        if named is None:
+            await self._endpoint("token_endpoint")  # for the metadata
+            if self._keys.metadata.get("authorization_response_iss_parameter_supported") is True:
+                raise TokenError("It does not name its provider, which says that its answers do.")
+        elif named != self.settings.issuer:
+            raise TokenError("It comes from another provider.")
+
     async def finish(self, attempt: Attempt, code: str, now: float) -> tuple[str, Json]:
         """The account's name, and the claims. Raises TokenError or ProviderDownError."""
         tokens = await self._redeem(code, attempt.verifier)

@@ -24,6 +24,7 @@ def proxy(tmp_path_factory):
         notes.tool("erase")
         notes.tool("fail", lambda *_: {**text_result("private"), "isError": True})
         notes.tool("break", lambda *_: {"error": {"code": -32603, "message": "private"}})
+        notes.tool("object", lambda *_: {"error": {"code": -32602, "message": "private"}})
         traces = {"url": collector.url, "headers": {"x-team": "ours"}}
         options = {"upstreams": {"notes": {"url": notes.url}}, "policy": POLICY, "traces": traces, "env": PROMPTLY}
         with running_proxy(tmp_path_factory.mktemp("deployment"), **options) as proxy:
@@ -117,3 +118,28 @@ def test_a_collector_that_hangs_holds_up_neither_calls_nor_a_stop(start_proxy):
         assert (len(collector.received), 0 < proxy.log.count("Queue full") < 3) == (1, True)
         proxy.process.terminate()
         assert proxy.process.wait(15) == 0
+
+
+def test_a_callers_fault_is_an_error_only_of_the_client_span(proxy):
+    trace, traceparent = new_trace()
+    proxy.post("tools/call", {"name": "object"}, headers={"traceparent": traceparent})
+    inner, outer = spans_of(proxy, trace)
+    assert (attributes(inner)["error.type"], attributes(outer)["rpc.response.status_code"]) == ("-32602", "-32602")
+    assert ("error.type" in attributes(outer), outer.status.code) == (False, Status.STATUS_CODE_UNSET)
+
+
+def test_the_trace_of_the_http_request_is_linked_and_a_long_state_loses_whole_entries(proxy):
+    (trace, traceparent), (of_http, header) = new_trace(), new_trace()
+    entries = [f"k{number}={'v' * 97}" for number in range(6)]
+    meta = {"traceparent": traceparent, "tracestate": ",".join([f"long={'v' * 200}", *entries])}
+    proxy.post("tools/call", {"name": "echo", "_meta": meta}, headers={"traceparent": header})
+    assert [link.trace_id.hex() for link in spans_of(proxy, trace)[-1].links] == [of_http]
+    assert sent_upstream(proxy)["tracestate"] == ",".join(entries[:5])
+
+
+def test_each_span_has_the_version_of_its_own_conversation(proxy):
+    trace, traceparent = new_trace()
+    proxy.notes.on["initialize"] = lambda *_: {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+    proxy.session().post("tools/call", {"name": "echo", "_meta": {"traceparent": traceparent}})
+    del proxy.notes.on["initialize"]
+    assert [attributes(span)["mcp.protocol.version"] for span in spans_of(proxy, trace)] == ["2025-06-18", "2025-11-25"]

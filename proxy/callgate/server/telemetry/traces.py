@@ -15,7 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from callgate.calls.call import Call
@@ -23,11 +23,14 @@ from callgate.calls.recording import ending_by
 from callgate.config.operations import Traces
 from callgate.server.telemetry.observed import Observer, Summary, ending_with, summary_of
 from callgate.upstreams.target import Executor, Route
+from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.eras import LEGACY, MODERN, with_meta
 from callgate.wire.jsonrpc import Json, object_at
 
 _FLUSH_SECONDS = 2
 _FIELD_CHARS = 512  # of a `tracestate`, the least that W3C asks to be passed on
+_LONG_ENTRY_CHARS, _MOST_ENTRIES = 128, 32
+_CALLERS_FAULTS = frozenset({"-32700", "-32600", "-32601", "-32602", "-32002"})
 _W3C = TraceContextTextMapPropagator()
 _span_of_call: ContextVar[Span] = ContextVar("span_of_call")
 
@@ -45,12 +48,18 @@ class Tracing(Observer):
         self._tracer = self._provider.get_tracer("callgate")
 
     def begin(self, call: Call) -> Callable[[Summary, float], None]:
-        span = self._tracer.start_span("", _callers_context(call), SpanKind.SERVER)
+        # `_meta` comes first: one HTTP request may carry several messages.
+        own, of_http = _context_in(object_at(call.params, "_meta")), _context_in(call.caller.visit.headers)
+        links = [Link(get_current_span(of_http).get_span_context())] if own and of_http else None
+        span = self._tracer.start_span("", own or of_http, SpanKind.SERVER, links=links)
         _span_of_call.set(span)
-        return lambda summary, _seconds: _end(span, call, summary)
+        return lambda summary, _seconds: _end(
+            span, _as_served(_attributes(call, summary, call.client.version)), summary
+        )
 
     def around(self, route: Route) -> Executor:
-        return _TracedUpstream(self._tracer, route) if route.subject.upstream else route.executor
+        target = route.executor
+        return _TracedUpstream(self._tracer, target, route) if isinstance(target, UpstreamTarget) else target
 
     def close(self) -> None:
         """The SDK would wait half a minute for a collector that is away."""
@@ -60,8 +69,8 @@ class Tracing(Observer):
 
 
 class _TracedUpstream(Executor):
-    def __init__(self, tracer: Tracer, route: Route) -> None:
-        self._tracer, self._route = tracer, route
+    def __init__(self, tracer: Tracer, upstream: UpstreamTarget, route: Route) -> None:
+        self._tracer, self._upstream, self._route = tracer, upstream, route
 
     async def execute(self, call: Call, route: Route) -> Json:
         span = self._tracer.start_span("", set_span_in_context(_span_of_call.get()), SpanKind.CLIENT)
@@ -71,44 +80,59 @@ class _TracedUpstream(Executor):
         if "tracestate" not in fields:
             call.params["_meta"].pop("tracestate", None)  # it was malformed, or of another trace
         try:
-            result = await self._route.executor.execute(call, self._route)
+            result = await self._upstream.execute(call, self._route)
         except BaseException as error:
-            _end(span, call, summary_of(call, ending_by(call, error)))
+            self._end(span, call, summary_of(call, ending_by(call, error)))
             raise
         finally:
             call.params = judged
-        _end(span, call, summary_of(call, ending_with(result)))
+        self._end(span, call, summary_of(call, ending_with(result)))
         return result
 
-
-def _callers_context(call: Call) -> Context:
-    """`_meta` comes first: one HTTP request may carry several messages."""
-    for carrier in (object_at(call.params, "_meta"), call.caller.visit.headers):
-        fields = {
-            name: value
-            for name in ("traceparent", "tracestate")
-            if type(value := carrier.get(name)) is str and len(value) <= _FIELD_CHARS and value.isascii()
-        }
-        if fields and (context := _W3C.extract(fields, Context())):
-            return context
-    return Context()
+    def _end(self, span: Span, call: Call, summary: Summary) -> None:
+        line = self._upstream.open_line(call)
+        _end(span, _attributes(call, summary, line.link.version if line else ""), summary)
 
 
-def _end(span: Span, call: Call, summary: Summary) -> None:
+def _context_in(carrier: Json) -> Context:
+    """Empty if there is no sound one."""
+    parent, state = carrier.get("traceparent"), carrier.get("tracestate")
+    if not (type(parent) is str and len(parent) <= _FIELD_CHARS and parent.isascii()):
+        return Context()
+    fields = {"tracestate": _shortened(state)} if type(state) is str and state.isascii() else {}
+    return _W3C.extract({"traceparent": parent, **fields}, Context())
+
+
+def _shortened(state: str) -> str:
+    """As W3C says: by whole entries, the long ones first, and then from the end."""
+    if len(state) <= _FIELD_CHARS:
+        return state
+    entries = [one for one in state.split(",", _MOST_ENTRIES)[:_MOST_ENTRIES] if len(one) <= _LONG_ENTRY_CHARS]
+    return f"{','.join(entries)},"[: _FIELD_CHARS + 1].rpartition(",")[0]
+
+
+def _as_served(attributes: dict[str, str]) -> dict[str, str]:
+    """On a server's span, the conventions do not count a request that cannot be served as an error."""
+    if attributes.get("error.type") in _CALLERS_FAULTS:
+        del attributes["error.type"]
+    return attributes
+
+
+def _end(span: Span, attributes: dict[str, str], summary: Summary) -> None:
     if span.is_recording():
         span.update_name(f"{summary.method} {summary.item}".rstrip())
-        span.set_attributes(attributes := _attributes(call, summary))
+        span.set_attributes(attributes)
         if "error.type" in attributes:
             span.set_status(StatusCode.ERROR)
     span.end()
 
 
-def _attributes(call: Call, summary: Summary) -> dict[str, str]:
+def _attributes(call: Call, summary: Summary, protocol: str) -> dict[str, str]:
     (outcome, code, rule), is_tool = summary.ending, summary.method == "tools/call"
     error = "tool_error" if code == "TOOL_ERROR" else code
     attributes = {
         "mcp.method.name": summary.method,
-        "mcp.protocol.version": call.client.version if call.client.version in (MODERN, *LEGACY) else "",
+        "mcp.protocol.version": protocol if protocol in (MODERN, *LEGACY) else "",
         "gen_ai.operation.name": "execute_tool" if is_tool else "",
         "gen_ai.tool.name" if is_tool else "gen_ai.prompt.name": summary.item,
         "error.type": error if outcome in ("denied", "invalid", "failed") else "",

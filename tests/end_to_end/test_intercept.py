@@ -258,6 +258,14 @@ def test_the_private_port_and_the_authoritys_key_are_closed_to_others(proxy):
     assert [file.stat().st_mode & 0o777 for file in files if b"PRIVATE KEY" in file.read_bytes()] == [0o600]
 
 
+def test_it_signs_with_its_own_authority_and_contacts_nobody_else(proxy):
+    """mitmproxy has options to sign with a public authority's leaked key."""
+    with proxy.through(trust=ssl.create_default_context(cafile=proxy.greeting["certificate"])) as http:
+        assert http.send(proxy.request("tools/list")).status_code == 200
+        peers = {one.raddr.ip for one in psutil.Process(proxy.interceptor.pid).net_connections() if one.raddr}
+    assert peers == {"127.0.0.1"}
+
+
 def test_beside_serve_with_live_edits_of_policy_and_role(tmp_path, start_upstream):
     upstreams = {name: {"url": start_upstream().url, "prefix": name} for name in ("one", "two", "three")}
     with intercepting(tmp_path, upstreams, account="bot", scopes=["one", "two"]) as proxy, ExitStack() as stack:

@@ -64,6 +64,7 @@ messages = Table(
     Column("text", Text, nullable=False),
     Index("ix_messages_site_recipient", "site", "recipient", "written_at"),
     Index("ix_messages_site_author", "site", "author", "written_at"),
+    Index("ix_messages_site_unread", "site", "recipient", "read_at"),
     Index("ix_messages_site_size", "site", "size"),
 )
 

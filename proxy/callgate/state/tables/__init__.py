@@ -21,4 +21,4 @@ __all__ = [
     "webhooks",
 ]
 
-SCHEMA_VERSION = "0013"  # the last of migrations/versions
+SCHEMA_VERSION = "0014"  # the last of migrations/versions

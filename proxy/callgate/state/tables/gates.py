@@ -47,6 +47,7 @@ held_calls = Table(
     Column("content", LargeBinary),  # last, so that a list reads none of it
     UniqueConstraint("slot", name="uq_held_calls_slot"),
     Index("ix_held_calls_site_state", "site", "state", "account"),
+    Index("ix_held_calls_site_asked_at", "site", "asked_at"),
 )
 
 idempotency_keys = Table(

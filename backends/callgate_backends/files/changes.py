@@ -54,6 +54,7 @@ class Change:
         for parts in files:
             if status_of(self._root, parts):
                 raise refusal("taken", parts)
+        last_in_folder = {parts[:-1]: parts for parts in files}
         for parts, content in files.items():
             with find(self._root, parts, self._make_folder) as target:
                 if target.status:  # a folder made for an earlier file, or another program's work
@@ -62,7 +63,8 @@ class Change:
                 with _staged(target, [content]) as staged:
                     rename_to_new_name(staged, target)
                 self._note_created(parts, staged.require("file"))
-                _flush(target.folder)
+                if parts == last_in_folder[parts[:-1]]:
+                    _flush(target.folder)
 
     def adopt(self, temporary: Parts, status: os.stat_result, parts: Parts) -> None:
         """Give a finished upload its name, which must be free."""

@@ -38,6 +38,7 @@ from callgate_backends.toolkit import (
 
 MAX_LISTED = 1000
 MAX_UPLOADED = 1000
+_QUICK_CHARS = 50_000  # encoding these takes less than handing them to a thread
 
 T = TypeVar("T")
 SitePath = Annotated[str, Meta(description="Relative to the site's root, with `/` between names.")]
@@ -144,7 +145,9 @@ class Files(Backend):
     ) -> Result:
         """Create a text file or replace all of it, making any missing folders. The latest write wins and others
         may be editing, so read the file again just before you write. Text that fails the site's lint is not saved."""
-        return await self._write(paths.parse_below_root(path), await asyncio.to_thread(from_text, content), caller)
+        parts = paths.parse_below_root(path)
+        encoded = from_text(content) if len(content) < _QUICK_CHARS else await asyncio.to_thread(from_text, content)
+        return await self._write(parts, encoded, caller)
 
     @tool("adds")
     async def make_directory(self, path: SitePath) -> Result:

@@ -23,7 +23,7 @@ _CONFIG = f"""[core]
 repositoryFormatVersion = 0
 logAllRefUpdates = true
 quotePath = false
-fsync = committed
+fsync = {{fsync}}
 bigFileThreshold = {LARGE_FILE_BYTES}
 packedGitWindowSize = 8m
 packedGitLimit = 64m
@@ -62,7 +62,7 @@ class Git:
     def opened(self, *, keeps_objects: bool) -> Iterator[None]:
         """Unless it `keeps_objects`, those that the call makes go with the stand-in."""
         with tempfile.TemporaryDirectory(prefix="callgate-git-") as name:
-            self.scratch = Path(name)
+            self.scratch, self.keeps_objects = Path(name), keeps_objects
             self._environment = {"HOME": name, **_ENVIRONMENT}
             if not os.path.lexists(self.folder):
                 with sole_writer(self.root):
@@ -138,7 +138,7 @@ class Git:
         stand_in = self.scratch / ".git"
         (stand_in / "info").mkdir(parents=True)
         (stand_in / "HEAD").write_bytes(os.fsencode(f"{self.head}\n"))
-        (stand_in / "config").write_text(_CONFIG)
+        (stand_in / "config").write_text(_CONFIG.format(fsync="committed" if keeps_objects else "none"))
         (stand_in / "info/attributes").write_text(_ATTRIBUTES)
         for name in _SHARED:
             (stand_in / name).symlink_to(self.folder / name)

@@ -7,18 +7,23 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from callgate_backends.files import tree
 from callgate_backends.files.paths import TEMPORARY_NAME
 from callgate_backends.git import history
 from callgate_backends.git.arguments import parts_of
 from callgate_backends.git.history import ABSENT, EMPTY_TREE, EXECUTABLE, PLAIN, Files, Version
-from callgate_backends.git.program import Git
+from callgate_backends.git.program import Environment, Git
 from callgate_backends.toolkit import ToolError
 
 Reasons = dict[str, str]  # why each of these paths is left out
 
 _OPEN_AT_ONCE = 100
+_WORTH_A_PACK = 100  # files; git draws the same line for what it fetches
+_SMALL_BYTES = 2**18  # for a larger file, writing it twice costs more than waiting for the disk
+_UNSYNCED = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.fsync", "GIT_CONFIG_VALUE_0": "none"}
 
 
 def pending(git: Git, *, with_ignored: bool = False) -> dict[str, str]:
@@ -52,7 +57,9 @@ def look_at(git: Git, paths: Iterable[str]) -> tuple[dict[str, os.stat_result], 
     return found, left_out
 
 
-def versions_of(git: Git, paths: Iterable[str], *, store: bool = True) -> dict[str, Version]:
+def versions_of(
+    git: Git, paths: Iterable[str], *, store: bool = True, env: Environment | None = None
+) -> dict[str, Version]:
     versions, waiting = {}, list(paths)
     for start in range(0, len(waiting), _OPEN_AT_ONCE):
         with ExitStack() as stack:
@@ -62,9 +69,26 @@ def versions_of(git: Git, paths: Iterable[str], *, store: bool = True) -> dict[s
                     files[path] = stack.enter_context(tree.opened(entry))
             descriptors = [descriptor for descriptor, _ in files.values()]
             names = [f"/dev/fd/{descriptor}" for descriptor in descriptors]
-            blobs = git.run("hash-object", "--no-filters", *["-w"] * store, *names, descriptors=descriptors)
+            blobs = git.run(
+                "hash-object", "--no-filters", *["-w"] * store, *names, descriptors=descriptors, env=env or {}
+            )
         for (path, (_, status)), blob in zip(files.items(), blobs.decode().split(), strict=True):
             versions[path] = Version(EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN, blob)
+    return versions
+
+
+def _packed(git: Git, paths: list[str]) -> dict[str, Version]:
+    """Stores them with one wait for the disk, and not one for each. The repository never has an unsynced object."""
+    objects = git.folder / "objects"
+    (objects / "pack").mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix="tmp_objdir-", dir=objects) as loose:  # `git gc` removes what a crash leaves
+        Path(loose, "info").mkdir()
+        Path(loose, "info/alternates").write_text("..\n")
+        aside = {"GIT_OBJECT_DIRECTORY": loose}
+        versions = versions_of(git, paths, env=aside | _UNSYNCED)
+        blobs = "".join(f"{version.blob}\n" for version in versions.values()).encode()
+        options = ["--quiet", "--local", "--non-empty", "--window=0", "--compression=1"]
+        git.run("pack-objects", *options, str(objects / "pack/pack"), given=blobs, env=aside)
     return versions
 
 
@@ -87,7 +111,10 @@ class Edits:
         return sum(status.st_size for status in self.present.values())
 
     def stored(self) -> Files:
-        return dict.fromkeys(self.deleted, ABSENT) | versions_of(self._git, self.present)
+        small = [path for path, status in self.present.items() if status.st_size <= _SMALL_BYTES]
+        packed = _packed(self._git, small) if self._git.keeps_objects and len(small) >= _WORTH_A_PACK else {}
+        others = versions_of(self._git, (path for path in self.present if path not in packed))
+        return dict.fromkeys(self.deleted, ABSENT) | packed | others
 
 
 def commit(git: Git, parent: str, files: Files, account: str, message: str) -> str | None:

@@ -109,3 +109,17 @@ def test_an_upload_that_loses_a_race_keeps_the_winner(site, just_before):
     just_before("fstat", lambda: site.put("a.png", b"theirs"))
     assert site.attempt("upload_files", files=uploads("a.png", "b.png")).code == "ALREADY_EXISTS"
     assert [(file.name, file.read_bytes()) for file in site.root.iterdir()] == [("a.png", b"theirs")]
+
+
+def test_each_folder_of_an_upload_is_synced_once_and_when_it_is_full(site, monkeypatch):
+    site.put("a/old.png")
+    site.put("b/old.png")
+    synced = []
+
+    def note(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            synced.append(sorted(os.listdir(descriptor)))  # noqa: PTH208 (a descriptor)
+
+    monkeypatch.setattr(os, "fsync", note)
+    site.call("upload_files", files=uploads("a/1.png", "b/2.png", "a/3.png"))
+    assert synced == [["2.png", "old.png"], ["1.png", "3.png", "old.png"]]

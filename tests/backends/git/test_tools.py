@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from callgate_backends import Caller, ToolError
@@ -27,3 +29,27 @@ async def test_an_edit_between_consent_and_the_run_stops_it(tmp_path, tool):
         await git.call(tool, arguments, caller(shown["revision"]))
     assert page.read_text() == "never shown"
     assert len((await git.call("git_log", {}))["structuredContent"]["commits"]) == 1
+
+
+@pytest.mark.anyio
+async def test_many_small_files_go_to_one_pack_and_none_goes_twice(tmp_path):
+    def said(*words):
+        return subprocess.check_output(["git", "-C", root, *words], text=True)
+
+    root = tmp_path / "a:b"
+    git, objects = GitBackend(resources(root)), root / ".git/objects"
+    contents = {f"{number}.txt": f"Page {number % 150}" for number in range(160)} | {"large.txt": "a" * 300_000}
+    for name, content in contents.items():
+        (root / name).write_text(content)
+    first = (await git.call("git_commit", {"message": "First"}, caller()))["structuredContent"]["commit"]
+    counts = dict(line.split(": ") for line in said("count-objects", "-v").splitlines())
+    assert (counts["packs"], counts["in-pack"], counts["count"]) == ("1", "150", "3")  # the commit, its tree, large.txt
+
+    for name in contents:
+        (root / name).rename(root / f"moved-{name}")
+    await git.call("git_commit", {"message": "The same content"}, caller())
+    assert len(list(objects.glob("pack/*.pack"))) == 1
+    assert not list(objects.glob("tmp_*"))
+    assert said("fsck", "--strict") == said("status", "--porcelain") == ""
+    await git.call("git_restore", {"commit": first, "confirm": True}, caller())
+    assert {name: (root / name).read_text() for name in contents} == contents

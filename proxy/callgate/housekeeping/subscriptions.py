@@ -43,7 +43,7 @@ class Subscriptions:
     async def listen(self, call: Call, router: Router) -> Json:
         asked = object_at(call.params, "notifications")
         if asked.get("taskIds") and eras.TASKS_EXTENSION not in object_at(call.client.capabilities, "extensions"):
-            needed = {"requiredCapabilities": {"extensions": {eras.TASKS_EXTENSION: {}}}}
+            needed: Json = {"requiredCapabilities": {"extensions": {eras.TASKS_EXTENSION: {}}}}
             raise RpcError(MISSING_CAPABILITY, f"`taskIds` needs the extension `{eras.TASKS_EXTENSION}`.", needed)
         flags = {flag: True for flag in _FLAGS if asked.get(flag) is True}
         resources = await _permitted_resources(call, router, _listed(asked, "resourceSubscriptions"))

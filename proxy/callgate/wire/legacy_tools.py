@@ -25,5 +25,5 @@ def legacy_tool_result(result: Json) -> Json:
 
 def _with_object_properties(schema: Any) -> Any:
     properties = object_at(schema, "properties")
-    spelt_out = {name: {} if one else {"not": {}} for name, one in properties.items() if type(one) is bool}
+    spelt_out: Json = {name: {} if one else {"not": {}} for name, one in properties.items() if type(one) is bool}
     return {**schema, "properties": properties | spelt_out} if spelt_out else schema

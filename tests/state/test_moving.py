@@ -1,3 +1,7 @@
+import shutil
+import signal
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -8,9 +12,29 @@ from callgate.state.chain import Entry, append, line_of
 from callgate.state.retention import prune_activity
 from callgate.state.store import StateError, Store, database_at
 from tests.support.deployment import NOON, Deployment
-from tests.support.state import new_database
+from tests.support.state import new_database, run_sql
 
 VALUES = {JSON: {"a": ["\0", 1.5]}, Boolean: True, Float: NOON + 0.123456, Integer: 7, LargeBinary: b"\0\xff"}
+
+KILLED_AT_A_COMMIT = """
+import itertools, os, signal, sys
+from sqlalchemy import event
+from callgate.cli import main
+from callgate.state.postgres.database import Postgres
+from callgate.state.sqlite import Sqlite
+
+last, commits = int(sys.argv.pop()), itertools.count(1)
+
+def watched(begin):
+    def begin_write(database, connection, *rest):
+        event.listen(connection, "commit", lambda _: next(commits) == last and os.kill(os.getpid(), signal.SIGKILL))
+        return begin(database, connection, *rest)
+    return begin_write
+
+for kind in (Postgres, Sqlite):
+    kind.begin_write = watched(kind.begin_write)
+main()
+"""
 
 
 def row_for(table):
@@ -19,8 +43,8 @@ def row_for(table):
     return {name: VALUES[found[0]] if found else "한\0\1%" for name, found in kinds.items()}
 
 
-def everything(folder, url=""):
-    with closing(Store(folder, url)) as store, store.read() as connection:
+def everything(folder, url="", **options):
+    with closing(Store(folder, url, **options)) as store, store.read() as connection:
         return {table.name: sorted(map(repr, connection.execute(select(table)))) for table in moving.TABLES}
 
 
@@ -98,3 +122,77 @@ def test_what_opened_the_source_before_the_move_cannot_write_to_it_after(filled)
         filled.json("state move --to postgres --execute")
         with pytest.raises(StateError, match="has been moved"), opened_earlier.write():
             pass
+
+
+def kill_move(deployment, to, commit):
+    """Just before that commit."""
+    words = ["--config", deployment.config_file, "state", "move", "--to", to, "--execute", str(commit)]
+    ended = subprocess.run([sys.executable, "-c", KILLED_AT_A_COMMIT, *words], capture_output=True, check=False)
+    assert ended.returncode == -signal.SIGKILL, ended.stderr
+
+
+def serves(folder, url):
+    """Whether it opens, and is not empty."""
+    try:
+        return everything(folder, url, moving=True)["accounts"] != []
+    except StateError:
+        return False
+
+
+def add_entry(folder, url):
+    with closing(Store(folder, url)) as store, store.write() as connection:
+        append(connection, [line_of(Entry(site="demo"), NOON)])
+
+
+# The commits are: on PostgreSQL the secret's fingerprint, then the tables, the rows, the source's mark, the target's.
+@pytest.mark.parametrize(
+    ("to", "commits"),
+    [
+        *[("postgres", [commit]) for commit in range(1, 6)],
+        *[("sqlite", [commit]) for commit in range(1, 5)],
+        ("postgres", [4, 1, 2, 3]),  # and again before and after the first copy is discarded
+    ],
+    ids=str,
+)
+def test_a_move_that_was_killed_is_finished_by_the_next(filled, to, commits):
+    folder, url = filled.config.state_dir, filled.config.state.url
+    source, target = ("", url) if to == "postgres" else (url, "")
+    if to == "sqlite":
+        filled.run("state move --to postgres --execute")
+        (folder / "callgate.db").unlink()
+    expected = everything(folder, source)
+    for commit in commits:
+        kill_move(filled, to, commit)
+    if commits[-1] > 2:  # sooner, looking would create the tables
+        assert not serves(folder, target)
+    if serves(folder, source):
+        add_entry(folder, source)
+        expected = everything(folder, source)
+    else:
+        with pytest.raises(StateError, match=f"run `callgate state move --to {to} --execute`"):
+            Store(folder, target)
+
+    assert not filled.json(f"state move --to {to}")["executed"]
+    filled.run(f"state move --to {to} --execute")
+    assert (everything(folder, target), serves(folder, source)) == (expected, False)
+
+    add_entry(folder, target)
+    expected = everything(folder, target)
+    assert "Nothing is left" in filled.run(f"state move --to {to} --execute")  # as after a crash before the report
+    assert everything(folder, target) == expected
+
+
+def test_an_unfinished_copy_is_neither_finished_nor_discarded_for_another_state(filled, postgres_server, tmp_path):
+    folder, url = filled.config.state_dir, filled.config.state.url
+    kill_move(filled, "postgres", 4)
+    add_entry(folder, "")
+    moving.move(folder, "", new_database(postgres_server), "", execute=True)
+    for elsewhere in (url, new_database(postgres_server)):
+        with pytest.raises(moving.MoveRefusedError, match="has been moved, but not to"):
+            moving.move(folder, "", elsewhere, "", execute=True)
+
+    Store(other := tmp_path / "other").close()
+    shutil.copy(folder / "master-secret", other)
+    with pytest.raises(moving.MoveRefusedError, match="unfinished move of another state"):
+        moving.move(other, "", url, "", execute=True)
+    assert run_sql(folder, "SELECT count(*) FROM activity") == [(1500,)]

@@ -40,7 +40,10 @@ def move(target: str, execute: bool) -> None:
     what = f"{sum(rows.values())} rows of {len(rows)} tables from {moved.source} to {moved.target}. {log}"
     then = "Start the proxy." if target_url else "Remove `state.url` from the config, and start the proxy."
     document = {"from": moved.source, "to": moved.target, "rows": rows, "chains": list(map(asdict, chains))}
-    show_change(execute, document, would=f"move {what}", did=f"Moved {what}\n{then}")
+    if moved.was_done:
+        show({"executed": False, **document}, f"Nothing is left to do: an earlier run moved {what}\n{then}")
+    else:
+        show_change(execute, document, would=f"move {what}", did=f"Moved {what}\n{then}")
 
 
 @state.command()

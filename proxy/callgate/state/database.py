@@ -11,9 +11,10 @@ from callgate.state import LOCK_WAIT_SECONDS, StateError, UncertainCommitError
 from callgate.state.processes import Process
 
 MOVED = "moved-"  # put before the schema's version, in a database that the deployment has left
+ARRIVING = "arriving-"  # and in one that it has not reached yet
 FINGERPRINT = "master_secret_fingerprint"  # PostgreSQL's first table, so it also tells our database from another's
 _FILLED_WHEN_NEW = {"alembic_version", "rights", FINGERPRINT}
-VERSION_QUERY = "SELECT version_num FROM alembic_version"
+_VERSION_QUERY = "SELECT version_num FROM alembic_version"
 MIGRATION_WAIT_SECONDS = 600  # for another machine that started at the same time
 MOST_CONNECTIONS = 15
 
@@ -69,7 +70,7 @@ def transaction(
     """A writer waits `seconds` for its turn, and then learns the schema's version at no further cost."""
 
     def begin_write(connection: Connection) -> None:
-        answer = database.begin_write(connection, VERSION_QUERY if check_version else "", seconds)
+        answer = database.begin_write(connection, _VERSION_QUERY if check_version else "", seconds)
         if check_version:
             check_version(answer.scalar_one())
 
@@ -119,7 +120,7 @@ def schema_version(database: Database) -> str:
     with transaction(database) as connection:
         if not inspect(connection).has_table("alembic_version"):
             return ""
-        return connection.exec_driver_sql(VERSION_QUERY).scalar() or ""
+        return connection.exec_driver_sql(_VERSION_QUERY).scalar() or ""
 
 
 def table_with_rows(connection: Connection) -> str:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from callgate.config import Config
 from callgate.state import LOCK_WAIT_SECONDS, StateError
 from callgate.state.database import (
+    ARRIVING,
     MIGRATION_WAIT_SECONDS,
     MOVED,
     Database,
@@ -112,6 +113,9 @@ class Store:
         if version.startswith(MOVED):
             advice = "Set `state.url`" if self.database.is_in_folder else "Remove `state.url`"
             raise StateError(f"The state in {self.database.place} has been moved. {advice} to use it where it is now.")
+        if version.startswith(ARRIVING):
+            command = f"callgate state move --to {'sqlite' if self.database.is_in_folder else 'postgres'} --execute"
+            raise StateError(f"A move to {self.database.place} has not finished. If it was cut short, run `{command}`.")
 
     def _migrate(self) -> None:
         version, place = schema_version(self.database), self.database.place
@@ -156,7 +160,7 @@ def _refuse_state_left_behind(state_dir: Path) -> None:
     """Or setting `state.url` would quietly begin again, without the revocations, the credits and the log."""
     local = Sqlite(state_dir)
     try:
-        if not local.exists() or schema_version(local).startswith(MOVED):
+        if not local.exists() or schema_version(local).startswith((MOVED, ARRIVING)):
             return
         with transaction(local) as connection:
             has_rows = table_with_rows(connection)  # a move that failed leaves an empty one

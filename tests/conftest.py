@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from tests.support.scripted import scripted_upstream
 from tests.support.servers import postgres_server, redis_server  # noqa: F401 - fixtures
-from tests.support.state import state_server  # noqa: F401
+from tests.support.state import lent_databases, sqlite_if_marked, state_server  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -77,6 +77,7 @@ def test_an_auditor_can_check_an_export_with_the_script_in_the_docs(logged):
     assert "breaks at entry 3" in check(export.replace('"bo"', '"eve"')).stderr
 
 
+@pytest.mark.sqlite_file
 def test_an_entry_whose_site_is_not_text_does_not_verify(logged):
     logged.sql("DELETE FROM activity_heads WHERE site = 'gone'")
     logged.sql("UPDATE activity SET site = CAST(site AS BLOB) WHERE site = 'gone'")

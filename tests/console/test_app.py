@@ -2,8 +2,6 @@
 
 import pkgutil
 import re
-import sqlite3
-from contextlib import closing
 from importlib import import_module
 
 import pytest
@@ -11,6 +9,7 @@ import pytest
 from callgate.console import pages
 from tests.support.console import SIGN_IN, Visitor, give_roles, signed_in, words_of
 from tests.support.proxy import eventually, running_proxy
+from tests.support.state import run_sql
 
 MODULES = [import_module(f"{pages.__name__}.{module.name}") for module in pkgutil.iter_modules(pages.__path__)]
 ROUTES = [route for module in MODULES for route in getattr(module, "routes", ())]
@@ -112,8 +111,7 @@ def test_a_provider_that_is_down_is_named_and_a_broken_state_is_a_page(start_pro
     with signed_in(proxy) as admin:
         page = admin.get("/login/provider")
         assert (page.status_code, "provider cannot be used" in words_of(page)) == (503, True)
-        with closing(sqlite3.connect(proxy.folder / ".callgate/callgate.db")) as database:
-            database.execute("DROP TABLE sign_ins")
+        run_sql(proxy.folder / ".callgate", "DROP TABLE sign_ins")
         page = admin.get("/profile")
         assert (page.status_code, "Try again shortly" in words_of(page)) == (503, True)
 
@@ -141,8 +139,7 @@ def test_a_fault_is_a_guarded_page_that_leaves_the_cause_to_the_log(start_proxy)
     proxy = start_proxy()
     proxy.command("webhooks", "add", "https://hooks.invalid", "--site", "demo", "--event", "work.finished", "--execute")
     with signed_in(proxy) as admin:
-        with closing(sqlite3.connect(proxy.folder / ".callgate/callgate.db")) as database, database:
-            database.execute("UPDATE webhooks SET events = 'true'")
+        run_sql(proxy.folder / ".callgate", "UPDATE webhooks SET events = 'true'")
         page = admin.get("/settings/webhooks")
     assert (page.status_code, "log says why" in words_of(page), "TypeError" in page.text) == (500, True, False)
     assert "frame-ancestors 'none'" in page.headers["content-security-policy"]

@@ -2,16 +2,15 @@
 
 import base64
 import json
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
-from callgate.state.store import DATABASE_FILE
+from callgate.state.tables import activity
 from tests.support.opa import opa_server
 from tests.support.proxy import ALLOW_ALL, eventually, receipt, running_proxy, text_of
 from tests.support.scripted import scripted_upstream, text_result
+from tests.support.state import refuse_writes, run_sql
 
 TWO_MB = 2_097_152
 POLICY = """
@@ -43,9 +42,10 @@ def proxy(tmp_path_factory, upstream):
 
 
 def log_of(proxy, account=None):
-    with closing(sqlite3.connect(proxy.folder / ".callgate" / DATABASE_FILE)) as database:
-        database.row_factory = sqlite3.Row
-        entries = [dict(row) for row in database.execute("select * from activity order by site, seq")]
+    rows = run_sql(
+        proxy.folder / ".callgate", f"SELECT {', '.join(activity.c.keys())} FROM activity ORDER BY site, seq"
+    )
+    entries = [dict(zip(activity.c.keys(), row, strict=True)) for row in rows]
     return [entry for entry in entries if account in (None, entry["account"])]
 
 
@@ -196,11 +196,10 @@ def test_a_change_is_on_disk_before_it_runs(proxy, upstream):
 
 def test_nothing_changes_while_the_log_cannot_be_written(start_proxy):
     proxy = start_proxy()
-    with closing(sqlite3.connect(proxy.folder / ".callgate" / DATABASE_FILE, isolation_level=None)) as database:
-        database.execute("create trigger full before insert on activity begin select raise(fail, 'disk full'); end")
-        assert receipt(proxy.call("write_file", {"path": "a.txt", "content": ""}))["code"] == "LOG_UNAVAILABLE"
-        assert json.loads(text_of(proxy.call("list_files"))) == {"entries": []}
-        database.execute("drop trigger full")
+    allow = refuse_writes(proxy.folder / ".callgate", "activity", "INSERT")
+    assert receipt(proxy.call("write_file", {"path": "a.txt", "content": ""}))["code"] == "LOG_UNAVAILABLE"
+    assert json.loads(text_of(proxy.call("list_files"))) == {"entries": []}
+    run_sql(proxy.folder / ".callgate", allow)
     assert not proxy.call("write_file", {"path": "a.txt", "content": ""}).get("isError")
 
 

@@ -12,6 +12,7 @@ from callgate.state import StateError, activity
 from callgate.state.activity import STRANGER_BURST, ActivityLog, Entry
 from callgate.state.audit import export, verify
 from tests.support.deployment import NOON
+from tests.support.state import refuse_writes
 
 pytestmark = pytest.mark.anyio
 
@@ -53,7 +54,12 @@ class Timers:
 
 @contextmanager
 def full_disk(deployment):
-    """The system refuses to let the write-ahead log grow."""
+    """The system refuses to let SQLite's write-ahead log grow. In PostgreSQL, a trigger refuses."""
+    if deployment.store and deployment.config.state.url:
+        allow = refuse_writes(deployment.config.state_dir, "activity", "INSERT")
+        yield
+        deployment.sql(allow)
+        return
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     size = (deployment.config.state_dir / "callgate.db-wal").stat().st_size
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))

@@ -42,7 +42,7 @@ def test_an_intact_chain_gives_its_head(deployment, six_entries):
         ],
         ("UPDATE activity SET target = x'00' WHERE seq = 3", ("altered", 3)),
         ("UPDATE activity SET site = 'other' WHERE seq = 3", ("missing", 3)),
-        ("UPDATE activity SET seq = 'x' WHERE seq = 3", ("reordered", 3)),
+        pytest.param("UPDATE activity SET seq = 'x' WHERE seq = 3", ("reordered", 3), marks=pytest.mark.sqlite_file),
         ("DELETE FROM activity WHERE seq = 1", ("missing", 1)),
         ("DELETE FROM activity WHERE seq = 4", ("missing", 4)),
         ("DELETE FROM activity WHERE seq > 4", ("missing", 5)),

@@ -27,6 +27,7 @@ def rows_of(database, queries):
 
 
 @pytest.mark.anyio
+@pytest.mark.sqlite_file
 async def test_a_database_of_schema_0002(deployment):
     (folder := deployment.config.state_dir).mkdir()
     (folder / "master-secret").write_bytes(bytes(32))

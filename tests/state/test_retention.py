@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
+from subprocess import PIPE
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -24,6 +26,24 @@ from tests.support.programs import REPOSITORY
 from tests.support.proxy import Proxy, eventually
 
 NOW = time.time()
+
+WRITE_AND_PRUNE = """
+import pathlib, sys
+from callgate.state import credits, retention, summaries
+from callgate.state.chain import Entry, append, line_of
+from callgate.state.store import Store
+
+store = Store(pathlib.Path(sys.argv[1]), sys.argv[2])
+print(flush=True), sys.stdin.read()
+for now in range(1, 41):
+    with store.write() as connection:
+        append(connection, [line_of(Entry("demo", outcome="denied"), now)] * 5)
+        credits.grant(connection, "demo", "bot", 1, "ana", now)
+    while summaries.summarise_block(store, "demo", 8) | retention.prune_activity(store, "demo", now - 5, now, 7):
+        pass
+    with store.write() as connection:
+        credits.carry_forward(connection, "demo", "bot", now - 5, 7)
+"""
 
 
 def fill(deployment, ages):
@@ -127,7 +147,7 @@ def test_checkpoints_allow_only_the_stated_retention(deployment, tmp_path, monke
     prune(deployment, activity_days=30)
     assert fault(deployment, options) == ("removed", 1)
     assert deployment.json(f"audit verify {options} --keep-days 30")["sites"][0]["vouched"] == 4
-    deployment.config_file.write_text("sites: {demo: {}}\nretention: {activity_days: 30}")
+    deployment.config_file.write_text(deployment.config_file.read_text() + "retention: {activity_days: 30}")
     assert (
         json.loads(deployment.run(f"audit checkpoint --key {key} --checkpoint {kept}"))["sites"]["demo"]["entries"] == 5
     )
@@ -224,6 +244,28 @@ def test_old_messages_and_notices_go_and_memos_stay(deployment):
     with deployment.store.read() as connection:
         assert set(connection.scalars(select(messages.c.id))) == {"new", "memo"}
         assert set(connection.scalars(select(gates.work.c.id).filter_by(is_notice=True))) == {"new"}
+
+
+def test_the_log_and_the_ledger_hold_while_two_processes_write_and_prune(deployment):
+    store, config = deployment.store, deployment.config
+    command = [sys.executable, "-c", WRITE_AND_PRUNE, config.state_dir, config.state.url]
+    with ExitStack() as stack:
+        both = [stack.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE)) for _ in range(2)]
+        assert all(one.stdout.readline() for one in both)
+        for one in both:
+            one.stdin.close()
+        while any(one.poll() is None for one in both):
+            assert audit.verify(store, "demo").first_break is None
+    assert [one.returncode for one in both] == [0, 0]
+
+    verdict, kept = audit.verify(store, "demo"), seqs(deployment)
+    assert (verdict.first_break, kept) == (None, list(range(verdict.removed + 1, verdict.entries + 1)))
+    assert verdict.entries > 400
+    assert verdict.removed > 100
+    with store.read() as connection:
+        assert Search(connection, "demo", Filter()).counts([])[0].total() == len(kept)
+    lines = ledger.ledger(store, "demo")
+    assert sum(line.amount for line in lines) == ledger.balances(store)[0].available == 80 > len(lines)
 
 
 def test_the_proxy_prunes_and_the_console_shows_it(tmp_path):

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import select, update
 
 from callgate.identity.keys import issue_key
-from callgate.state.database import MOST_CONNECTIONS
+from callgate.state.database import FINGERPRINT, MOST_CONNECTIONS
 from callgate.state.store import StateError, Store
 from callgate.state.tables import SCHEMA_VERSION, metadata, rights
 from callgate_backends import tables
@@ -36,15 +36,20 @@ def open_in_processes(folder, count):
 
 def test_the_migrations_build_the_tables_that_the_code_uses(deployment):
     with deployment.store.read() as connection:
-        context = MigrationContext.configure(connection)
+        context = MigrationContext.configure(connection, opts={"include_name": lambda name, *_: name != FINGERPRINT})
         assert compare_metadata(context, [metadata, tables.metadata]) == []
         assert context.get_current_revision() == SCHEMA_VERSION
 
 
-def test_commits_are_durable_and_readers_do_not_wait(deployment):
+def test_readers_do_not_wait(deployment):
     with deployment.store.write() as writer, deployment.store.read() as reader:
         writer.execute(update(rights).values(revision=7))
         assert reader.scalar(select(rights.c.revision)) == 0
+
+
+@pytest.mark.sqlite_file
+def test_commits_are_durable(deployment):
+    with deployment.store.write() as writer:
         assert writer.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
         assert writer.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
 
@@ -77,7 +82,7 @@ def test_a_newer_database_is_refused_and_left_alone(deployment):
     deployment.sql("UPDATE alembic_version SET version_num = '9000'")
     before = deployment.dump()
     with pytest.raises(StateError, match=r"newer Callgate.*Upgrade"):
-        Store(deployment.config.state_dir)
+        Store.of(deployment.config)
     assert deployment.dump() == before
 
 
@@ -89,6 +94,7 @@ def test_a_damaged_file_is_named_and_not_replaced(tmp_path, name, message):
     assert (tmp_path / name).read_bytes() == b"junk" * 100
 
 
+@pytest.mark.sqlite_file
 def test_a_file_in_the_folders_place_is_an_error_for_people(deployment):
     deployment.config.state_dir.touch()
     assert "cannot be opened" in deployment.run("keys list", exit_code=3)

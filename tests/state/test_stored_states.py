@@ -7,13 +7,14 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select
 
-from callgate.state.store import Store
 from callgate.state.tables.webhooks import webhooks
 from callgate.webhooks.registry import open_endpoint
 from tests.support import stored_state
 from tests.support.console import Visitor, words_of
 from tests.support.documents import data
 from tests.support.gated import Agent
+from tests.support.proxy import eventually
+from tests.support.state import is_on_postgres, open_store, run_sql
 
 CLOCK = "import time\nreal = time.time\ntime.time = lambda: real() - {}\n"
 
@@ -25,6 +26,9 @@ def test_everything_is_whole(stored, tmp_path):
         facts = stored_state.restore(stored, state_dir)
         with closing(sqlite3.connect(state_dir / stored_state.DATABASE)) as connection:
             assert stored_state.empty_tables(connection) == []
+        if is_on_postgres(state_dir):
+            run_sql(state_dir, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+            proxy.command("state", "move", "--to", "postgres", "--execute")
         (tmp_path / "sitecustomize.py").write_text(CLOCK.format(time.time() - facts["made_at"]))
         proxy.env["PYTHONPATH"] = str(tmp_path)
         proxy.start()
@@ -44,12 +48,13 @@ def test_everything_is_whole(stored, tmp_path):
             ana.submit(facts["proposal"], decision="apply").raise_for_status()
         assert "left at noon" in agent("read_document", documentId=document).text
 
+        eventually(lambda: not proxy.command("credits", "show")[0]["held"], 30)  # PostgreSQL gives the dead a grace
         [balance] = proxy.command("credits", "show")
         assert (balance["available"] + balance["spent"], balance["held"]) == (100, 0)
         assert {pin["tool"] for pin in proxy.command("pins")} >= {"order", "buy", "slow", "render"}
         verified = {site["site"]: site["entries"] for site in proxy.command("audit", "verify")["sites"]}
         assert verified["demo"] > 20
-        with closing(Store(state_dir)) as store, store.read() as connection:
+        with closing(open_store(state_dir)) as store, store.read() as connection:
             endpoint = open_endpoint(store, *connection.execute(select(*webhooks.c["id", "sealed"])).one())
         assert {"url": endpoint.url, "secret": endpoint.secret} == facts["webhook"]
         assert "Traceback" not in proxy.log

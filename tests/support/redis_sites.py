@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import pytest
 import redis
 
-from callgate.state.store import Store
 from callgate_backends import Backend, Caller, ToolError, open_backend
 from tests.support.servers import servers_of
 from tests.support.sites import resources
+from tests.support.state import new_store
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Site:
 @pytest.fixture(scope="module")
 def state(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
-    with closing(Store(folder)) as store:
+    with closing(new_store(folder)) as store:
         yield {"store": store, "folder": folder}
 
 

@@ -1,4 +1,7 @@
-"""Where the tests' deployments keep their state. With CALLGATE_TEST_STATE=postgres, each gets a database of its own."""
+"""Where the tests' deployments keep their state. With CALLGATE_TEST_STATE=postgres, each gets a database of its own.
+
+A test with the mark `sqlite_file` is about SQLite's own file, and keeps its state there in either run.
+"""
 
 import os
 import re
@@ -15,6 +18,8 @@ from callgate.state.store import DATABASE_FILE, Store
 ON_POSTGRES = os.environ.get("CALLGATE_TEST_STATE") == "postgres"
 
 _server = {}
+_lent = []  # the databases of this module's deployments
+_test = {"needs_sqlite": False}
 _urls, _secrets = {}, {}  # by state folder
 
 
@@ -31,8 +36,9 @@ def state_section(state_dir, given=None):
     given = given or {}
     if "url" in given:
         _urls[state_dir] = given["url"]
-    elif ON_POSTGRES and state_dir not in _urls:
+    elif ON_POSTGRES and state_dir not in _urls and not _test["needs_sqlite"]:
         _urls[state_dir] = new_database(_server)
+        _lent.append(_urls[state_dir])
     if "secret" in given:
         _secrets[state_dir] = given["secret"]
     section = {**given, "url": _urls[state_dir]} if state_dir in _urls else given
@@ -41,6 +47,12 @@ def state_section(state_dir, given=None):
 
 def open_store(state_dir):
     return Store(state_dir, _urls.get(state_dir, ""), _secrets.get(state_dir, ""))
+
+
+def new_store(state_dir):
+    """For a test that has no config."""
+    state_section(state_dir)
+    return open_store(state_dir)
 
 
 def run_sql(state_dir, statement, *values):
@@ -72,3 +84,19 @@ def refuse_writes(state_dir, table, verb):
 @pytest.fixture(scope="session", autouse=ON_POSTGRES)
 def state_server(postgres_server):
     _server.update(postgres_server)
+
+
+@pytest.fixture(scope="module", autouse=ON_POSTGRES)
+def lent_databases(state_server):
+    """Each is megabytes."""
+    yield
+    with psycopg.connect(_server["url"], autocommit=True) as connection:
+        while _lent:
+            connection.execute(f"DROP DATABASE {urlsplit(_lent.pop()).path[1:]} WITH (FORCE)")
+
+
+@pytest.fixture(autouse=ON_POSTGRES)
+def sqlite_if_marked(request):
+    _test["needs_sqlite"] = request.node.get_closest_marker("sqlite_file") is not None
+    yield
+    _test["needs_sqlite"] = False

@@ -2,17 +2,17 @@ from contextlib import closing
 
 import pytest
 
-from callgate.state.store import Store
 from callgate_backends import Caller, open_backend
 from tests.support.documents import BACKENDS, Book, data
 from tests.support.gated import Agent
 from tests.support.sites import resources
+from tests.support.state import new_store
 
 pytestmark = pytest.mark.anyio
 
 
 async def test_restoring_brings_works_back_but_no_dead_link_and_no_old_revision(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
+    with closing(new_store(tmp_path / "state")) as store:
         here, elsewhere = (open_backend("documents", resources(site=site, store=store)) for site in ("demo", "other"))
 
         async def call(tool, backend=here, **arguments):

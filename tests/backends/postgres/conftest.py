@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from callgate.state.store import Store
 from tests.support.databases import site_database, with_plain_administrator
 from tests.support.servers import _running
+from tests.support.state import new_store
 
 OLDEST = Path("/usr/lib/postgresql/15/bin")
 
@@ -27,7 +27,7 @@ def server(request):
 @pytest.fixture(scope="module")
 def open_site(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")
-    with closing(Store(folder)) as store:
+    with closing(new_store(folder)) as store:
         yield partial(site_database, store, folder, with_plain_administrator(server), server["url"])
 
 

@@ -2,11 +2,11 @@ from contextlib import closing
 
 import pytest
 
-from callgate.state.store import Store
 from callgate_backends import ToolError
 from callgate_backends.servers.access import Servers
 from callgate_backends.servers.settings import RedisServer
 from tests.support.servers import local, servers_of
+from tests.support.state import new_store
 
 pytestmark = pytest.mark.anyio
 
@@ -66,7 +66,7 @@ async def test_a_server_that_is_away(open_site, tmp_path):
 
 async def test_two_deployments_on_one_server_do_not_share_a_site(site, open_site, redis_server, tmp_path):
     await site("set_redis", key="a", value="first")
-    with closing(Store(tmp_path)) as store:
+    with closing(new_store(tmp_path)) as store:
         with pytest.raises(ToolError, match=r"Another deployment.*redis\.namespace"):
             await open_site(store=store)
         for settings in RedisServer(redis_server["url"], namespace="two"), RedisServer(redis_server["url"] + "?db=3"):

@@ -208,6 +208,13 @@ def test_a_proposal_is_applied_on_the_sites_node(shop):
     assert (fleet.a.folder / "sites/kept/proposed.txt").read_text() == "New"
 
 
+def test_backups_are_made_on_the_sites_node(shop):
+    command = [CALLGATE, "backups", "create", "--site", "kept", "--execute"]
+    ended = subprocess.run(command, cwd=shop.fleet.b.folder, env=shop.fleet.b.env, capture_output=True, text=True)
+    assert (ended.returncode, "are on the node `a`" in ended.stderr) == (2, True)
+    assert not (shop.fleet.b.folder / "sites").exists()
+
+
 def test_redis_sees_no_key_and_no_call_and_a_replay_runs_nothing(shop):
     fleet, agent = shop.fleet, shop.agent(site="kept")
     with fleet.valkey.client.pubsub(ignore_subscribe_messages=True) as listener:
@@ -267,9 +274,12 @@ def test_when_a_node_dies_the_rest_goes_on(shop, agent):
         eventually(lambda: session.post("ping").status_code == 404)
         eventually(lambda: "NODE_UNAVAILABLE" in str(kept.send("tools/list")))
         assert len(shop.runs("look")) == 1
+        eventually(
+            lambda: {"NODE_LOST", "NODE_UNAVAILABLE"} <= {one["code"] for one in fleet.a.command("audit", "list")}
+        )
         assert outcomes(agent("look") for _ in range(4)) == {"ok": 4}
         assert shop.admin.get("/settings/connections", params={"site": "kept"}).status_code == 200
-        assert "The node a, which" in words_of(shop.admin.get("/settings/upstreams", params={"site": "kept"}))
+        eventually(lambda: "The node a," in words_of(shop.admin.get("/settings/upstreams", params={"site": "kept"})))
     finally:
         fleet.a.start()
     eventually(lambda: "result" in kept.send("tools/list"))

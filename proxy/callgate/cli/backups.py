@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from callgate.cli.options import config_path, shared_options, wants_json
-from callgate.cli.stored import CELL_LIMIT, execute_option, opened, show_change, show_rows, site_filter, site_option
+from callgate.cli.stored import (
+    CELL_LIMIT,
+    execute_option,
+    opened,
+    refuse,
+    show_change,
+    show_rows,
+    site_filter,
+    site_option,
+)
 from callgate.state.masking import defuse
 
 if TYPE_CHECKING:
@@ -42,11 +51,12 @@ def backups() -> None:
 def list_(site: str | None, kind: str | None, limit: int) -> None:
     """List the backups of whole sites and of single database writes, newest first."""
     from callgate.config import load_config
+    from callgate.config.nodes import is_served_here
 
     config = load_config(config_path(), secrets=True)
     rows: list[dict[str, Any]] = []
     with opened(config, site) as store:
-        for name in [site] if site else config.sites:
+        for name in [site] if site else filter(partial(is_served_here, config), config.sites):
             found = _backups_of(config, store, name, with_writes=kind != "site")
             for shown in [kind] if kind else ["site", "write"]:  # so that many writes hide no restore point
                 rows += [_described(config, name, one) for one in found if one.kind == shown][:limit]
@@ -178,9 +188,13 @@ def _run(
     """Only the backends that hold data are started."""
     import asyncio
 
+    from callgate.config.nodes import is_served_here
     from callgate.upstreams.sites import open_sites, started
     from callgate_backends import ToolError
     from callgate_backends.backups import sites as keeping
+
+    if not is_served_here(config, site_id):
+        refuse(f"The site `{site_id}` and its backups are on the node `{config.sites[site_id].node}`. Run this there.")
 
     async def run() -> Result:
         site = open_sites(config, store, time.time)[site_id]

@@ -21,6 +21,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from callgate.calls.refusal import RefusalError
 from callgate.console import origins
 from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
@@ -29,7 +30,6 @@ from callgate.doors.peers.handover import App
 from callgate.identity.accounts import ADMINISTRATOR_ROLES
 from callgate.identity.roles import SIGN_IN_ROLES
 from callgate.identity.sign_ins import Person
-from callgate.wire.errors import RpcError
 from callgate_backends import SiteResources
 
 __all__ = ["ADMINS", "EVERYONE", "MANAGERS", "Event", "Page", "PageError", "Person", "Response", "get", "post"]
@@ -105,8 +105,8 @@ class Page:
         """The answer of the process that has the site's folder and children. None if that is this one."""
         try:
             home = self.deployment.peers.homes.of_site(self.request.scope, self.site)
-        except RpcError as error:
-            raise PageError(503, error.message) from None
+        except RefusalError as refusal:
+            raise PageError(503, refusal.text) from None
         return _FromHome(self._frame, self.request, home, self.body) if home else None
 
     def number(self, name: str, default: int) -> int:
@@ -185,8 +185,8 @@ class _FromHome(Response):
 
         try:
             await self._home(scope, receive_again, send)
-        except RpcError as error:
-            await self._frame.error_page(self._request, PageError(503, error.message))(scope, receive, send)
+        except RefusalError as refusal:
+            await self._frame.error_page(self._request, PageError(503, refusal.text))(scope, receive, send)
 
 
 def serve(frame: Frame, methods: Mapping[str, Route]) -> Callable[[Request], Awaitable[Response]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from callgate.calls.admission import ScopeError
 from callgate.calls.call import Call, Caller, Visit, discard
+from callgate.calls.refusal import RefusalError
 from callgate.calls.shares import BusyError
 from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off
 from callgate.doors.oauth_metadata import challenge
@@ -47,10 +48,7 @@ class HttpDoor(ABC):
             try:
                 caller = exchange.caller = await admission.admit(visit)
                 exchange.share = scope[ACCOUNT] = admission.shares.enter(caller)
-                if self._homes.may_be_elsewhere(caller) and (home := await self._homes.of_caller(scope, caller)):
-                    self._watch.remove(exchange)  # the home's has it now
-                    await home(scope, receive, send)
-                else:
+                if not (self._homes.may_be_elsewhere(caller) and await self._hand_over(scope, receive, send, exchange)):
                     await self.serve(scope, caller, exchange)
                 return
             except RpcError as refusal:
@@ -76,6 +74,18 @@ class HttpDoor(ABC):
             exchange.leave_share()
         await break_off(scope, receive)
 
+    async def _hand_over(self, scope: Scope, receive: Receive, send: Send, exchange: Exchange) -> bool:
+        """False if this process is the request's home. Raises RpcError."""
+        assert exchange.caller
+        try:
+            if home := await self._homes.of_caller(scope, exchange.caller):
+                self._watch.remove(exchange)  # the home's has it now
+                await home(scope, receive, send)
+        except RefusalError as refusal:
+            await self.record_unreadable(exchange.caller, refusal)
+            raise refusal.as_error(503) from None
+        return home is not None
+
     async def read_json(self, caller: Caller, exchange: Exchange) -> Any:
         """Raises RpcError."""
         headers = caller.visit.headers
@@ -83,7 +93,7 @@ class HttpDoor(ABC):
             raise MalformedError("The Content-Type must be application/json.", status=415)
         return await exchange.parse(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
 
-    async def record_unreadable(self, caller: Caller, error: RpcError) -> None:
+    async def record_unreadable(self, caller: Caller, error: RpcError | RefusalError) -> None:
         """For a request that fails before it becomes a call."""
         if not isinstance(error, BusyError):  # a flood of these must cost little
             await self._pipeline.recorder.after_error(Call(caller, OWN_CLIENT, None, "", {}, discard), error)

@@ -61,7 +61,8 @@ class MediaDoor:
                 await self._require_standing(site, grant)
                 scope[ACCOUNT] = site.id, grant.account
                 descriptor = await _open(stack, root, parts)
-            except RpcError as error:
+            except (RpcError, RefusalError) as failure:
+                error = failure.as_error(503) if isinstance(failure, RefusalError) else failure
                 await exchange.respond(error.status, dump({"error": {"message": error.message, **error.data}}))
                 return
             checked_at = time.monotonic()

@@ -10,7 +10,6 @@ from callgate.calls.refusal import RefusalError
 from callgate.config import Config
 from callgate.doors.exchange import Receive, Scope, Send, break_off
 from callgate.doors.peers.link import Link, Message, Stream
-from callgate.wire.errors import RpcError
 
 log = logging.getLogger("callgate")
 
@@ -32,7 +31,7 @@ class Outgoing:
         self._is_stopping = False
 
     async def carry(self, link: Link, scope: Scope, receive: Receive, send: Send) -> None:
-        """Raises RpcError if the home is lost before it has begun to answer."""
+        """Raises RefusalError if the home is lost before it has begun to answer."""
         carried = {name: scope.get(name) for name in _CARRIED}
         hosts = [value.lower() for name, value in scope["headers"] if name == b"host"]
         stream = link.open({**carried, "names_us": len(hosts) == 1 and hosts[0] in self._own_hosts})
@@ -150,6 +149,6 @@ def _is_standing(scope: Scope, reply_headers: Collection[list[bytes]]) -> bool:
     return is_stream and (not is_call or (b"mcp-method", b"subscriptions/listen") in scope["headers"])
 
 
-def _home_lost() -> RpcError:
+def _home_lost() -> RefusalError:
     text = "The process that served this request was lost or stopped. It may have run: check before repeating it."
-    return RefusalError("NODE_LOST", text, status="failed").as_error(503)
+    return RefusalError("NODE_LOST", text, status="failed")

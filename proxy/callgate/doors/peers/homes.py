@@ -21,11 +21,10 @@ from callgate.doors.peers.roster import Card, Peer, Roster
 from callgate.state.store import StateError, Store
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.eras import MODERN
-from callgate.wire.errors import RpcError
 
 
 class Homes:
-    """Its methods give None if this process is the home, and raise RpcError if the home cannot be reached."""
+    """Its methods give None if this process is the home, and raise RefusalError if the home cannot be reached."""
 
     def __init__(
         self, config: Config, store: Store, roster: Roster, outgoing: Outgoing, upstreams: Mapping[str, UpstreamTarget]
@@ -68,7 +67,7 @@ class Homes:
         try:
             is_alive = opener in await self._store.run(self._store.database.living)
         except StateError:
-            raise state_unavailable().as_error(503) from None
+            raise state_unavailable() from None
         if is_alive:
             raise _unavailable("The process that holds this session cannot be reached.")
         return None
@@ -100,6 +99,6 @@ def _rank_for(guest: object, card: Card) -> str:
     return hashlib.blake2b(f"{guest} {card.id}".encode(), digest_size=8).hexdigest()
 
 
-def _unavailable(cause: str) -> RpcError:
+def _unavailable(cause: str) -> RefusalError:
     text = f"{cause} Nothing was run. Try again shortly."
-    return RefusalError("NODE_UNAVAILABLE", text, status="failed").as_error(503)
+    return RefusalError("NODE_UNAVAILABLE", text, status="failed")

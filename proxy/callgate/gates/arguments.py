@@ -28,8 +28,6 @@ _SCHEMAS: dict[str, Json] = {
 
 def with_gate_arguments(tool: Json, plan: Plan, policy_input: PolicyInput, client: Client) -> Json:
     """The tool as it is listed. `policy_input` has no arguments, so a rule that turns on them is unknown."""
-    if not plan.gate_arguments:
-        return tool
     schema = {"type": "object", **object_at(tool, "inputSchema")}
     schema["properties"] = {**{name: _SCHEMAS[name] for name in plan.gate_arguments}, **object_at(schema, "properties")}
     required = schema.get("required", [])

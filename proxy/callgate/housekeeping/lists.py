@@ -1,17 +1,19 @@
 """The merged lists of an address, with only what this caller may use."""
 
-from callgate.calls.call import Call
+from collections import Counter
+
+from callgate.calls.call import Call, Caller
 from callgate.calls.judging import input_for, judge
 from callgate.calls.shares import take_long_turn
 from callgate.gates.arguments import with_gate_arguments
-from callgate.policy.compiled import Policy
+from callgate.policy.compiled import Plan
 from callgate.policy.decide import is_listed
 from callgate.policy.decision import PolicyInput
 from callgate.upstreams.routing import Router, clash_text, gather_listings
-from callgate.upstreams.target import warn_once
+from callgate.upstreams.target import Target, warn_once
 from callgate.wire.errors import INVALID_PARAMS, RpcError
 from callgate.wire.jsonrpc import Json
-from callgate.wire.methods import LISTS, RESOURCES, ItemKind
+from callgate.wire.methods import LISTS, RESOURCES, TOOLS, ItemKind
 
 PAGE_SIZE = 1000
 PROBLEMS_KEY = "callgate/problems"
@@ -27,24 +29,25 @@ async def list_items(call: Call, router: Router) -> Json:
     entries = [(target, name, item) for target, listing in listings.items() for name, item in listing.items.items()]
     shown: list[Json] = []
     result: Json = {kind.field: shown}
-    problems = list(troubles.values())
+    problems, view = list(troubles.values()), _View(call.caller, kind)
+    offers = Counter(target.exposed_name(kind, name) for target in router.targets for name in target.last_names(kind))
     for position in range(start, len(entries)):
         if len(shown) == PAGE_SIZE:
             result["nextCursor"] = str(position)
             break
         target, name, item = entries[position]
-        policy_input = input_for(call.caller, target.subject(kind.use_method, name), {})
-        if not await _may_see(call.caller.policy, kind, policy_input):
+        if not (plan := await view.plan_if_shown(target, name)):
             continue
         exposed = target.exposed_name(kind, name)
         if name in listings[target].withheld:
             problems.append(target.changed_text(name))
-        elif len(router.targets) > 1 and len(owners := router.last_owners(kind, exposed)) > 1:
-            problems.append(clash_text(kind, exposed, owners))
+        elif offers[exposed] > 1:
+            problems.append(clash_text(kind, exposed, router.last_owners(kind, exposed)))
             warn_once(problems[-1])
         else:
-            plan = call.caller.policy.plan_for(policy_input)
-            shown.append({**with_gate_arguments(item, plan, policy_input, call.client), kind.name_field: exposed})
+            if plan.gate_arguments:
+                item = with_gate_arguments(item, plan, view.input_of(target, name), call.client)
+            shown.append({**item, kind.name_field: exposed})
             # A masked value may no longer fit the schema, and a client would then throw the whole result away.
             if "outputSchema" in item and plan.may_redact:
                 del shown[-1]["outputSchema"]
@@ -53,10 +56,28 @@ async def list_items(call: Call, router: Router) -> Json:
     return result
 
 
-async def _may_see(policy: Policy, kind: ItemKind, policy_input: PolicyInput) -> bool:
-    if kind is RESOURCES:  # reading one takes no arguments, so nothing is left open
-        return (await judge(policy, policy_input)).effect != "deny"
-    return is_listed(policy, policy_input)
+class _View:
+    """What one caller may see. Tools that the policy treats alike are judged once."""
+
+    def __init__(self, caller: Caller, kind: ItemKind) -> None:
+        self._caller, self._kind, self._policy = caller, kind, caller.policy
+        self._verdicts: dict[str | None, bool] = {}
+
+    def input_of(self, target: Target, name: str) -> PolicyInput:
+        return input_for(self._caller, target.subject(self._kind.use_method, name), {})
+
+    async def plan_if_shown(self, target: Target, name: str) -> Plan | None:
+        if self._kind is TOOLS:
+            plan = self._policy.plan(self._kind.use_method, name, target.upstream, target.backend)
+            if plan.likeness is None or plan.likeness not in self._verdicts:
+                self._verdicts[plan.likeness] = is_listed(self._policy, self.input_of(target, name))
+            return plan if self._verdicts[plan.likeness] else None
+        policy_input = self.input_of(target, name)
+        if self._kind is RESOURCES:  # reading one takes no arguments, so nothing is left open
+            is_shown = (await judge(self._policy, policy_input)).effect != "deny"
+        else:
+            is_shown = is_listed(self._policy, policy_input)
+        return self._policy.plan_for(policy_input) if is_shown else None
 
 
 def _offset(cursor: object) -> int:

@@ -1,12 +1,14 @@
 """A loaded policy, and for each kind of call, the plan of what in it can matter."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 from callgate.editable.document import Node
-from callgate.policy.conditions import Condition
+from callgate.policy.conditions import Condition, Conditions
 from callgate.policy.decision import DEFAULT_RULE, PolicyInput
 from callgate.policy.declarations import Declaration, Declarations
 from callgate.policy.input_schema import LIVE_FACTS
@@ -22,7 +24,7 @@ _PLANS_KEPT = 20_000
 _LONGEST_NAME_KEPT = 1024  # callers choose URIs and methods, and must not fill the memory with them
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     """The rules for one method, name and target, with every condition on those already settled."""
 
@@ -43,6 +45,16 @@ class Plan:
     @property
     def may_redact(self) -> bool:
         return any(package.obliges for package in self.packages) or any(rule.obliges("redact") for rule in self.rules)
+
+    @cached_property
+    def likeness(self) -> str | None:
+        """Tools of one likeness are listed to the same callers. None if more than the caller decides that."""
+        sides = [[(rule.when, rule.unless) for rule in rules] for rules in (self.might_allow, self.must_deny)]
+        if not all(_turns_on_caller(one) for side in sides for both in side for one in chain(*both[0], *both[1])):
+            return None
+        written = [[[*map(_as_written, both)] for both in side] for side in sides]
+        grants = any(package.grants for package in self.packages)
+        return sys.intern(repr((self.declaration.feature, self.declaration.access, grants, written)))
 
 
 class Policy:
@@ -172,6 +184,15 @@ def _gate_arguments(
 def package_selector(package: RegoPackage) -> Selector:
     globs = {"tools": package.tools, "methods": package.methods}
     return Selector({kind: given for kind, given in globs.items() if given is not None})
+
+
+def _as_written(conditions: Conditions) -> list[list[object]]:
+    return [[(condition.steps, condition.written) for condition in clause] for clause in conditions]
+
+
+def _turns_on_caller(condition: Condition) -> bool:
+    steps = condition.steps
+    return not steps or steps[0] in ("site", "principal", "http", "now", "direction") or steps == ("tool", "in_scope")
 
 
 def _turns_on_arguments(condition: Condition) -> bool:

@@ -52,14 +52,15 @@ def review(store: Store, view: View, tools: Mapping[str, Any], now: float) -> se
     """Pin what is new, and note what has changed. Returns the tools to withhold."""
     seen = {name: _canonical(tool).decode() for name, tool in tools.items()}
     of_upstream = and_(pins.c.upstream == view.upstream, pins.c.credentials == view.credentials)
+    query = select(*pins.c["tool", "accepted", "changed"]).where(of_upstream, pins.c.version == view.version)
     with store.read() as connection:
-        known = read_pins(connection, of_upstream, pins.c.version == view.version)
-    as_last_seen = {pin.tool: pin.changed or pin.accepted for pin in known}
+        known = connection.execute(query).all()
+    as_last_seen = {tool: changed or accepted for tool, accepted, changed in known}
     if not seen.items() <= as_last_seen.items():
         with store.write() as connection:
             _bring_up_to_date(connection, view, seen, read_pins(connection, of_upstream), now)
-            known = read_pins(connection, of_upstream, pins.c.version == view.version)
-    return {pin.tool for pin in known if pin.changed and pin.tool in seen}
+            known = connection.execute(query).all()
+    return {tool for tool, _, changed in known if changed and tool in seen}
 
 
 def changed_tools(store: Store, upstream: str) -> set[str]:

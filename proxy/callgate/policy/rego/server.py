@@ -57,6 +57,10 @@ class ServerPolicy:
         # The import is for a server with --v0-compatible. It shares the first line, so that rows keep their origins.
         self._text = f"package {self._name} import rego.v1" + text.replace("\0", self._name)
         self._client = _client(server, server.timeout)
+        # Prepared once, since that is half of what a query costs the client library.
+        url = f"{self._client.root_url}/data/{self._name}/judge"
+        query = requests.Request("POST", url, {"content-type": "application/json"}, params=_STRICT)
+        self._query = self._client._session.prepare_request(query)
         self._cutter = InputCutter(program)
         self.reads = self._cutter.paths
         self._uploading = threading.Lock()
@@ -90,8 +94,13 @@ class ServerPolicy:
         self._client.close_connection()
 
     def _ask(self, question: dict[str, Any]) -> Any:
+        query = self._query.copy()
+        query.prepare_body(encode({"input": question}), None)
+
         def ask() -> Any:
-            return self._client.query_rule(question, self._name, "judge", _STRICT).get("result")
+            response = self._client._session.send(query, timeout=self._server.timeout)
+            response.raise_for_status()
+            return response.json().get("result")
 
         if (found := ask()) is None and self._uploading.acquire(timeout=self._server.timeout):
             try:

@@ -11,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from callgate.doors.exchange import ACCOUNT
 from callgate.server.crowd import Crowd
 from callgate.server.whole_reply import send_whole
+from callgate.upstreams.gathering import Gatherer
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
@@ -31,16 +32,26 @@ _FAREWELL = (
 
 
 class _Transport:
-    """Closes without waiting for a farewell in TLS, and says when it does."""
+    """Sends a burst of events in one write. Closes without waiting for a farewell in TLS, and says when it does."""
 
     def __init__(self, transport: asyncio.Transport, on_close: Callable[[], None] | None) -> None:
         self._transport, self.on_close = transport, on_close
-        self.is_closing, self.write, self.writelines = transport.is_closing, transport.write, transport.writelines
+        gatherer = Gatherer(transport)
+        self.is_closing, self.write, self.flush = transport.is_closing, gatherer.write, gatherer.flush
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
+    def writelines(self, parts: Sequence[bytes]) -> None:
+        self.flush()
+        self._transport.writelines(parts)
+
+    def abort(self) -> None:
+        self.flush()
+        self._transport.abort()
+
     def close(self) -> None:
+        self.flush()
         is_tls = not self.is_closing() and self._transport.get_extra_info("sslcontext")
         connection = self._transport.get_extra_info("socket") if is_tls else None
         if self.on_close and not self.is_closing():
@@ -103,9 +114,9 @@ class BoundedHttp(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # A request's `state`. ASGI has no way to break off a reply.
-        self.app_state = {"hang_up": transport.abort, "send_whole": send_whole, "server": self.server_state}
         self._writer = _Transport(transport, self._mind_reader)
+        # A request's `state`. ASGI has no way to break off a reply.
+        self.app_state = {"hang_up": self._writer.abort, "send_whole": send_whole, "server": self.server_state}
         self.transport = cast(asyncio.Transport, self._writer)
         self._waiting_after: object = self  # the last request after which a deadline was set
         self._await_request()

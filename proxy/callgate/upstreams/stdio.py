@@ -13,6 +13,7 @@ from callgate.state.masking import defuse
 from callgate.upstreams import processes
 from callgate.upstreams.backlog import Backlog
 from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_messages, too_large, too_slow
+from callgate.upstreams.gathering import Gatherer
 from callgate.wire.eras import SUBSCRIPTION_KEY
 from callgate.wire.jsonrpc import Json, id_of, object_at
 from callgate.wire.jsontext import dump
@@ -36,6 +37,7 @@ class StdioChannel:
         assert process.stderr
         self.closed = False
         self._name, self._process, self._input = name, process, process.stdin
+        self._gatherer = Gatherer(process.stdin.transport)
         self._timeout, self._max_bytes, self._on_unrelated = timeout, max_bytes, on_unrelated
         self._inboxes: dict[object, Inbox] = {}
         self._calls: dict[object, Inbox] = {}  # those that are not standing subscriptions
@@ -76,7 +78,7 @@ class StdioChannel:
         # Or what abandoned calls have written would pile up behind a server that does not read.
         while self._input.transport.get_write_buffer_size() > _UNREAD_BYTES:
             await self._drain(may_have_run=False)
-        self._input.write(dump(message) + b"\n")
+        self._gatherer.write(dump(message) + b"\n")
         if self._input.transport.get_write_buffer_size():
             await self._drain(may_have_run=True)
 
@@ -100,6 +102,7 @@ class StdioChannel:
             self.closed = True
             for inbox in self._inboxes.values():
                 inbox.put(reason)
+            self._gatherer.flush()
             self._stopping = asyncio.create_task(processes.stop(self._process))
         return self._stopping
 

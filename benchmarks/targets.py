@@ -40,7 +40,7 @@ def _against_rivals(cpu: dict[Cell, float]) -> Iterator[Verdict]:
         if (name, rival) in cpu:
             times = cpu[name, rival] / cpu[name, "callgate"]
             measured = f"{_rounded_down(times)} times"
-            if rival == "fastmcp":
+            if (name, "forwarder") in cpu:
                 measured += f" (the forwarder: {cpu[name, rival] / cpu[name, 'forwarder']:.1f})"
             yield Verdict(work, f"{least} times {_RIVALS[rival]}", measured, times >= least)
 

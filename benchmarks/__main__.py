@@ -28,7 +28,7 @@ def _soak(folder: Path, era: str) -> StreamFigures:
     setup = f"{era}-crowd"
     with Servers(folder, keys=10 * STREAMS) as servers:
         endpoint = servers.endpoint("callgate", setup)
-        return uvloop.run(soak(endpoint, servers.site(setup).keys[:STREAMS], STREAMS, CYCLES, idle_seconds=3))
+        return uvloop.run(soak(endpoint, servers.keys(setup)[:STREAMS], STREAMS, CYCLES, idle_seconds=3))
 
 
 def _chosen(patterns: tuple[str, ...]) -> list[str]:

@@ -35,11 +35,11 @@ def measure(servers: Servers, cells: list[Cell], rounds: int, seconds: float) ->
 
     def turn(name: str, subject: str, number: int, *, is_first_pass: bool = False) -> Round:
         workload = WORKLOADS[name]
-        endpoint, site = servers.endpoint(subject, workload.setup), servers.site(workload.setup)
-        questions = workload.questions(Random(f"{_SEED} {name} {number}"), site)
+        endpoint, keys = servers.endpoint(subject, workload.setup), servers.keys(workload.setup)
+        questions = workload.questions(Random(f"{_SEED} {name} {number}"), keys)
         try:
             if is_first_pass:
-                return uvloop.run(run_round(endpoint, islice(questions, len(site.keys)), workload.callers, 0, None))
+                return uvloop.run(run_round(endpoint, islice(questions, len(keys)), workload.callers, 0, None))
             return uvloop.run(run_round(endpoint, questions, workload.callers, workload.warm_up, seconds))
         except (WrongAnswerError, OSError) as error:
             raise WrongAnswerError(f"{subject} failed at {name}: {error!r}") from None

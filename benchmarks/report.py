@@ -79,8 +79,8 @@ def machine(rounds: int, seconds: float) -> str:
 
 
 def _parts(figures: Figures) -> str:
-    parts = ", ".join(f"{title} {cpu:,.0f}" for title, cpu in figures.parts_cpu_us.items())
-    return parts and f" (of which {parts})"
+    parts = ", ".join(f"{title}: {cpu:,.0f}" for title, cpu in figures.parts_cpu_us.items())
+    return parts and f" ({parts})"
 
 
 def _speed(its: Figures) -> list[str]:

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -30,14 +30,6 @@ _HERE = Path(__file__).parent
 _NOTE = "/srv/project/a.md"
 
 
-@dataclass(frozen=True)
-class Site:
-    """What a workload may know of its deployment."""
-
-    root: Path
-    keys: list[str]
-
-
 class Servers(ExitStack):
     """Each is started when it is first asked for, and all are stopped on leaving."""
 
@@ -54,8 +46,9 @@ class Servers(ExitStack):
             self._running[subject, setup] = self._start(subject, setup)
         return self._running[subject, setup]
 
-    def site(self, setup: str) -> Site:
-        return Site(self._folder / setup / "sites/demo", self._issued.get(setup, []))
+    def keys(self, setup: str) -> list[str]:
+        """Of a Callgate with many, once it has started."""
+        return self._issued.get(setup, [])
 
     def _start(self, subject: str, name: str) -> Endpoint:
         setup = SETUPS[name]
@@ -96,8 +89,12 @@ class Servers(ExitStack):
             (folder / "policies" / file_name).write_text(text)
         if setup.many_keys:
             self._issued[name] = issue_many(folder / ".callgate", self._keys)
-        endpoint = self.enter_context(_serving(proxy))
+        endpoint = self.enter_context(_serving(proxy, setup.workers))
         _prove_checks(proxy, setup)
+        if setup.workers > 1:  # apart, to show how evenly they share the work. Their supervisor sleeps.
+            first, *others = endpoint.process.children()
+            endpoint = replace(endpoint, process=first)
+            helpers |= {f"worker {number}": worker for number, worker in enumerate(others, 2)}
         return replace(endpoint, legacy=setup.legacy, helpers=helpers)
 
     def _helper(self, section: str, folder: Path) -> tuple[Json, dict[str, psutil.Process]]:
@@ -122,8 +119,8 @@ def _era(setup: Setup) -> str:
 
 
 @contextmanager
-def _serving(proxy: Proxy) -> Iterator[Endpoint]:
-    proxy.start()
+def _serving(proxy: Proxy, workers: int) -> Iterator[Endpoint]:
+    proxy.start(workers)
     try:
         yield Endpoint(
             psutil.Process(proxy.process.pid), int(proxy.base_url.rpartition(":")[2]), "/mcp/demo", proxy.key

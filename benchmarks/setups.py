@@ -76,6 +76,8 @@ SETUPS = {
     "counted": Setup(config={"metrics": {"listen": "127.0.0.1:0"}}),
     "traced": Setup(needs=("traces",)),
     "shared": Setup(needs=("state", "redis")),
+    "workers": Setup(workers=2),
+    "legacy-workers": Setup(legacy=True, workers=2),
     "modern-crowd": Setup(many_keys=True),
     "legacy-crowd": Setup(legacy=True, many_keys=True),
 }

@@ -8,27 +8,25 @@ from itertools import cycle
 from random import Random
 
 from benchmarks.load import Question
-from benchmarks.servers import Site
 from benchmarks.setups import MANY_TOOLS, REGO_RULES
-from benchmarks.upstream import LINE, NOTE, Json, answer_to, numbered_tools
+from benchmarks.upstream import LINE, Json, answer_to, numbered_tools
 
 MEGABYTES = (0.5, 2, 8)
 _RIVALS = ("forwarder", "callgate", "fastmcp")
 _EVERYONE = ("upstream", "nginx", "opa", *_RIVALS)
 _SECRETS = re.compile(r'\d{3}-45-6789|(?<="birthday":")[^"]*')
 _FOLDERS = ["docs", "src/billing", "src/web/components", "회의록", "tests/data/2027"]
-_SITE_FILES = 500
 
 
 @dataclass(frozen=True)
 class Workload:
     title: str
-    questions: Callable[[Random, Site], Iterator[Question]]  # endless
+    questions: Callable[[Random, list[str]], Iterator[Question]]  # endless; given the deployment's keys
     setup: str = "modern"
     callers: int = 32
     subjects: tuple[str, ...] = ("callgate",)
     warm_up: int = 64  # untimed calls before each turn
-    first_pass: str = ""  # the title of a row for the first call with each of the site's keys, made before any round
+    first_pass: str = ""  # the title of a row for the first call with each of the keys, made before any round
 
 
 def _path(random: Random) -> str:
@@ -47,42 +45,42 @@ def _call(tool: str, arguments: Json) -> Question:
     return Question("tools/call", {"name": tool, "arguments": arguments}, _says(answer_to(tool, arguments)))
 
 
-def _reads(tool: str, random: Random, _site: Site, **fixed: int) -> Iterator[Question]:
+def _reads(tool: str, random: Random, _keys: list[str], **fixed: int) -> Iterator[Question]:
     while True:
         yield _call(tool, _read_arguments(random) | fixed)
 
 
-def _spread_reads(random: Random, site: Site) -> Iterator[Question]:
+def _spread_reads(random: Random, keys: list[str]) -> Iterator[Question]:
     """The keys take turns from anywhere in their list, and so do the accounts."""
-    tools, start = numbered_tools(MANY_TOOLS), random.randrange(len(site.keys))
-    for tool, key in zip(cycle(random.sample(tools, len(tools))), cycle(site.keys[start:] + site.keys[:start])):
+    tools, start = numbered_tools(MANY_TOOLS), random.randrange(len(keys))
+    for tool, key in zip(cycle(random.sample(tools, len(tools))), cycle(keys[start:] + keys[:start])):
         question = _call(tool, _read_arguments(random))
         question.key = key
         yield question
 
 
-def _writes(lines: int, random: Random, _site: Site) -> Iterator[Question]:
+def _writes(lines: int, random: Random, _keys: list[str]) -> Iterator[Question]:
     content = LINE * lines
     while True:
         yield _call("write_note", {"path": _path(random), "content": f"{random.random()}\n{content}"})
 
 
-def _streamed_reads(events: int, random: Random, site: Site) -> Iterator[Question]:
-    for question in _reads("read_with_progress", random, site, limit=events - 1):
+def _streamed_reads(events: int, random: Random, keys: list[str]) -> Iterator[Question]:
+    for question in _reads("read_with_progress", random, keys, limit=events - 1):
         question.params["_meta"] = {"progressToken": random.getrandbits(31)}
         question.notifications = events - 1
         yield question
 
 
-def _masked_reads(tool: str, pieces: int, random: Random, site: Site) -> Iterator[Question]:
+def _masked_reads(tool: str, pieces: int, random: Random, keys: list[str]) -> Iterator[Question]:
     masked = cache(partial(_SECRETS.sub, "[REDACTED]"))
-    for question in _reads(tool, random, site, limit=pieces):
+    for question in _reads(tool, random, keys, limit=pieces):
         first_line, _, rest = answer_to(tool, question.params["arguments"]).partition("\n")
         question.is_right = _says(f"{first_line}\n{masked(rest)}")
         yield question
 
 
-def _lists(tools: int, _random: Random, _site: Site) -> Iterator[Question]:
+def _lists(tools: int, _random: Random, _keys: list[str]) -> Iterator[Question]:
     """The first page. The files backend's few tools come on top, and can push as many to a second page."""
 
     def is_right(result: Json) -> bool:
@@ -91,27 +89,6 @@ def _lists(tools: int, _random: Random, _site: Site) -> Iterator[Question]:
 
     while True:
         yield Question("tools/list", {}, is_right)
-
-
-def _file_reads(random: Random, site: Site) -> Iterator[Question]:
-    root = site.root
-    (root / "read").mkdir(parents=True, exist_ok=True)
-    for number in range(_SITE_FILES):
-        (root / f"read/{number}.md").write_bytes(f"{number}\n{NOTE}".encode())
-    while True:
-        number = random.randrange(_SITE_FILES)
-        params = {"name": "read_file", "arguments": {"path": f"read/{number}.md"}}
-        yield Question("tools/call", params, _says(f"{number}\n{NOTE}"))
-
-
-def _file_writes(random: Random, site: Site) -> Iterator[Question]:
-    def is_stored(path: str, content: str, _result: Json) -> bool:
-        return (site.root / path).read_bytes() == content.encode()
-
-    for number in cycle(range(_SITE_FILES)):
-        path, content = f"written/{number}.md", f"{random.random()}\n{NOTE}"
-        params = {"name": "write_file", "arguments": {"path": path, "content": content}}
-        yield Question("tools/call", params, partial(is_stored, path, content))
 
 
 def _large(megabytes: float) -> dict[str, Workload]:
@@ -141,6 +118,8 @@ COMPARISONS = {
 }
 OPTIONS = {
     "write-shared": Workload("Logged write, with PostgreSQL and Redis", _WRITES, "shared"),
+    "workers": Workload("Read, 2 workers", _READS, "workers"),
+    "workers-legacy": Workload("Read, 2 workers, legacy era", _READS, "legacy-workers"),
     "shadow": Workload("Read that a shadow rule would deny", _READS, "shadow"),
     "recorded": Workload("Read, with recording on", _READS, "recorded"),
     "counted": Workload("Read, with metrics on", _READS, "counted"),
@@ -164,7 +143,5 @@ OPTIONS = {
         for kind, tool, pieces in (("text", "read_letters", 2), ("JSON", "read_customers", 4))
         for size in (5, 50)
     },
-    "file-read": Workload("`read_file`", _file_reads),
-    "file-write": Workload("`write_file`", _file_writes),
 }
 WORKLOADS = COMPARISONS | OPTIONS

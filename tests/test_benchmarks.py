@@ -36,13 +36,13 @@ def test_every_workload_gets_right_answers(servers, name):
     workload = WORKLOADS[name]
     for subject in set(workload.subjects) - {"fastmcp"}:
         endpoint = servers.endpoint(subject, workload.setup)
-        result = one_call_each(endpoint, workload.questions(Random(0), servers.site(workload.setup)))
+        result = one_call_each(endpoint, workload.questions(Random(0), servers.keys(workload.setup)))
         assert (len(result.latencies), result.cpu_seconds > 0) == (2, True)
 
 
 def test_the_large_case_uses_every_key(servers):
-    endpoint, site = servers.endpoint("callgate", "large"), servers.site("large")
-    questions = list(islice(WORKLOADS["large-policy"].questions(Random(0), site), 300))
+    endpoint, keys = servers.endpoint("callgate", "large"), servers.keys("large")
+    questions = list(islice(WORKLOADS["large-policy"].questions(Random(0), keys), 300))
     assert len({question.key for question in questions}) == 300
     assert len(uvloop.run(run_round(replace(endpoint, key="wrong"), iter(questions), 4, 0, None)).latencies) == 300
 
@@ -86,7 +86,7 @@ def test_the_table_gives_medians_of_rounds_and_sums_the_pair():
     cells = {"callgate": rounds(0.1, 0.9, 0.2), "nginx": rounds(0.02, 0.02, 0.03), "opa": rounds(0.3, 0.1, 0.2)}
     table = report.comparisons(summarise({("read", subject): its for subject, its in cells.items()}))
     assert "| **Callgate** | 200 | 1,000 | 2.00 | 2.00 |" in table
-    assert "| nginx plus OPA (of which nginx 20, OPA 200) | 230 |" in table
+    assert "| nginx plus OPA (nginx: 20, OPA: 200) | 230 |" in table
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,12 @@ def crowd(site: Site) -> Site:
     return site
 
 
+@gating.row("A second at rest", _WAITING, "waiting calls")
+def _rest(site: Site, _: int) -> None:
+    with crowd(site).stage.timed():
+        time.sleep(1)
+
+
 @gating.row("A logged write, with no gate", *_LOG)
 def _write(site: Site, _: int) -> None:
     arguments = {"path": "/srv/project/a.md", "content": f"{next(site.numbers)} {text_of(500)}"}
@@ -172,9 +178,16 @@ def _folder(site: Site, size: int) -> None:
     expect_in("pages/0/1.html", answer.text)
 
 
-@console.row("A document", 100_000, "characters")
-def _document(site: Site, size: int) -> None:
-    expect_in("The harbour", site.page(f"/documents/{book(crowd(site), size)}"))
+def _document(path: str, site: Site, size: int) -> None:
+    expect_in("The harbour", site.page(path.format(book(crowd(site), size))))
+
+
+for _title, _path in [
+    ("Documents", "/documents"),
+    ("A document", "/documents/{}"),
+    ("Its first version", "/documents/{}/versions/1"),
+]:
+    console.row(_title, 100_000, "characters")(partial(_document, _path))
 
 
 @console.row("Messages", 10_000, "messages in the site")

@@ -36,7 +36,8 @@ def _some_posts(site: Site, size: int, **values: str) -> list[dict[str, Any]]:
 
 
 def _expect_changed(report: dict[str, Any], rows: int) -> None:
-    expect((bool(report["backup"]), rows in report.values() or f": {rows}" in str(report)), (True, True))
+    [counts] = report["changed"].values()
+    expect((sum(counts.values()), bool(report["backup"])), (rows, True))
 
 
 @postgres.row("`select_rows`, 100", _ROWS, "rows in the table")
@@ -71,6 +72,13 @@ def _delete(site: Site, size: int) -> None:
     site.call("insert_rows", table="posts", rows=keys)
 
 
+@postgres.row("`insert_rows`", 10, "rows")
+def _insert_rows(site: Site, size: int) -> None:
+    _posts(site, site.stage.sized(_ROWS))
+    rows = [{"id": -next(site.numbers), "title": "New", "body": text_of(500)} for _ in range(size)]
+    _expect_changed(site.time("insert_rows", table="posts", rows=rows), size)
+
+
 @postgres.row("`execute_db` of one INSERT, with its parsing", 1000, "rows in the text")
 def _insert(site: Site, size: int) -> None:
     _posts(site, site.stage.sized(_ROWS))
@@ -86,7 +94,7 @@ def _alter(site: Site, size: int) -> None:
 
 @cache
 def _keys(site: Site, size: int) -> None:
-    site.call("begin_work", request="Measure", keys=["key:0", "text", "hash"])
+    site.call("begin_work", request="Measure", keys=["key:0", "text", "hash"], deletes=["tex*"])
     site.call("set_redis", key="key:0", value="0")
     with Redis.from_url(site.stage.redis_url, protocol=2) as server:
         prefix = server.keys("*key:0")[0].decode().removesuffix("key:0")
@@ -117,6 +125,13 @@ def _set_fields(site: Site, size: int) -> None:
 def _list_keys(site: Site, size: int) -> None:
     _keys(site, size)
     expect(site.time("list_redis_keys", pattern="key:*")["total"], size)
+
+
+@redis.row("`clear_redis` of one key", _KEYS, "keys")
+def _clear(site: Site, size: int) -> None:
+    _keys(site, size)
+    site.call("set_redis", key="text", value="a")
+    expect(site.time("clear_redis", pattern="tex*")["deleted"], 1)
 
 
 @cache
@@ -193,8 +208,9 @@ def _get_settings(site: Site, size: int) -> None:
     expect(site.time("get_settings")["values"], values)
 
 
-@others.row("`read_service`", 20_000, "characters")
+@others.row("`read_service`, with 10 secrets to mask", 20_000, "characters")
 def _read_service(site: Site, size: int) -> None:
+    site.call("update_settings", secrets={f"TOKEN_{number}": f"secret-value-{number}" for number in range(10)})
     expect(site.time("read_service", path=f"/{size}", max_bytes=2**20)["body"], text_of(size))
 
 

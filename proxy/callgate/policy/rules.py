@@ -102,7 +102,9 @@ class Rule:
         )
 
     def _with(self, when: Conditions, unless: Conditions) -> "Rule | None":
-        return None if when == NEVER or unless == ALWAYS else replace(self, when=when, unless=unless)
+        if when == NEVER or unless == ALWAYS:
+            return None
+        return self if (when, unless) == (self.when, self.unless) else replace(self, when=when, unless=unless)
 
 
 def compile_rule(node: Node, lists: Mapping[str, list[Any]]) -> Rule | None:

@@ -41,6 +41,8 @@ def compile_in(node: Node, setting: Setting) -> Matcher:
         texts = [host_glob(text) for text in texts]
     known_texts = frozenset(spell(setting.path(text) if setting.is_path else text) for text in texts)
     if_text = on_text(known_texts.__contains__, setting, spell)
+    if texts and not (flags or numbers):
+        return if_text
     if_number = _on_number(lambda value, known: value in known, frozenset(numbers), frozenset(map(float, numbers)))
 
     def match(value: Any) -> Verdict:

@@ -24,6 +24,8 @@ def on_text(test: Callable[[str], Verdict], setting: Setting, spell: Callable[[s
 
     if setting.is_path and not setting.is_normalised:
         return match_path
+    if spell is str:
+        return lambda value: test(value) if type(value) is str else None
     return lambda value: test(spell(value)) if type(value) is str else None
 
 

@@ -116,16 +116,16 @@ class Connection(asyncio.Protocol):
         body, self._chunks, self._unread = b"".join(self._chunks), [], 0
         return body
 
-    async def _wait(self) -> None:
+    def _wait(self) -> asyncio.Future[None]:
         if self._failure:
             raise self._failure
         self.deadline = time.monotonic() + self.patience
         self._waiter = self._loop.create_future()
-        await self._waiter
-        self.deadline = math.inf
+        return self._waiter
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
+            self.deadline = math.inf
             self._waiter.set_result(None)
 
     # What follows is called by the event loop and the parser.

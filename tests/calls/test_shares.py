@@ -113,3 +113,13 @@ async def test_an_account_reads_only_a_few_large_results_at_once(shares):
     await connections[0].pace(0)
     await connections[1].pace(0)
     await asyncio.gather(*reading)
+
+
+async def test_after_large_replies_short_requests_start_one_at_a_time(shares):
+    for request in [Request(shares) for _ in range(3)]:
+        request.reads.set()
+        await request.exchange.respond(200, TEXT)
+    later = [Request(shares).start().task for _ in range(5)]
+    await settle(1)
+    assert [task.done() for task in later] == [True, False, False, True, True]
+    await asyncio.gather(*later)

@@ -37,6 +37,7 @@ class Share:
         self.more_links = 0  # to upstreams, beyond one for each request
         self._unsent = 0  # bytes of large replies that clients have yet to take
         self.is_behind = False  # its clients must read before they may ask for more
+        self.debts = 0  # large replies, each of which costs a later request a long turn
         self._warned_at = float("-inf")
 
     @cached_property
@@ -71,6 +72,8 @@ class Share:
                 "so this one was dropped. The call may have run: check before repeating it."
             )
             raise RefusalError("REPLY_DROPPED", text, status="failed").as_error(503)
+        if size > 0 and self.debts < self.open:
+            self.debts += 1
         self._unsent += size
         self.is_behind = self._unsent > self._limit
         self.text.add(size)

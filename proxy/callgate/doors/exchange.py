@@ -7,6 +7,7 @@ from typing import Any
 
 from callgate.calls.call import Caller
 from callgate.calls.shares import Share
+from callgate.calls.turns import ROUND
 from callgate.wire import sse
 from callgate.wire.errors import CANCELLED, MalformedError, RpcError
 from callgate.wire.jsontext import BYTES_FOR_A_VALUE, MAX_VALUES, parse_and_count
@@ -82,7 +83,10 @@ class Exchange:
         """In the account's turn, if the body is large or one of many. Raises RpcError."""
         share, size = self.share, len(body)
         if share is None or size <= SMALL_BYTES:
-            if share and share.open > _OPEN_WITHOUT_TURNS:
+            if share and share.debts:  # a short request does not show what it will cost, so this goes by the last
+                share.debts -= 1
+                await share.turns.take(ROUND)
+            elif share and share.open > _OPEN_WITHOUT_TURNS:
                 await share.turns.take(1)
             return parse_and_count(body)[0]
         share.text.add(size - self._text_bytes)

@@ -7,7 +7,7 @@ end      Calls that still run are told that they may have run. Then whatever is 
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
 from callgate.config.timeouts import Timeouts
@@ -32,10 +32,6 @@ class Watch(Protocol):
     def end_all(self) -> None: ...
 
 
-class Listener(Protocol):
-    def close(self) -> None: ...
-
-
 def is_stopping(scope: Scope) -> bool:
     return bool((server := scope["state"].get("server")) and server.lame_duck)
 
@@ -57,10 +53,9 @@ class Drain:
             for watch in self._watches:
                 watch.end_all()
 
-    async def run(self, listeners: Iterable[Listener]) -> None:
+    async def run(self, stop_listening: Callable[[], Awaitable[None]]) -> None:
         await _until(lambda: self._is_hurried, self._timeouts.stop_notice)
-        for listener in listeners:
-            listener.close()
+        await stop_listening()
         for watch in self._watches:
             watch.end_standing_streams()
         await asyncio.sleep(_POLL_SECONDS)  # a connection that has just been accepted is not yet in the crowd

@@ -77,11 +77,26 @@ class _Server(uvicorn.Server):
         self._drain.announce()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        for listener in sockets or ():
+            listener.setblocking(False)
         await super().startup(sockets)
         self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._drain.run([*self.servers, *(sockets or ())])
+        await self._drain.run(partial(self._stop_listening, sockets or []))
+
+    async def _stop_listening(self, listeners: list[socket.socket]) -> None:
+        """Closing would reset the connections that the system has accepted for us, with their requests sent."""
+        queued = []
+        for listener, server in zip(listeners, self.servers, strict=True):
+            with suppress(OSError):
+                for _ in range(self.config.backlog):
+                    queued.append(listener.accept()[0])
+            server.close()
+            listener.close()
+        connect = asyncio.get_running_loop().connect_accepted_socket
+        make = partial(self._new_connection, config=self.config, server_state=self.server_state, app_state={})
+        await asyncio.gather(*(connect(make, one) for one in queued), return_exceptions=True)
 
 
 async def serve(

@@ -11,9 +11,10 @@ from typing import cast
 
 import httptools
 
-from callgate.calls.shares import large_read
+from callgate.calls.shares import large_read, take_long_turn
 from callgate.upstreams.channel import ChannelError, too_large
 
+COSTLY_BYTES = 2**17  # to parse, mask and write out again
 LARGE_BYTES = 2**19
 _FINISH_SECONDS = 1.0
 _MAX_HEAD_BYTES = 2**18
@@ -63,6 +64,8 @@ class Connection(asyncio.Protocol):
             size += len(chunks[-1])
         if size > limit:
             raise too_large(limit)
+        if size > COSTLY_BYTES:
+            await take_long_turn()
         return b"".join(chunks)
 
     async def pace(self, unfinished: int) -> None:

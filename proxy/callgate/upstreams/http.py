@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain
 
 from callgate.calls.call import PAUSE, Emit, discard
+from callgate.calls.shares import take_long_turn
 from callgate.upstreams.channel import (
     ChannelError,
     RejectedError,
@@ -18,7 +19,7 @@ from callgate.upstreams.channel import (
     too_large,
     too_slow,
 )
-from callgate.upstreams.connection import LARGE_BYTES, Connection
+from callgate.upstreams.connection import COSTLY_BYTES, LARGE_BYTES, Connection
 from callgate.upstreams.endpoint import Endpoint
 from callgate.wire.errors import UNSUPPORTED_VERSION, quoted
 from callgate.wire.jsonrpc import Json, object_at
@@ -146,8 +147,11 @@ class HttpChannel:
                 completed = events.feed(chunk)
             except EventTooLargeError:
                 raise too_large(self._endpoint.max_bytes) from None
-            if events.size > LARGE_BYTES or response.end_turn:
+            is_costly = sum(map(len, completed)) > COSTLY_BYTES
+            if is_costly or events.size > LARGE_BYTES or response.end_turn:
                 waiting_from = time.monotonic()
+                if is_costly:
+                    await take_long_turn()
                 await response.pace(0 if completed else events.size)
                 heard_at += time.monotonic() - waiting_from  # that was not the server's silence
             for message in chain.from_iterable(map(read_upstream_messages, completed)):

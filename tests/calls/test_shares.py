@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-from types import SimpleNamespace
 
 import pytest
 
@@ -19,15 +18,15 @@ LIMIT = 250_000
 TEXT = b'"%b"' % (b"a" * 100_000)
 
 
-def caller(account):
-    return SimpleNamespace(visit=SimpleNamespace(site="demo"), principal=SimpleNamespace(account=account))
+def of(account):
+    return "demo", account
 
 
 class Request:
     def __init__(self, shares, account="greedy", body=b"{}"):
         self._body, self.taken, self.reads = body, 0, asyncio.Event()
         self.exchange = Exchange(self._receive, self._send)
-        self.exchange.share = shares.enter(caller(account))
+        self.exchange.share = shares.enter(of(account))
 
     async def _receive(self):
         chunk = self._body[self.taken : self.taken + 10_000]
@@ -90,22 +89,22 @@ async def test_unread_replies_hold_back_new_requests_and_far_more_are_dropped(sh
 def test_an_account_gets_a_quarter_of_the_files_with_its_subscriptions_links(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (40, 40))
     shares = Shares(Limits())
-    shares.enter(caller("greedy")).more_links = 9
+    shares.enter(of("greedy")).more_links = 9
     with pytest.raises(BusyError, match="ulimit"):
-        shares.enter(caller("greedy"))
-    assert shares.enter(caller("polite")).open == 1
+        shares.enter(of("greedy"))
+    assert shares.enter(of("polite")).open == 1
 
 
 def test_idle_shares_are_forgotten_but_not_one_in_use(shares):
-    busy, idle = shares.enter(caller("busy")), shares.enter(caller("idle"))
+    busy, idle = shares.enter(of("busy")), shares.enter(of("idle"))
     idle.open -= 1
     for number in range(1500):
-        shares.enter(caller(number)).open -= 1
-    assert (shares.enter(caller("busy")) is busy, shares.enter(caller("idle")) is idle) == (True, False)
+        shares.enter(of(number)).open -= 1
+    assert (shares.enter(of("busy")) is busy, shares.enter(of("idle")) is idle) == (True, False)
 
 
 async def test_an_account_reads_only_a_few_large_results_at_once(shares):
-    shares.enter(caller("greedy"))
+    shares.enter(of("greedy"))
     connections = [Connection(None) for _ in range(10)]
     reading = [asyncio.create_task(one.pace(LARGE_BYTES + 1)) for one in connections]
     await settle()

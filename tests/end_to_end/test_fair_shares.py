@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from tests.support import proxy as proxies
+from tests.support.console import signed_in
 from tests.support.proxy import ALLOW_ALL, eventually, running_proxy, text_of
 from tests.support.scripted import scripted_upstream, text_result
 
@@ -31,7 +32,7 @@ def proxy(tmp_path_factory):
                     folder / "deployment",
                     upstreams={"up": {"url": upstream.url}},
                     policy=ALLOW_ALL,
-                    limits={"open_requests": OPEN, "held_bytes": 2**20},
+                    limits={"open_requests": OPEN, "held_bytes": 8 * 2**20},
                     tls=dict.fromkeys(["certificate", "key"], str(folder / "both.pem")),
                     trust=trust,
                 )
@@ -90,3 +91,14 @@ def test_a_reader_that_has_stopped_fills_only_its_own_share_until_its_key_is_rev
         [listed] = [one for one in proxy.command("keys", "list") if one["account"] == "stopped"]
         proxy.command("keys", "revoke", listed["id"], "--execute")
         assert is_served(proxy, proxy.issue_key("stopped"))  # it waits until the reply has been cut off
+
+
+def test_downloads_and_live_pages_have_shares_of_their_own(proxy):
+    (proxy.root / "film.mp4").write_bytes(b"0" * 20 * 2**20)
+    link = proxy.call("get_media_link", {"path": "film.mp4"})["structuredContent"]["url"]
+    with signed_in(proxy) as admin:
+        for client, url in [(proxy.http, link), (admin, "/activity/live")]:
+            with ExitStack() as stack:
+                statuses = [stack.enter_context(client.stream("GET", url)).status_code for _ in range(OPEN + 1)]
+                assert (statuses, is_served(proxy, proxy.key)) == ([200] * OPEN + [429], True)
+        eventually(lambda: admin.get("/activity").status_code == proxy.http.head(link).status_code == 200)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
-from callgate.calls.call import Caller
 from callgate.calls.refusal import RefusalError
 from callgate.calls.room import Room
 from callgate.calls.turns import ROUND, Turns
@@ -95,9 +94,9 @@ class Shares:
         self._latest: Share | None = None
         self._alone_from = 0.0
 
-    def enter(self, caller: Caller) -> Share:
+    def enter(self, account: tuple[str, str]) -> Share:
         """Counts a request, until its door takes 1 from `open`. Raises RpcError."""
-        share = self._by_account.get(account := (caller.visit.site, caller.principal.account)) or self._new(account)
+        share = self._by_account.get(account) or self._new(account)
         if share.open >= self._max_open:
             raise share.refusal(f"{self._max_open:,} requests and streams open (`limits.open_requests`)")
         if share.open + share.more_links >= self._max_links:

@@ -13,6 +13,7 @@ from starlette.routing import Route as StarletteRoute
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from callgate.calls.shares import BusyError
 from callgate.console import login, share
 from callgate.console.deployment import Deployment
 from callgate.console.frame import Frame, Link, PageError
@@ -32,6 +33,7 @@ from callgate.console.pages import (
     upstreams,
     webhooks,
 )
+from callgate.doors.exchange import ACCOUNT
 from callgate.doors.watch import Watch
 from callgate.identity.change import RequestError
 from callgate.identity.sign_ins import SignIns
@@ -93,7 +95,9 @@ def console_app(deployment: Deployment, sign_ins: SignIns, watch: Watch) -> ASGI
     ]
     app = Starlette(
         routes=routes,
-        exception_handlers=dict.fromkeys([PageError, HTTPException, RequestError, StateError, Exception], explain),
+        exception_handlers=dict.fromkeys(
+            [PageError, HTTPException, RequestError, StateError, BusyError, Exception], explain
+        ),
     )
     app.router.redirect_slashes = False  # it would build the address from the Host header
     return _with_headers(app)
@@ -103,6 +107,8 @@ def _as_page_error(error: Exception) -> PageError:
     match error:
         case PageError():
             return error
+        case BusyError():
+            return PageError(429, "You have too many pages open. Close some, and try again.")
         case HTTPException():
             return PageError(404)
         case RequestError():
@@ -124,6 +130,10 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
                 headers.update({**_HEADERS, **stricter, "cache-control": caching})
             await send(message)
 
-        await app(scope, receive, send_with_headers)
+        try:
+            await app(scope, receive, send_with_headers)
+        finally:
+            if persons_share := scope.get(ACCOUNT):  # a page has entered it, once it knew the person
+                persons_share.open -= 1
 
     return guarded

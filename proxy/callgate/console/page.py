@@ -195,7 +195,7 @@ def serve(frame: Frame, methods: Mapping[str, Route]) -> Callable[[Request], Awa
         frame.check_source(request)
         if (person := await frame.person(request)) is None:
             return _ask_to_sign_in(frame, request)
-        request.scope[ACCOUNT] = "a person in the console"
+        request.scope[ACCOUNT] = frame.deployment.pipeline.admission.shares.enter(("/console", person.name))
         body = await read_body(request, route.max_body) if route.method == "POST" else b""
         if body and (person := await frame.person(request)) is None:  # a body can be held back for a minute
             return _ask_to_sign_in(frame, request)

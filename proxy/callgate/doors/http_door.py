@@ -47,7 +47,7 @@ class HttpDoor(ABC):
         try:
             try:
                 caller = exchange.caller = await admission.admit(visit)
-                exchange.share = scope[ACCOUNT] = admission.shares.enter(caller)
+                exchange.share = scope[ACCOUNT] = admission.shares.enter((visit.site, caller.principal.account))
                 if not (self._homes.may_be_elsewhere(caller) and await self._hand_over(scope, receive, send, exchange)):
                     await self.serve(scope, caller, exchange)
                 return

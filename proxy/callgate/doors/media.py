@@ -4,6 +4,7 @@ The call that made the link was judged and counted. This only checks that the li
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Mapping, MutableMapping
 from contextlib import ExitStack, suppress
@@ -59,8 +60,11 @@ class MediaDoor:
                 if grant.expires_at <= site.host.clock():
                     raise RefusalError("LINK_EXPIRED", "This link has run out. Ask for a new one.").as_error(410)
                 await self._require_standing(site, grant)
-                scope[ACCOUNT] = site.id, grant.account
+                # Not the account's own, which whoever has one of its links could then use up.
+                exchange.share = scope[ACCOUNT] = self._admission.shares.enter((f"media/{site.id}", grant.account))
+                stack.callback(exchange.leave_share)
                 descriptor = await _open(stack, root, parts)
+                await exchange.make_room(min(os.fstat(descriptor).st_size, 2 * _CHUNK_BYTES))
             except (RpcError, RefusalError) as failure:
                 error = failure.as_error(503) if isinstance(failure, RefusalError) else failure
                 await exchange.respond(error.status, dump({"error": {"message": error.message, **error.data}}))

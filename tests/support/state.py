@@ -31,6 +31,16 @@ def new_database(server, options="ENCODING 'UTF8' LOCALE 'C'"):
     return f"{parts.scheme}://{parts.netloc}/{name}?{parts.query}"
 
 
+def database_of_a_plain_user(server):
+    """As the docs advise: its owner has no other right."""
+    url = new_database(server)
+    parts = urlsplit(url)
+    name = parts.path[1:]
+    with psycopg.connect(server["url"], autocommit=True) as connection:
+        connection.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'; ALTER DATABASE {name} OWNER TO {name}")
+    return url.replace(parts.netloc.partition("@")[0], f"{name}:{name}", 1)
+
+
 def state_section(state_dir, given=None):
     """What a deployment adds to its config."""
     given = given or {}

@@ -16,7 +16,7 @@ from callgate.state.store import Store
 from callgate.state.tables import rights
 from tests.support.deployment import Deployment
 from tests.support.relay import relayed
-from tests.support.state import new_database, refuse_writes, run_sql
+from tests.support.state import database_of_a_plain_user, refuse_writes, run_sql
 
 FREEZE = """
 import os, pathlib, signal, sys
@@ -36,7 +36,7 @@ SEND = "(own := connection.connection.driver_connection.pgconn).send_query(b\"SE
 @pytest.fixture
 def deployment(tmp_path, postgres_server, monkeypatch):
     monkeypatch.setattr(turns, "TRY_SECONDS", 0.05)
-    with closing(Deployment(tmp_path, {"url": new_database(postgres_server)})) as deployment:
+    with closing(Deployment(tmp_path, {"url": database_of_a_plain_user(postgres_server)})) as deployment:
         deployment.log(Entry("demo"))
         yield deployment
 

@@ -8,14 +8,9 @@ from callgate.policy.conditions import Steps
 from callgate.policy.globs import TextTest, compile_globs
 from callgate.policy.matchers import MISSING
 from callgate.policy.paths import RefusedValueError
-from callgate.wire.mirrors import HEADER_NAME
+from callgate.wire.mirrors import HEADER_NAME, canonical_header
 
 _LINE_BREAK = re.compile(r"[\r\n\0]")
-
-
-def canonical_header(name: str) -> str:
-    """Many servers read `_` in a header's name as `-`."""
-    return name.lower().replace("_", "-")
 
 
 def stripped_by(globs: str | list[str]) -> TextTest:

@@ -29,14 +29,16 @@ def _map(description: str, values: Schema) -> Schema:
 _LOWER_CASE = {**_text("It is in lower case."), "pattern": "^[^A-Z]*$"}
 HOST = {**_text("A host is in lower-case ASCII. An IP address is in its usual form."), "pattern": "^[a-z0-9_.:-]*$"}
 CLIENT_IP = _text("The peer's address.")
+HEADER = {**_text("A header's name is in lower case, with `-` for `_`."), "pattern": "^[^A-Z]*$"}
+URL_PATH = _text("Percent-decoded, without the query.")
 CREDENTIAL_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key"})
 _HEADERS = _map("By lower-case name. Credentials are left out.", {"type": "string"})
 EXTENSION = {**_text("An extension is in lower case, without the dot."), "pattern": "^[^A-Z.]*$"}
 _URL = fields(
-    scheme=_LOWER_CASE,
+    scheme={**_text("A scheme is in lower case, without `:` or `//`."), "pattern": "^[a-z0-9+.-]*$"},
     host=HOST,
     port=_number("The scheme's default, if the URL names none."),
-    path=_text("Percent-decoded, without the query."),
+    path=URL_PATH,
 )
 
 
@@ -78,7 +80,7 @@ ARGUMENT_FACTS: dict[str, Schema] = {
     "urls": described(
         "Every `url` argument, as its `scheme`, `host`, `port` and `path`.", {"type": "array", "items": _URL}
     ),
-    "headers": described("The names in the `headers` arguments.", {"type": "array", "items": _LOWER_CASE}),
+    "headers": described("The names in the `headers` arguments.", {"type": "array", "items": HEADER}),
     "sql": _SQL,
 }
 

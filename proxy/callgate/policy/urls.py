@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from contextlib import suppress
 from typing import TypedDict
 from unicodedata import normalize
 from urllib.parse import unquote, urlsplit
@@ -85,9 +86,19 @@ def _normalise_host(host: str) -> str:
         raise RefusedValueError("has a host that is not valid") from None
 
 
+def usual_address(text: str) -> str:
+    """An IPv6 address as it is judged, however it is written. Other text stays as it is."""
+    with suppress(RefusedValueError):
+        if ":" in text:
+            return _normalise_host(re.sub(r"^\[(.*)\]$", r"\1", text))
+    return text
+
+
 def host_glob(glob: str) -> str:
     """A rule's host, or a glob of hosts, spelt as hosts are judged. Raises ValueError if no host could match."""
-    glob = glob.lower()
+    glob = usual_address(glob.lower())
+    if glob.startswith("."):
+        raise ValueError(f"no host starts with a dot; for subdomains, write the glob `*{glob}`")
     # Only an IPv6 address has a colon, and it has neither dots nor letters past `f`.
     if "/" in glob or (":" in glob and re.search(r"[.g-z]", glob)):
         raise ValueError("a host has no scheme, port or path; match those as `facts.urls.port` and so on")

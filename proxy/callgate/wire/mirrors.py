@@ -111,3 +111,8 @@ def _render(value: Any) -> str | None:
     if type(value) in (float, Decimal) and abs(value) <= _SAFE_INTEGER and value == int(value):
         return str(int(value))  # 1e3 is an integer too
     return str(value) if type(value) in (str, int, float, Decimal) else None
+
+
+def canonical_header(name: str) -> str:
+    """Many servers read `_` in a header's name as `-`."""
+    return name.lower().replace("_", "-")

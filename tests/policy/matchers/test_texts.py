@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.policy import ALLOW_ALL, judge, policy_of, ruling, verdict
+from tests.support.policy import ALLOW_ALL, judge, policy_of, problems_of, ruling, verdict
 
 PATH = "{upstream: up, match: '*', arguments: {path: {kind: path, base: /srv}}}"
 URL = "{upstream: up, match: '*', arguments: {url: url}}"
@@ -106,6 +106,10 @@ def test_a_pattern_for_hosts_may_have_capitals(matcher):
         ("{glob: 'a.example.'}", "https://a.example/"),
         ("a.example.", "https://a.example/"),
         ("{glob: 'fe80:*'}", "https://[fe80::1]/"),
+        ("{glob: [localhost, '[::1]']}", "https://[::1]/"),
+        ("{glob: '[ab].example'}", "https://a.example/"),
+        ("'fd00:0000:0:0:0:0:0:1'", "https://[fd00::1]/"),
+        ("'::ffff:7f00:1'", "https://[::ffff:7f00:1]/"),
     ],
 )
 def test_a_host_is_spelt_as_hosts_are(matcher, url):
@@ -133,3 +137,40 @@ def test_globs_of_the_other_kind_of_path_are_unknown(place, globs, target, unkno
     policy = policy_of(rule, ALLOW_ALL, tools=tools, more="lists: {keys: ['*.pem']}")
     decision = judge(policy, "read_file", {"path": "/a/b" if target == "upstream" else "a/b"}, **{target: "files"})
     assert (decision.rule, "is absolute" in decision.message) == ("r" if unknown else "use", unknown)
+
+
+def denying(when, tools=""):
+    return policy_of(f"{{id: r, when: {{{when}}}, effect: deny}}", ALLOW_ALL, tools=tools)
+
+
+def test_a_client_address_is_spelt_as_addresses_are():
+    policy = denying("http.client_ip: '2001:0DB8:0::1'")
+    assert ruling(policy, http={"client_ip": "2001:db8::1"}) == "deny by r"
+    assert ruling(policy, http={"client_ip": "2001:db8::2"}) == "allow by use"
+
+
+@pytest.mark.parametrize("matcher", ["x_debug", "{glob: 'X_Deb*'}"])
+def test_a_header_is_spelt_as_headers_are(matcher):
+    policy = denying(f"facts.headers: {{any: {matcher}}}", "{upstream: up, match: '*', arguments: {h: headers}}")
+    rulings = [ruling(policy, "t", {"h": {name: "1"}}) for name in ("x_debug", "X-Debug", "accept")]
+    assert rulings == ["deny by r", "deny by r", "allow by use"]
+
+
+def test_a_pattern_that_restricts_sees_the_last_slash_of_a_url():
+    policy = denying("facts.urls.path: {any: {matches: ['/admin/.*', /metrics]}}", URL)
+    effects = [judge(policy, "t", {"url": f"https://a/{path}"}).effect for path in ("admin/", "metrics/", "admins/")]
+    assert effects == ["deny", "deny", "allow"]
+
+
+@pytest.mark.parametrize(
+    ("when", "advice"),
+    [
+        ("facts.urls.host: {any: .example.com}", "`*.example.com`"),
+        ("facts.urls.host: {any: {glob: .example.com}}", "`*.example.com`"),
+        ("facts.urls.scheme: {any: 'http:'}", "without `:`"),
+        ("facts.paths: {any: {under: '/srv/{a,b}'}}", "are for `glob`"),
+    ],
+)
+def test_a_deny_that_could_never_match_does_not_load(when, advice):
+    [problem] = problems_of(f"rules: [{{id: r, when: {{{when}}}, effect: deny}}]")
+    assert advice in problem

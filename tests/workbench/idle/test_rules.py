@@ -39,6 +39,7 @@ LIMIT = {"calls": 1, "per": "1h"}
     ("expected", "rules"),
     [
         ("r0 never", [rule("allow", {X: {"gt": 10, "lt": 5}})]),
+        ("", [rule("deny", {"http.client_ip": "FD00:0::1"}), rule("deny", {"facts.headers": {"any": "x_a"}})]),
         ("r0 never", [rule("deny", {"upstream": "up", "backend": "files"})]),
         ("r0 never", [rule("deny", {"name": "put"}, tools="get")]),
         ("r0 never", [rule("deny", UP | {"tool.access": "write"}, tools="get")]),

@@ -7,10 +7,9 @@ from typing import Any
 
 from callgate.editable.document import Node
 from callgate.editable.problems import suggest
-from callgate.policy.input_schema import CLIENT_IP, HOST
+from callgate.policy.input_schema import CLIENT_IP
 from callgate.policy.matchers.setting import Matcher, Setting, Verdict, operands_of
-from callgate.policy.matchers.texts import on_text
-from callgate.policy.urls import host_glob
+from callgate.policy.matchers.texts import on_text, respelling
 
 _EXACT_IN_A_DOUBLE = 2**53
 _NUMBERS = (int, float, Decimal)
@@ -37,8 +36,8 @@ def compile_in(node: Node, setting: Setting) -> Matcher:
     flags = {operand for operand in operands if isinstance(operand, bool)}
     numbers = [Decimal(str(operand)) for operand in operands if not isinstance(operand, str | bool)]
     _check_possible(node, operands, setting)
-    if setting.schema is HOST and node.sound:
-        texts = [host_glob(text) for text in texts]
+    if node.sound and (respell := respelling(setting.schema)):
+        texts = list(map(respell, texts))
     known_texts = frozenset(spell(setting.path(text) if setting.is_path else text) for text in texts)
     if_text = on_text(known_texts.__contains__, setting, spell)
     if texts and not (flags or numbers):

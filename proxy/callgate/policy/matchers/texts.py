@@ -8,11 +8,20 @@ from typing import Any
 from unicodedata import normalize
 
 from callgate.editable.document import Node
+from callgate.editable.schema import Schema
 from callgate.policy.globs import compile_globs, compile_regexes, escape_glob, expand_braces, refuse_backspace
-from callgate.policy.input_schema import EXTENSION, HOST
+from callgate.policy.input_schema import CLIENT_IP, EXTENSION, HEADER, HOST, URL_PATH
 from callgate.policy.matchers.setting import Matcher, Setting, Verdict, texts_of
 from callgate.policy.paths import RefusedValueError, is_under
-from callgate.policy.urls import host_glob
+from callgate.policy.urls import host_glob, usual_address
+from callgate.wire.mirrors import canonical_header
+
+# The values that have one spelling in the input, and what gives a rule's text the same. These raise ValueError.
+RESPELLINGS = [(HOST, host_glob), (CLIENT_IP, usual_address), (HEADER, canonical_header)]
+
+
+def respelling(schema: Schema) -> Callable[[str], str] | None:
+    return next((respell for known, respell in RESPELLINGS if known is schema), None)
 
 
 def on_text(test: Callable[[str], Verdict], setting: Setting, spell: Callable[[str], str]) -> Matcher:
@@ -33,8 +42,8 @@ def compile_glob(node: Node, setting: Setting) -> Matcher:
     globs = [single for glob in texts_of(node, setting) for single in expand_braces(glob)]
     if setting.is_path:
         return on_text(_path_test([_path_glob(glob, setting.base) for glob in globs], setting), setting, setting.spell)
-    if setting.schema is HOST:
-        globs = [host_glob(glob) for glob in globs]
+    if respell := respelling(setting.schema):
+        globs = list(map(respell, globs))
     elif setting.schema is EXTENSION and any("." in re.sub(r"\[.*?\]", "", glob) for glob in globs):
         raise ValueError("an extension has no dot; write `exe` for `*.exe`")
     elif _is_lower_case(setting):
@@ -73,7 +82,11 @@ def regex(*, whole: bool) -> Callable[[Node, Setting], Matcher]:
         for pattern in patterns:
             refuse_backspace(pattern)
         ignore_case = setting.folds_case or _is_lower_case(setting)
-        return on_text(compile_regexes(patterns, whole=whole, ignore_case=ignore_case), setting, str)
+        test = compile_regexes(patterns, whole=whole, ignore_case=ignore_case)
+        match = on_text(test, setting, str)
+        if setting.schema is URL_PATH and setting.restricting:  # as a path, `/admin/` would lose its last slash
+            return lambda value: (type(value) is str and test(value)) or match(value)
+        return match
 
     return compile_regex
 
@@ -85,8 +98,8 @@ def containment(*, or_ancestor: bool) -> Callable[[Node, Setting], Matcher]:
             folders = [setting.spell(setting.path(folder)) for folder in texts_of(node, setting)]
         except RefusedValueError as error:
             raise ValueError(f"a folder {error}") from None
-        if any("*" in folder for folder in folders):
-            raise ValueError("it takes folders, and `*` is for `glob`")
+        if any(re.search(r"\*|\{[^{}]*,[^{}]*\}", folder) for folder in folders):
+            raise ValueError("it takes folders, and `*` and `{a,b}` are for `glob`")
         absolute = [folder for folder in folders if folder.startswith("/")]
         relative = [folder for folder in folders if not folder.startswith("/")]
 

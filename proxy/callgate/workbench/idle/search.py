@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from callgate.policy.compiled import Policy
 from callgate.policy.conditions import Clause, Condition, Conditions, Steps
-from callgate.policy.input_schema import HOST
+from callgate.policy.matchers.texts import respelling
 from callgate.workbench.idle.values import Spelling, Verdicts, Want, can_be_met, spelt_out
 
 Known = Mapping[Steps, Any]  # the values that every call in question has
@@ -95,7 +95,9 @@ class Search:
         schema = condition.setting.schema
         if condition.steps in self._paths:
             return "based"
-        return "path" if condition.setting.is_path else "host" if schema.get("items", schema) is HOST else "plain"
+        if condition.setting.is_path:
+            return "path"
+        return "respelt" if respelling(schema.get("items", schema)) else "plain"
 
     def _holding(self, clause: Clause, known: Known, surely: bool) -> Goal:
         verdicts: Verdicts = frozenset([True] if surely else [True, None])

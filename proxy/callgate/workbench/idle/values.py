@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Context, Decimal
-from itertools import chain
+from itertools import chain, product
 from typing import Any, Literal, NamedTuple
 
 from callgate.policy.matchers import MISSING, NO_MEMBERS, UNKNOWABLE, Matcher
 from callgate.policy.matchers.setting import Verdict
+from callgate.policy.matchers.texts import RESPELLINGS
 from callgate.policy.paths import normalise_path
-from callgate.policy.urls import host_glob
 
-# How text is compared: as written, as a host, as a path, or as a path after a declaration's `base`.
-Spelling = Literal["plain", "host", "path", "based"]
+# How text is compared: as written, respelt as a host is, as a path, or as a path after a declaration's `base`.
+Spelling = Literal["plain", "respelt", "path", "based"]
 Verdicts = frozenset[Verdict]
 
 _ORDER: list[Verdict] = [False, None, True]  # `any` gives the highest of its members' verdicts, and `all` the lowest
@@ -64,8 +64,8 @@ def _some_value_fits(wants: Sequence[Want], spelling: Spelling) -> bool:
     others = [_UNNAMED, [], [_UNNAMED], [MISSING], [None], NO_MEMBERS, {}]
     if _UNNAMED in texts or any(all(want.fits(value) for want in simple) for value in others):
         return True
-    hosts = _hosts(texts) if spelling == "host" else ()
-    values = chain([MISSING, None, UNKNOWABLE, True, False], _around(numbers or [0]), texts, hosts)
+    respelt = _respelt(texts) if spelling == "respelt" else ()
+    values = chain([MISSING, None, UNKNOWABLE, True, False], _around(numbers or [0]), texts, respelt)
     return any(all(want.fits(value) for want in wants) for value in values)
 
 
@@ -81,10 +81,10 @@ def _operands(written: dict[str, Any], kinds: Sequence[str] = ("in", *_COMPARISO
         yield from _operands(written["not"], kinds)
 
 
-def _hosts(texts: set[str]) -> Iterator[str]:
-    for text in texts:
+def _respelt(texts: set[str]) -> Iterator[str]:
+    for text, (_, respell) in product(texts, RESPELLINGS):
         with suppress(ValueError):
-            yield host_glob(text)
+            yield respell(text)
 
 
 def _around(numbers: Sequence[Any]) -> Iterator[Any]:

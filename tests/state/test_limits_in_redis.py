@@ -7,6 +7,7 @@ import time
 import pytest
 
 from callgate.state import limits_in_redis, shared_redis
+from callgate.state.batches import Batches
 from callgate.state.store import StateError
 from tests.support.counting import CALL, calls_left, limit_of, passes, processes_on
 from tests.support.deployment import deployment_fixture  # noqa: F401
@@ -49,15 +50,22 @@ async def test_a_server_that_loses_its_data_resets_no_limit(processes, valkey, f
         assert await calls_left(second, limit) == calls - 39
 
 
-async def test_after_a_loss_a_call_waits_for_the_other_journals(processes, valkey, monkeypatch):
+async def test_what_a_process_took_just_before_it_crashed_outlasts_a_loss(processes, valkey):
+    await use(await processes.start(), limit_of(10), 3)
+    valkey.restart()
+    assert await calls_left(await processes.start(), limit_of(10)) == 7
+
+
+async def test_after_a_loss_a_call_waits_for_the_others_to_settle(processes, valkey, monkeypatch):
     monkeypatch.setattr(limits_in_redis, "JOURNAL_SECONDS", 1)
     slow, quick = await processes.start(), await processes.start()
-    await use(slow, limit_of(3), 3)
+    await use(slow, limit_of(1000), 3)
     valkey.client.flushall()
-    waiting = asyncio.create_task(passes(quick, limit_of(3)))
+    waiting = asyncio.create_task(calls_left(quick, limit_of(1000)))
     await asyncio.sleep(0.1)
+    await slow.tidy(everything=True)
     await slow.tidy()
-    assert not await waiting
+    assert await waiting == 997
 
 
 async def test_a_first_start_waits_for_nobody(processes, monkeypatch):
@@ -107,20 +115,33 @@ async def test_calls_are_refused_while_it_is_away_and_none_of_them_counts(deploy
         assert await calls_left(limiter, limit_of(10)) == 7
 
 
-async def test_nothing_new_is_taken_while_the_journal_is_stuck_and_a_late_one_still_counts(
-    deployment, processes, valkey
-):
-    late, other = await processes.start(), await processes.start()
-    await use(late, limit_of(10), 3)
+async def test_a_call_that_cannot_be_journalled_is_refused_and_does_not_count(deployment, processes):
+    await use(limiter := await processes.start(), limit_of(10), 3)
     undo = refuse_writes(deployment.config.state_dir, "limit_blocks", "INSERT")
-    await late.tidy()
     with pytest.raises(StateError):
-        await late.take(CALL, limit_of(10))
+        await limiter.take(CALL, limit_of(10))
+    deployment.sql(undo)
+    assert await calls_left(limiter, limit_of(10)) == 7
+
+
+async def test_a_block_whose_journal_came_too_late_for_a_new_epoch_still_counts(processes, valkey, monkeypatch):
+    late, other = await processes.start(), await processes.start()
+    is_asked, may_write, ask = asyncio.Event(), asyncio.Event(), Batches.ask
+
+    async def ask_slowly(batches, tally):
+        monkeypatch.setattr(Batches, "ask", ask)
+        is_asked.set()
+        await may_write.wait()
+        return await ask(batches, tally)
+
+    monkeypatch.setattr(Batches, "ask", ask_slowly)
+    taking = asyncio.create_task(use(late, limit_of(10), 1))
+    await is_asked.wait()
     valkey.client.flushall()
     await use(other, limit_of(10), 1)
-    deployment.sql(undo)
-    await late.tidy()
-    assert await calls_left(other, limit_of(10)) == 6
+    may_write.set()
+    await taking
+    assert await calls_left(other, limit_of(10)) == 8
 
 
 async def test_a_counter_leaves_the_server_by_itself(processes, valkey):

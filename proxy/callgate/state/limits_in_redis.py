@@ -1,4 +1,4 @@
-"""Rate limits' counts in Redis. Each process copies its blocks to SQL within a second, behind the calls.
+"""Rate limits' counts in Redis. A block is journalled in SQL before it is used, and again within a second of its end.
 
 A server that was restarted, replaced or emptied begins a new *epoch*. In that, nothing is taken until every process has
 had time to write its journal, and a counter is first filled from there. Its first use ever goes the same way.
@@ -8,6 +8,7 @@ import asyncio
 import hashlib
 import logging
 import secrets
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from importlib.resources import files
@@ -17,6 +18,7 @@ from redis.exceptions import RedisError
 from sqlalchemy import bindparam, delete, insert, select
 
 from callgate.state import UncertainCommitError, limits
+from callgate.state.batches import Batches
 from callgate.state.limits import Full, Grant, Tally, Wish, tally_of
 from callgate.state.limits_in_sql import forget_before
 from callgate.state.shared_redis import SharedRedis, as_state_error
@@ -38,19 +40,24 @@ class RedisCounts:
         self._pool = redis.client.connection_pool
         self._script = redis.client.register_script(files(__package__).joinpath("limits.lua").read_text())
         self._unjournalled: dict[str, Tally] = {}
-        self._is_journal_stuck = self._is_away = self._has_met_server = False
+        self._journal = Batches(store, self._write_journal)
+        self._is_away = self._has_met_server = False
 
     async def take(self, wish: Wish, settled: Sequence[Tally]) -> Grant | Full:
         self._note(settled)
-        if self._is_journal_stuck or self._is_away:  # the next tick tries again
-            raise StateError("The rate limits' counts, or their journal, cannot be written.")
+        if self._is_away:  # the next tick tries again
+            raise StateError("The rate limits' counts cannot be written.")
         asked = {**wish._asdict(), "largest": wish.largest, "use": wish.use_seconds}
         tallies, filled_in = list(settled), b""
         for _ in range(_ATTEMPTS):
+            asked_at = time.monotonic()
             match await self._run("take", [wish.counter], tallies, wish=asked, filled_in=filled_in.decode()):
                 case [b"taken", calls, at]:
                     grant = Grant(calls, float(at))
-                    self._note([tally_of(wish, grant)])
+                    if wish.period > JOURNAL_SECONDS:  # a shorter window is over before a new epoch begins to count
+                        await self._journal_ahead(tally_of(wish, grant), asked_at)
+                    else:
+                        self._note([tally_of(wish, grant)])
                     return grant
                 case [b"full", seconds, is_recalling]:
                     return Full(float(seconds), bool(is_recalling))
@@ -68,18 +75,10 @@ class RedisCounts:
 
     async def tick(self, *, has_blocks: bool) -> set[str]:
         if tallies := list(self._unjournalled.values()):
-            was_stuck = self._is_journal_stuck
-            try:
-                await self._store.run(self._write_journal, tallies)
-            except StateError:
-                self._is_journal_stuck = True
-                raise
-            self._is_journal_stuck = False
+            await self._store.run(self._write_journal, tallies)
             for tally in tallies:
                 if self._unjournalled.get(tally.id) is tally:
                     del self._unjournalled[tally.id]
-            if was_stuck:  # a counter may have been filled without these
-                await self._merge([self._unjournalled.get(tally.id, tally) for tally in tallies])
         is_first_start = not self._has_met_server and await self._store.run(self._is_journal_empty)
         _, *recalled = await self._run("tick", is_first_start=is_first_start)
         return {block.decode() for block in recalled}
@@ -90,6 +89,15 @@ class RedisCounts:
                 forget_before(connection, now)
 
         await self._store.run(write, float((await self._run("tick"))[0]))
+
+    async def _journal_ahead(self, tally: Tally, asked_at: float) -> None:
+        """Or a crash of this process, and any later loss in Redis, would forget calls that have run."""
+        try:
+            await self._journal.ask(tally)
+        except StateError as error:
+            raise UncertainCommitError(error) from error  # Redis has the block, so it must be handed back
+        if time.monotonic() - asked_at > JOURNAL_SECONDS:  # a counter may have been filled without it
+            await self._merge([tally])
 
     def _note(self, tallies: Iterable[Tally]) -> None:
         self._unjournalled.update((tally.id, tally) for tally in tallies)
@@ -138,9 +146,10 @@ class RedisCounts:
         with self._store.read() as connection:
             return [Tally(*row) for row in connection.execute(query)]
 
-    def _write_journal(self, tallies: Sequence[Tally]) -> None:
+    def _write_journal(self, tallies: Sequence[Tally]) -> Sequence[Tally]:
         replaced = delete(limit_blocks).where(limit_blocks.c.id == bindparam("block"))
         with self._store.write() as connection:
             connection.execute(replaced, [{"block": tally.id} for tally in tallies])
             if used := [tally._asdict() for tally in tallies if tally.calls]:
                 connection.execute(insert(limit_blocks), used)
+        return tallies

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 from typing import Any
 
 from callgate.calls.admission import ScopeError
@@ -29,7 +30,7 @@ class HttpDoor(ABC):
     def read_visit(self, scope: Scope) -> Visit: ...
 
     @abstractmethod
-    async def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> None:
+    def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> Awaitable[None]:
         """Answer an admitted caller. May raise RpcError."""
 
     @abstractmethod

@@ -1,6 +1,7 @@
 """MCP over Streamable HTTP, for clients of both eras, at /mcp/SITE and /mcp/SITE/KEY."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any
 
 from callgate.calls.call import Call, Caller, Client, Emit, Visit, discard
@@ -34,18 +35,17 @@ class McpDoor(HttpDoor):
         site, _, address_key = scope["path"].removeprefix("/mcp/").removesuffix("/").partition("/")
         return read_visit(scope, site, address_key or None)
 
-    async def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> None:
-        headers = caller.visit.headers
+    def serve(self, scope: Scope, caller: Caller, exchange: Exchange) -> Awaitable[None]:
         if scope["method"] == "POST":
-            await self._post(caller, exchange)
-        elif scope["method"] == "GET" and "mcp-session-id" in headers:
-            await follow_stream(session_of(self._sessions, caller), headers.get("last-event-id"), exchange)
-        elif scope["method"] == "DELETE" and "mcp-session-id" in headers:
+            return self._post(caller, exchange)
+        headers = caller.visit.headers
+        if scope["method"] == "GET" and "mcp-session-id" in headers:
+            return follow_stream(session_of(self._sessions, caller), headers.get("last-event-id"), exchange)
+        if scope["method"] == "DELETE" and "mcp-session-id" in headers:
             self._sessions.close(session_of(self._sessions, caller))
-            await exchange.respond(200)
-        else:
-            exchange.headers.append((b"allow", b"POST"))
-            raise MalformedError("This is an MCP address: POST JSON-RPC to it.", status=405)
+            return exchange.respond(200)
+        exchange.headers.append((b"allow", b"POST"))
+        raise MalformedError("This is an MCP address: POST JSON-RPC to it.", status=405)
 
     async def answer_error(self, error: RpcError, exchange: Exchange) -> None:
         reply = exchange.reply or Reply(exchange)
@@ -56,23 +56,24 @@ class McpDoor(HttpDoor):
         try:
             value = await self.read_json(caller, exchange)
             reply.request_id = jsonrpc.id_of(value)
-            is_batch = type(value) is list and self._may_batch(caller, value)
-            messages = [jsonrpc.read_message(one) for one in (value if is_batch else [value])]
-            clients = [client_of(self._sessions, caller, message) for message in messages]
+            if type(value) is list and self._may_batch(caller, value):
+                messages = map(jsonrpc.read_message, value)
+                batch = [(one, client_of(self._sessions, caller, one)) for one in messages]
+                message, client = batch[0]
+            else:
+                batch, message = [], jsonrpc.read_message(value)
+                client = client_of(self._sessions, caller, message)
         except RpcError as error:
             await self.record_unreadable(caller, error)
             raise
-        reply.session = clients[0].session
+        reply.session = client.session
         exchange.ends_with_client = reply.session is None  # in the legacy era, only a notification cancels
         reply.takes_streams = _takes_streams(caller.visit.headers)
         emit = reply.emit if reply.takes_streams else discard
-        if is_batch:
-            answers = [
-                await self._answer_in_batch(caller, *pair, emit, exchange)
-                for pair in zip(messages, clients, strict=True)
-            ]
+        if batch:
+            answers = [await self._answer_in_batch(caller, *pair, emit, exchange) for pair in batch]
             await reply.finish_batch([answer for answer in answers if answer])
-        elif answer := await self._answer(caller, messages[0], clients[0], emit, exchange):
+        elif answer := await self._answer(caller, message, client, emit, exchange):
             await reply.finish(answer)
         else:
             await exchange.respond(202)

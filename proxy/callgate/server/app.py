@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -143,16 +143,19 @@ class Proxy:
         self._console = LazyConsole(self.deployment, self.watch) if with_console else None
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if self._proxies and HANDED_OVER not in scope:
             self._proxies.find_client(scope)
         path = scope["path"]
-        if door := self._mcp if path.startswith("/mcp/") else self._rest if path.startswith("/api/") else None:
-            await door(scope, receive, send)
-            return
+        if path.startswith("/mcp/"):
+            return self._mcp(scope, receive, send)
+        if path.startswith("/api/"):
+            return self._rest(scope, receive, send)
         if path.startswith("/media/"):
-            await self._media(scope, receive, send)
-            return
+            return self._media(scope, receive, send)
+        return self._serve_page(path, scope, receive, send)
+
+    async def _serve_page(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         if self._tokens and path.startswith(WELL_KNOWN):
             await serve_metadata(self._tokens, scope, Exchange(receive, send))
             return

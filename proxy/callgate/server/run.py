@@ -49,6 +49,7 @@ class _Server(uvicorn.Server):
         config = uvicorn.Config(
             app,
             http=self._new_connection,  # type: ignore[arg-type]
+            interface="asgi3",
             ws="none",
             lifespan="off",
             log_config=None,

@@ -11,6 +11,8 @@ def read_visit(scope: Scope, site: str, address_key: str | None = None) -> Visit
     if not CREDENTIAL_HEADERS.isdisjoint(headers):
         headers = {name: value for name, value in headers.items() if name not in CREDENTIAL_HEADERS}
     client_ip = scope["client"][0] if scope.get("client") else ""
+    if "::ffff:" in client_ip and "." in client_ip:  # an IPv4 client of a listener on [::]
+        client_ip = client_ip.removeprefix("::ffff:")
     if address_key is not None:
         return Visit(site, "address", address_key, client_ip, headers)
     return Visit(site, "connection", bearer.strip() if scheme.lower() == "bearer" else "", client_ip, headers)

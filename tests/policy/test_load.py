@@ -110,6 +110,12 @@ def test_a_file_that_cannot_be_read_is_not_skipped(tmp_path, make):
         read_files(tmp_path)
 
 
+def test_a_linked_folder_that_is_gone_is_not_skipped(tmp_path):
+    (tmp_path / "denies").symlink_to("../unmounted")
+    with pytest.raises(LoadError, match="denies:1:1: This cannot be read"):
+        read_files(tmp_path)
+
+
 def test_an_edit_compiles_only_the_rules_that_it_changes(monkeypatch):
     loader, compiled, compile_rule = PolicyLoader(), [], load.compile_rule
     rules = "rules: [{id: same, effect: allow}, {id: listed, when: {name: {in: {list: closed}}}, effect: deny}, %s]"

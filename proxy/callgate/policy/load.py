@@ -65,9 +65,11 @@ def find_files(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(
             name for name in folders if not name.startswith(_LITTER) and name not in (".git", ".github")
         )
-        for name in sorted(names):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(_LITTER):
-                yield Path(parent, name)
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(_LITTER)):
+            if path.name.lower().endswith(_SUFFIXES):
+                yield path
+            elif path.is_symlink():
+                path.stat()  # a link that leads nowhere may have led to a folder of denies
 
 
 def read_files(*places: Path) -> dict[str, bytes]:

@@ -73,10 +73,11 @@ def test_a_command_that_does_not_load(tmp_path, name, command, words):
     [
         ({"state": {"url": "postgresql://callgate@localhost/callgate"}}, "port of the state"),
         ({"traces": {"url": "http://127.0.0.1:5432/v1/traces"}}, "port of the collector"),
+        ({"intercept": {"site": "other", "account": "ci", "listen": "127.0.0.1:5432"}}, "port of the intercepting"),
         ({"tls": {"certificate": "certs/all.pem", "key": "certs/all.pem"}}, "overlaps"),
     ],
 )
-def test_a_command_is_kept_from_the_state_the_collector_and_the_tls_key(tmp_path, top, words):
+def test_a_command_is_kept_from_the_deployments_own_ports_and_key(tmp_path, top, words):
     build = {"run": ["make"], "reach": ["localhost:5432"], "mounts": ["certs"]}
     assert words in problems(tmp_path, {"backends": ["files", "commands"], "commands": {"build": build}}, **top)
 

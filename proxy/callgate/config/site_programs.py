@@ -67,6 +67,9 @@ def _guarded_ports(config: Config) -> Iterator[tuple[int, str]]:
     yield split_listen(config.listen)[1], "the proxy itself"
     if config.metrics:
         yield split_listen(config.metrics.listen)[1], "the proxy's metrics"
+    if config.intercept:
+        with suppress(ValueError):  # `callgate intercept` says what is wrong with it
+            yield split_listen(config.intercept.listen)[1], "the intercepting proxy"
     urls = {f"the upstream `{name}`": upstream.url for name, upstream in config.upstreams.items()}
     for name, server in [("OPA", config.opa), ("PostgreSQL", config.postgres), ("Redis", config.redis)]:
         urls[name] = server.url if server else ""

@@ -105,3 +105,19 @@ def test_a_variable_fills_a_number_and_leaves_digits_in_a_text_alone(load, monke
         "a"
     ]
     assert (upstream.max_sessions, upstream.env, upstream.args) == (7, {"A": "007"}, ["007"])
+
+
+def test_a_setting_that_takes_fractions_takes_them_however_they_come(load, monkeypatch):
+    monkeypatch.setenv("N", "2.5")
+    timeouts = load("timeouts: {drain: 10.0, stop_notice: '${N}'}").timeouts
+    assert (timeouts.drain, timeouts.stop_notice) == (10, 2.5)
+    for whole in ("10.0", "'${N}'"):
+        with pytest.raises(LoadError, match="whole number"):
+            load(f"timeouts: {{work: {whole}}}")
+
+
+def test_only_serving_needs_a_variable_for_an_upstreams_number(load):
+    text = "upstreams: {a: {command: a, timeout: '${CALLGATE_TEST_UNSET}'}}"
+    assert load(text).upstreams.keys() == {"a"}
+    with pytest.raises(LoadError, match="CALLGATE_TEST_UNSET is not set"):
+        load(text, secrets=True)

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callgate.config.load import read_env_file
 from callgate.config.password import local_password
+from callgate.config.variables import read_env_file
 
 
 @pytest.fixture

@@ -5,25 +5,22 @@ import os
 import re
 import ssl
 import zoneinfo
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
-from dotenv import dotenv_values
 
 from callgate.config.intercept import check_intercept
 from callgate.config.nodes import check_nodes
 from callgate.config.oauth import check_oauth
 from callgate.config.operations import Tls
 from callgate.config.recording import check_recording
-from callgate.config.secrets import SECRET_SECTIONS, secrets_in
-from callgate.config.servers import UNSET_URL, check_servers
+from callgate.config.servers import check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
 from callgate.config.site_programs import check_site_programs, completed_commands
 from callgate.config.state import check_state
+from callgate.config.variables import expand, read_env_file
 from callgate.config.webhooks import check_webhooks
 from callgate.editable.document import Node, Steps
 from callgate.editable.problems import LoadError, Location, Problem, suggest
@@ -31,8 +28,6 @@ from callgate.editable.schema import DIALECT, TEXT, Schema, SchemaChecker
 from callgate.editable.yaml_reader import read_yaml_file
 from callgate.wire.mirrors import HEADER_NAME
 
-# An escape, a variable with perhaps a default, or the start of something else.
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 _FOR_HTTP = ["headers", "accounts", "oauth", "ca"]
 _HEADER = re.compile(rf"{HEADER_NAME.pattern}:[\t\x20-\x7e]*")
 
@@ -55,7 +50,7 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     if isinstance(document.value, dict):
         document.value = {key: value for key, value in document.value.items() if value is not None}
         variables = {**read_env_file(path.parent / ".env"), **os.environ}
-        document.value = _expand(document.root, variables, found if secrets else None)
+        document.value = expand(document.root, config_schema(), variables, found if secrets else None)
         if listen:
             document.value["listen"] = listen
     SchemaChecker(config_schema(), _advise).check(document)
@@ -96,86 +91,6 @@ def _advise(steps: Steps, _value: Any) -> str:
     if steps in (("mcpServers",), ("servers",)):
         return "Call it `upstreams`: its entries can stay as they are."
     return "Write HOST:PORT, like 127.0.0.1:8750." if steps == ("listen",) else ""
-
-
-def read_env_file(path: Path) -> dict[str, str]:
-    try:
-        values = dotenv_values(path, encoding="utf-8-sig", interpolate=False)
-    except (OSError, UnicodeDecodeError) as error:
-        raise LoadError([Problem(Location(str(path)), f"It cannot be read: {error}.", "Save it as UTF-8.")]) from None
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _expand(node: Node, variables: Mapping[str, str], secrets: set[str] | None) -> Any:
-    """Put variables in, and add the secrets among the values to `secrets`."""
-    if isinstance(node.value, dict):
-        return {key: _expand(child, variables, secrets) for key, child in node.entries()}
-    if isinstance(node.value, list):
-        return [_expand(member, variables, secrets) for member in node.members()]
-    if (
-        isinstance(node.value, float)
-        and node.value.is_integer()
-        and node.steps[-1] not in ("timeout", "sample_percent")
-    ):
-        node.report(f"`{node.value}` is not a plain whole number.", "Write it as one, or put it in quotes.")
-    if not isinstance(node.value, str):
-        return node.value
-
-    used: dict[str, str] = {}
-    unset: list[str] = []
-    is_url = str(node.steps[-1]).endswith(("url", "issuer"))
-
-    def substitute(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if match[0] == "$${":
-            return "${"
-        if default is not None and not variables.get(name):
-            return default
-        if name in variables:
-            return used.setdefault(name, variables[name])
-        if name is None:
-            advice = "Write ${NAME} or ${NAME:-default}. For the text `${` itself, as in a shell command, write `$${`."
-            node.report("This has a `${...}` that is not understood.", advice)
-        elif secrets is not None or node.steps[0] not in SECRET_SECTIONS:
-            node.report(f"The variable {name} is not set.", "Set it in the environment, or in .env beside the config.")
-        unset.append(name)
-        return "unset"
-
-    value = _VARIABLE.sub(substitute, node.value)
-    if unset and is_url:  # the whole of it, even if only a password is missing
-        value = UNSET_URL
-    if "\0" in value:
-        node.report("This holds a NUL character.", "Remove it.")
-    elif is_url and "env" not in node.steps[2:]:
-        _check_url(node, value)
-    if secrets is not None:
-        secrets |= secrets_in(node.steps, value, used)
-    is_number = value != node.value and re.fullmatch("[0-9]{1,18}", value) and _takes_number(node.steps)
-    return int(value) if is_number else value
-
-
-def _takes_number(steps: Steps) -> bool:
-    definitions = config_schema()["$defs"]
-    schema = config_schema()
-    for step in steps:
-        inner = schema.get("properties", {}).get(step) or schema.get("additionalProperties") or {}
-        choices = [one for one in inner.get("anyOf", ()) if one.get("type") != "null"]
-        schema = choices[0] if len(choices) == 1 else inner
-        schema = definitions[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
-    return schema.get("type") in ("integer", "number")
-
-
-def _check_url(node: Node, url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        parts.port, (parts.hostname or "").encode("idna")
-    except ValueError:
-        node.report("This is not a valid URL.", "Check its host and port.")
-        return
-    if node.steps == ("public_url",) and (parts.username or parts.query or parts.fragment):
-        node.report(
-            "`public_url` cannot have user info, a query or a fragment.", "Write it like https://mcp.example.com."
-        )
 
 
 def _check_addresses(root: Node) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from callgate.config.console import MIN_PASSWORD_CHARS, PASSWORD_VARIABLE
-from callgate.config.load import read_env_file
+from callgate.config.variables import read_env_file
 
 
 class Password(NamedTuple):

@@ -1,9 +1,9 @@
 """What the schema cannot say of `postgres` and `redis`."""
 
+from callgate.config.variables import UNSET_URL
 from callgate.editable.document import Node
 from callgate_backends.servers.settings import LOCAL
 
-UNSET_URL = "https://unset"  # stands in for a variable that only serving needs
 _SCHEMES = {"postgres": ("postgresql://", "postgres://"), "redis": ("redis://", "rediss://", "unix://")}
 
 

@@ -5,11 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from callgate.config.servers import UNSET_URL
+from callgate.config.variables import UNSET, UNSET_URL
 from callgate.editable.document import Node
 
 SECRET_BYTES = 32
-UNSET_SECRET = "unset"  # what a variable becomes that only opening the state needs
 _SECRET = re.compile(f"[0-9a-fA-F]{{{2 * SECRET_BYTES}}}")
 _FEWEST_DIGITS = 8  # a random secret has fewer different ones once in 10**19
 
@@ -33,7 +32,7 @@ def check_state(root: Node) -> None:
 
 def _check_secret(secret: Node) -> None:
     """An empty one is refused too: a container would make its own, and lose it when it ends."""
-    if not secret.sound or secret.value in (None, UNSET_SECRET):
+    if not secret.sound or secret.value in (None, UNSET):
         return
     advice = "Run `callgate state secret FILE` for a deployment that exists, or `openssl rand -hex 32` for a new one."
     if not _SECRET.fullmatch(digits := secret.value.strip()):

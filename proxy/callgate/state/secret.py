@@ -4,7 +4,8 @@ import hmac
 import secrets
 from pathlib import Path
 
-from callgate.config.state import SECRET_BYTES, UNSET_SECRET
+from callgate.config.state import SECRET_BYTES
+from callgate.config.variables import UNSET
 from callgate.state import StateError
 from callgate.state.database import Database
 from callgate.state.folder import write_privately
@@ -20,7 +21,7 @@ def derived(master: bytes, purpose: str) -> bytes:
 def master_secret(folder: Path, setting: str, database: Database) -> bytes:
     """Raises StateError unless the setting, the file and the database agree, as far as each has a say."""
     path, in_file, known = folder / SECRET_FILE, secret_in(folder), database.fingerprint()
-    if setting == UNSET_SECRET:
+    if setting == UNSET:
         raise StateError("`state.secret` names a variable that is not set. Set it in the environment, or in .env.")
     secret = bytes.fromhex(setting.strip()) or in_file
     if in_file and secret != in_file:

@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import IntLoader
 from psycopg.types.string import StrDumperUnknown
 
-from callgate.config.servers import UNSET_URL
+from callgate.config.variables import UNSET_URL
 from callgate.state import LOCK_WAIT_SECONDS, StateError
 
 ANSWER_SECONDS = LOCK_WAIT_SECONDS + 5

@@ -1,17 +1,14 @@
 """The `sign_in` section, and the password that stands in for it on one's own machine."""
 
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from callgate.config.oauth import PROVIDER_SCOPE, SECURE_ADDRESS
+from callgate.config.kinds import Authorities, ProviderScope, Text
+from callgate.config.oauth import SECURE_ADDRESS
 
 PASSWORD_VARIABLE = "MANAGER_PASSWORD"
 MIN_PASSWORD_CHARS = 12
-
-_Text = Annotated[str, Meta(min_length=1)]
-_Scope = Annotated[str, Meta(pattern=PROVIDER_SCOPE, description="Give one scope, without spaces or quotes.")]
 
 
 class SignInProvider(Struct, frozen=True, forbid_unknown_fields=True):
@@ -21,12 +18,12 @@ class SignInProvider(Struct, frozen=True, forbid_unknown_fields=True):
         str,
         Meta(pattern=SECURE_ADDRESS, description="Such as https://accounts.google.com. http:// only on this machine."),
     ]
-    client_id: Annotated[_Text, Meta(description="Of a web client whose redirect URI is PUBLIC_URL/login/callback.")]
+    client_id: Annotated[Text, Meta(description="Of a web client whose redirect URI is PUBLIC_URL/login/callback.")]
     client_secret: Annotated[str, Meta(description="The client's secret, unless it is a public client.")] = ""
     name: Annotated[str, Meta(description="What the button calls the provider. The default is its host.")] = ""
-    scopes: Annotated[list[_Scope], Meta(description='Asked for beside `openid`. The default is `["email"]`.')] = field(
-        default_factory=lambda: ["email"]
-    )
-    account_claim: Annotated[_Text, Meta(description="The claim that holds the name of the account.")] = "email"
+    scopes: Annotated[
+        list[ProviderScope], Meta(description='Asked for beside `openid`. The default is `["email"]`.')
+    ] = field(default_factory=lambda: ["email"])
+    account_claim: Annotated[Text, Meta(description="The claim that holds the name of the account.")] = "email"
     hours: Annotated[int, Meta(ge=1, le=720, description="How long a sign-in, and so its claims, last.")] = 12
-    ca: Annotated[Path | None, Meta(description="A PEM file of authorities to trust, beside the machine's.")] = None
+    ca: Authorities = None

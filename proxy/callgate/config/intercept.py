@@ -4,13 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from callgate.config.kinds import Scope
 from callgate.editable.document import Node
 from callgate.editable.problems import suggest
 
-ScopeName = Annotated[
-    str,
-    Meta(pattern=r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]*(:read)?)$", description="Write FEATURE, FEATURE:read or '*'."),
-]
 PassedHost = Annotated[
     str,
     Meta(
@@ -27,9 +24,9 @@ class Intercept(Struct, frozen=True, forbid_unknown_fields=True):
     account: Annotated[
         str, Meta(description="Whom a call with no key is judged as, on a loopback listener. Without it, keys only.")
     ] = ""
-    scopes: Annotated[
-        list[ScopeName], Meta(min_length=1, description="The scopes of `account`. The default is `*`.")
-    ] = field(default_factory=lambda: ["*"])
+    scopes: Annotated[list[Scope], Meta(min_length=1, description="The scopes of `account`. The default is `*`.")] = (
+        field(default_factory=lambda: ["*"])
+    )
     listen: Annotated[str, Meta(description="HOST:PORT to listen on.")] = "127.0.0.1:8751"
     passed: Annotated[
         list[PassedHost], Meta(description="Hosts to let through unjudged. With no port, 80 and 443.")

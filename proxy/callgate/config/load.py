@@ -14,11 +14,10 @@ import msgspec
 from callgate.config.intercept import check_intercept
 from callgate.config.nodes import check_nodes
 from callgate.config.oauth import check_oauth
-from callgate.config.operations import Tls
 from callgate.config.recording import check_recording
 from callgate.config.servers import check_servers
 from callgate.config.settings import Config, is_loopback, split_listen
-from callgate.config.site_programs import check_site_programs, completed_commands
+from callgate.config.site_programs import check_site_programs, with_complete_commands
 from callgate.config.state import check_state
 from callgate.config.variables import expand, read_env_file
 from callgate.config.webhooks import check_webhooks
@@ -60,19 +59,17 @@ def load_config(path: Path, *, secrets: bool = False, listen: str | None = None)
     _check_sites(root, path)
     check_recording(root)
     check_webhooks(root)
-    _check_ca(root["webhooks"]["ca"], path.parent if secrets else None)
     check_oauth(root)
-    _check_ca(root["oauth"]["ca"], path.parent if secrets else None)
-    _check_ca(root["sign_in"]["ca"], path.parent if secrets else None)
     _check_headers(root["traces"]["headers"])
-    _check_ca(root["traces"]["ca"], path.parent if secrets else None)
+    for section in ("webhooks", "oauth", "sign_in", "traces"):
+        _check_ca(root[section]["ca"], path.parent if secrets else None)
     check_intercept(root)
     check_servers(root)
     check_state(root)
     if document.problems:
         raise LoadError(document.problems)
     config = msgspec.convert({**document.value, "secrets": found}, Config, dec_hook=lambda _, text: Path(text))
-    config = _anchored(config, path.parent)
+    config = with_complete_commands(_anchored(config, path.parent))
     check_site_programs(root, config, serving=secrets)
     if secrets:
         check_nodes(root, config)
@@ -174,29 +171,12 @@ def _anchor(folder: Path, path: Path) -> Path:
     return folder / os.path.expanduser(path)  # noqa: PTH111 - Path raises if there is no such user
 
 
-def _anchored(config: Config, folder: Path) -> Config:
-    replace, postgres, redis = msgspec.structs.replace, config.postgres, config.redis
-    return replace(
-        config,
-        folder=folder,
-        state_dir=_anchor(folder, config.state_dir),
-        policies=_anchor(folder, config.policies),
-        policy_tests=_anchor(folder, config.policy_tests),
-        oauth=config.oauth and replace(config.oauth, ca=config.oauth.ca and _anchor(folder, config.oauth.ca)),
-        tls=config.tls and Tls(_anchor(folder, config.tls.certificate), _anchor(folder, config.tls.key)),
-        traces=config.traces and replace(config.traces, ca=config.traces.ca and _anchor(folder, config.traces.ca)),
-        webhooks=replace(config.webhooks, ca=config.webhooks.ca and _anchor(folder, config.webhooks.ca)),
-        sign_in=config.sign_in and replace(config.sign_in, ca=config.sign_in.ca and _anchor(folder, config.sign_in.ca)),
-        postgres=postgres and replace(postgres, programs=postgres.programs and _anchor(folder, postgres.programs)),
-        redis=redis and replace(redis, programs=redis.programs and _anchor(folder, redis.programs)),
-        upstreams={
-            name: replace(one, cwd=_anchor(folder, one.cwd), ca=one.ca and _anchor(folder, one.ca))
-            for name, one in config.upstreams.items()
-        },
-        sites={
-            name: replace(
-                site, root=site.root and _anchor(folder, site.root), commands=completed_commands(site, folder)
-            )
-            for name, site in config.sites.items()
-        },
-    )
+def _anchored(value: Any, folder: Path) -> Any:
+    """A copy in which every path, given or default, starts at the folder."""
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.replace(value, **_anchored(msgspec.structs.asdict(value), folder))
+    if isinstance(value, dict):
+        return {key: _anchored(member, folder) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_anchored(member, folder) for member in value]
+    return _anchor(folder, value) if isinstance(value, Path) else value

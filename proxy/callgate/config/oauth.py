@@ -1,22 +1,17 @@
 """The `oauth` section: the identity provider whose tokens admit callers."""
 
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from callgate.config.kinds import PROVIDER_SCOPE, Authorities, ProviderScope, Scope, Text
 from callgate.editable.document import Node
 from callgate.editable.problems import suggest
 
 # Whoever could change the provider's keys on their way here could sign any token.
 SECURE_ADDRESS = r"^(https://[^\s/?#]+|http://(localhost|127(\.[0-9]+){3}|\[::1\])(:[0-9]+)?)(/\S*)?$"
-PROVIDER_SCOPE = r"^[!#-\[\]-~]+$"  # RFC 6749, 3.3
-SCOPE = r"^(\*|[A-Za-z0-9][A-Za-z0-9_.-]*(:read)?)$"
 
 _HTTPS = "It must be https://, unless it is on this machine."
-_Text = Annotated[str, Meta(min_length=1)]
-_Scope = Annotated[str, Meta(pattern=SCOPE, description="Write FEATURE, FEATURE:read or '*'.")]
-_ProviderScope = Annotated[str, Meta(pattern=PROVIDER_SCOPE, description="Give one scope, without spaces or quotes.")]
 _Account = Annotated[str, Meta(pattern=r"^[^\s:/]{1,128}$", description="Name a local account.")]
 
 
@@ -27,13 +22,13 @@ class IdentityProvider(Struct, frozen=True, forbid_unknown_fields=True):
     jwks_url: Annotated[
         str, Meta(pattern=SECURE_ADDRESS, description=f"Its keys, if its metadata does not lead to them. {_HTTPS}")
     ] = ""
-    ca: Annotated[Path | None, Meta(description="A PEM file of authorities to trust, beside the machine's.")] = None
+    ca: Authorities = None
     audience: Annotated[
-        _Text, Meta(description="A fixed `aud`, in place of each site's own URL. It needs `sites` or `site_claim`.")
+        Text, Meta(description="A fixed `aud`, in place of each site's own URL. It needs `sites` or `site_claim`.")
     ] = ""
     sites: Annotated[list[str], Meta(min_length=1, description="The only sites that take tokens.")] = []
-    site_claim: Annotated[_Text, Meta(description="A claim that must hold the site's id, alone or in a list.")] = ""
-    account_claim: Annotated[_Text, Meta(description="The claim whose VALUE makes the account `oauth:VALUE`.")] = "sub"
+    site_claim: Annotated[Text, Meta(description="A claim that must hold the site's id, alone or in a list.")] = ""
+    account_claim: Annotated[Text, Meta(description="The claim whose VALUE makes the account `oauth:VALUE`.")] = "sub"
     accounts: Annotated[
         dict[str, dict[str, _Account]],
         Meta(description="By site, then by the value of `account_claim`: a local account to act as."),
@@ -42,10 +37,10 @@ class IdentityProvider(Struct, frozen=True, forbid_unknown_fields=True):
         str, Meta(pattern=PROVIDER_SCOPE, description="What the provider's scopes start with, such as `callgate/`.")
     ] = ""
     scope_names: Annotated[
-        dict[_Scope, _ProviderScope], Meta(description="By Callgate's scope, the provider's whole name for it.")
+        dict[Scope, ProviderScope], Meta(description="By Callgate's scope, the provider's whole name for it.")
     ] = {}
     initial_scopes: Annotated[
-        list[_ProviderScope] | None,
+        list[ProviderScope] | None,
         Meta(description="What clients ask for at first, in the provider's names. The default is its name for `*`."),
     ] = None
     leeway: Annotated[float, Meta(ge=0, le=300, description="The seconds by which the two clocks may differ.")] = 30

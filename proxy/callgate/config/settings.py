@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 from callgate.config.console import SignInProvider
 from callgate.config.intercept import Intercept
-from callgate.config.kinds import Name, NodeName, WebAddress
+from callgate.config.kinds import Authorities, Name, NodeName, WebAddress
 from callgate.config.oauth import IdentityProvider
 from callgate.config.operations import Metrics, Tls, Traces
 from callgate.config.recording import Recording
@@ -60,7 +60,7 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
         dict[str, AccountCredentials], Meta(description="Credentials for `url`, by ACCOUNT or by SITE/ACCOUNT.")
     ] = {}
     oauth: ClientCredentials | None = None
-    ca: Annotated[Path | None, Meta(description="A PEM file of authorities to trust, beside the machine's.")] = None
+    ca: Authorities = None
     command: Annotated[str, Meta(description="The program of a stdio server. No shell is involved.")] = ""
     args: Annotated[list[str | int], Meta(description="The arguments of `command`.")] = []
     env: Annotated[

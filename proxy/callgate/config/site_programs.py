@@ -17,21 +17,21 @@ from callgate_backends.commands.config import Command, Kind, preview_host
 from callgate_backends.files import paths
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "postgresql": 5432, "postgres": 5432, "redis": 6379, "rediss": 6379}
+_KINDS: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
 _SYSTEMS_OWN = ("/proc", "/sys", "/dev", "/site")
 _ONLY_FOR = {"outputs": "build", "keep": "build", "output_mb": "build", "port": "preview", "url": "preview"}
 
 
-def completed_commands(site: Site, folder: Path) -> dict[str, Command]:
-    kinds: dict[str, Kind] = {kind: kind for kind in get_args(Kind)}
-    return {
-        name: replace(
-            command,
-            kind=command.kind or kinds.get(name),
-            # Path raises if there is no such user, and would leave `..` in.
-            mounts=[Path(os.path.abspath(folder / os.path.expanduser(one))) for one in command.mounts],  # noqa: PTH100, PTH111
-        )
-        for name, command in site.commands.items()
+def with_complete_commands(config: Config) -> Config:
+    def completed(name: str, command: Command) -> Command:
+        mounts = [Path(os.path.abspath(one)) for one in command.mounts]  # noqa: PTH100 - Path would leave `..` in
+        return replace(command, kind=command.kind or _KINDS.get(name), mounts=mounts)
+
+    sites = {
+        site_id: replace(site, commands={name: completed(name, one) for name, one in site.commands.items()})
+        for site_id, site in config.sites.items()
     }
+    return replace(config, sites=sites)
 
 
 def private_paths(config: Config) -> tuple[Path, ...]:
@@ -98,7 +98,7 @@ def _check_command(node: Node, command: Command) -> None:
             "The name does not say what this command is.", "Add `kind: build`, `deploy` or `preview`.", key=True
         )
         return
-    if node.steps[-1] in get_args(Kind) and node.steps[-1] != command.kind:
+    if node.steps[-1] in _KINDS and node.steps[-1] != command.kind:
         node["kind"].report(f"A command named `{node.steps[-1]}` is of that kind.", "Give it another name.")
     if len(command.run) == 1 and " " in command.words[0] and "/" not in command.words[0].split()[0]:
         node["run"].report("No shell splits this into words.", "Write it like [npm, run, build].")

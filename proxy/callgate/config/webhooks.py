@@ -1,11 +1,11 @@
 """The `webhooks` section of config.yaml. The webhooks themselves are in the state."""
 
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from callgate.config.kinds import Authorities
 from callgate.editable.document import Node
 
 
@@ -16,7 +16,7 @@ class Webhooks(Struct, frozen=True, forbid_unknown_fields=True):
         list[str],
         Meta(description="Ranges such as 10.2.0.0/16 that webhooks added in the console may reach, also over http."),
     ] = []
-    ca: Annotated[Path | None, Meta(description="A PEM file of authorities to trust, beside the machine's.")] = None
+    ca: Authorities = None
 
 
 def check_webhooks(root: Node) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, tuple_
 
 from callgate.choices import LIFETIMES_IN_DAYS
-from callgate.config.oauth import SCOPE
+from callgate.config.kinds import SCOPE
 from callgate.editable.problems import suggest
 from callgate.identity.accounts import end_key, find_account, known_account, set_role
 from callgate.identity.change import Change, RequestError

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from callgate.config.oauth import PROVIDER_SCOPE, SCOPE, IdentityProvider
+from callgate.config.kinds import PROVIDER_SCOPE, SCOPE
+from callgate.config.oauth import IdentityProvider
 
 # Providers grant these to anyone who signs in, so they must not open an upstream that happens to be called `email`.
 _ABOUT_THE_PERSON = frozenset({"openid", "profile", "email", "address", "phone", "offline_access", "groups", "roles"})

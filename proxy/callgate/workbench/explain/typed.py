@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from callgate.calls.refusal import RefusalError
 from callgate.config import Config
-from callgate.config.oauth import SCOPE
+from callgate.config.kinds import SCOPE
 from callgate.editable.document import Document, Node
 from callgate.editable.problems import suggest
 from callgate.editable.schema import Schema

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
@@ -21,6 +21,17 @@ from callgate_backends import ToolError
 
 MAX_ANSWER_BYTES = 8 * 2**20
 _PATIENCE_SECONDS = 25  # with a first call that is still running; less than clients have
+
+_KEY = idempotency_keys.c
+_HAS_DIGEST, _HAS_TICKET = _KEY.key_digest == bindparam("digest"), _KEY.ticket == bindparam("of_ticket")
+_FIND = select(idempotency_keys).where(_HAS_DIGEST)
+_FIND_DIGEST = select(_KEY.key_digest).where(_HAS_DIGEST)
+_FIND_CLAIMED = select(_KEY.key_digest).where(_HAS_TICKET)
+_FORGET = delete(idempotency_keys).where(_KEY.expires_at <= bindparam("now"), _KEY.ticket.is_(None))
+_FORGET_ONE = _FORGET.where(_HAS_DIGEST)
+_CLAIM = insert(idempotency_keys)
+_FREE = delete(idempotency_keys).where(_HAS_TICKET)
+_SETTLE = update(idempotency_keys).where(_HAS_TICKET)
 
 
 class KeyUse(NamedTuple):
@@ -65,23 +76,22 @@ class Idempotency:
 
     def require_free(self, connection: Connection, use: KeyUse, now: float) -> None:
         """Raises KeyTakenError."""
-        own = idempotency_keys.c.key_digest == use.key_digest
-        connection.execute(delete(idempotency_keys).where(own, *_has_run_out(now)))
-        if connection.scalar(select(idempotency_keys.c.key_digest).where(own)):
+        connection.execute(_FORGET_ONE, {"digest": use.key_digest, "now": now})
+        if connection.scalar(_FIND_DIGEST, {"digest": use.key_digest}):
             raise KeyTakenError
 
     def claim(self, connection: Connection, use: KeyUse, ticket: str, process: str, now: float) -> None:
         row = {"key_digest": use.key_digest, "call_digest": use.call_digest, "expires_at": now + self._seconds}
-        connection.execute(insert(idempotency_keys), {**row, "ticket": ticket, "process": process})
+        connection.execute(_CLAIM, {**row, "ticket": ticket, "process": process})
 
     def close(self, connection: Connection, ticket: str, ending: Ending, outcome: object, now: float) -> None:
-        own = idempotency_keys.c.ticket == ticket
+        own = {"of_ticket": ticket}
         if ending.key == "free":
-            connection.execute(delete(idempotency_keys).where(own))
-        elif key_digest := connection.scalar(select(idempotency_keys.c.key_digest).where(own)):
+            connection.execute(_FREE, own)
+        elif key_digest := connection.scalar(_FIND_CLAIMED, own):
             answer = self._sealed(outcome, key_digest) if ending.key == "answer" else None
             values = {"ticket": None, "process": None, "answer": answer, "expires_at": now + self._seconds}
-            connection.execute(update(idempotency_keys).where(own), values)
+            connection.execute(_SETTLE, {**own, **values})
 
     def _sealed(self, outcome: object, place: str) -> bytes:
         answer = {"error": outcome.as_json()} if isinstance(outcome, RpcError) else {"result": outcome}
@@ -90,7 +100,7 @@ class Idempotency:
 
     def _look_up(self, use: KeyUse, now: float) -> Json | None:
         with self._store.read() as connection:
-            first = connection.execute(select(idempotency_keys).filter_by(key_digest=use.key_digest)).first()
+            first = connection.execute(_FIND, {"digest": use.key_digest}).first()
         if first is None or (first.expires_at <= now and not first.ticket):
             return None
         if first.call_digest != use.call_digest:
@@ -127,9 +137,5 @@ def _conflict(use: KeyUse) -> RefusalError:
     return RefusalError("IDEMPOTENCY_CONFLICT", text, rule=use.rule)
 
 
-def _has_run_out(now: float) -> tuple[ColumnElement[bool], ...]:
-    return idempotency_keys.c.expires_at <= now, idempotency_keys.c.ticket.is_(None)
-
-
 def forget_before(connection: Connection, moment: float) -> None:
-    connection.execute(delete(idempotency_keys).where(*_has_run_out(moment)))
+    connection.execute(_FORGET, {"now": moment})

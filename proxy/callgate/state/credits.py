@@ -10,7 +10,7 @@ refund       available <-         spent
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from callgate.choices import MAX_BALANCE
 from callgate.state.store import Store
@@ -67,6 +67,20 @@ class Movement(NamedTuple):
     ticket: str  # the `decision_id` in the activity log
 
 
+# Built once: a paid call runs these while it is the state's only writer, and building one takes longer than running it.
+_BALANCE = gates.balances.c
+_IS_OWN = (_BALANCE.site == bindparam("of_site")) & (_BALANCE.account == bindparam("of_account"))
+_LOCK_BALANCE = select(gates.balances).where(_IS_OWN).with_for_update()
+_STEPS = {name: _BALANCE[name] + bindparam(f"more_{name}") for name in Balance._fields[2:]}
+_MOVE_BALANCE = update(gates.balances).where(_IS_OWN).values(_STEPS).returning(gates.balances)
+_IS_KEY = keys.c.id == bindparam("key_id")
+_SPENDING = select(keys.c.spend_limit, keys.c.spent).where(_IS_KEY)
+_SPEND = update(keys).where(_IS_KEY).values(spent=keys.c.spent + bindparam("amount"))
+_HOLD = gates.holds.c
+_END_HOLD = delete(gates.holds).where(_HOLD.ticket == bindparam("ticket")).returning(*_HOLD[Hold._fields])
+_ADD_HOLD, _ADD_LINE = insert(gates.holds), insert(gates.ledger)
+
+
 def grant(connection: Connection, site: str, account: str, amount: int, by: str, now: float) -> Balance:
     """A negative amount takes credits back. Raises CreditError."""
     before = _locked_balance(connection, site, account)
@@ -82,7 +96,7 @@ def grant(connection: Connection, site: str, account: str, amount: int, by: str,
 def check_funds(connection: Connection, wanted: Hold) -> None:
     """Raises CreditError."""
     available = (_locked_balance(connection, wanted.site, wanted.account) or Balance("", "")).available
-    key = connection.execute(select(keys.c.spend_limit, keys.c.spent).where(keys.c.id == wanted.key_id)).first()
+    key = connection.execute(_SPENDING, {"key_id": wanted.key_id}).first()
     cost = f"This call costs {wanted.amount:,} credits"
     if key and key.spend_limit is not None and key.spent + wanted.amount > key.spend_limit:
         left = f"{key.spend_limit - key.spent:,} of its limit of {key.spend_limit:,}"
@@ -93,15 +107,14 @@ def check_funds(connection: Connection, wanted: Hold) -> None:
 
 def hold(connection: Connection, wanted: Hold, now: float) -> None:
     """After `check_funds`, in the same transaction."""
-    connection.execute(insert(gates.holds), wanted._asdict())
+    connection.execute(_ADD_HOLD, wanted._asdict())
     _count_for_key(connection, wanted.key_id, wanted.amount)
     _move(connection, "hold", wanted, now)
 
 
 def end_hold(connection: Connection, ticket: str, kind: Literal["settle", "release"], now: float) -> None:
     """Does nothing if there is no such hold, so it may be tried again."""
-    statement = delete(gates.holds).where(gates.holds.c.ticket == ticket).returning(*gates.holds.c[Hold._fields])
-    if row := connection.execute(statement).first():
+    if row := connection.execute(_END_HOLD, {"ticket": ticket}).first():
         _move(connection, kind, held := Hold(*row), now)
         if kind == "release":
             _count_for_key(connection, held.key_id, -held.amount)
@@ -157,23 +170,19 @@ def ledger(
 
 
 def _locked_balance(connection: Connection, site: str, account: str) -> Balance | None:
-    row = connection.execute(select(gates.balances).filter_by(site=site, account=account).with_for_update()).first()
+    row = connection.execute(_LOCK_BALANCE, {"of_site": site, "of_account": account}).first()
     return Balance(*row) if row else None
 
 
 def _count_for_key(connection: Connection, key_id: str, amount: int) -> None:
-    connection.execute(update(keys).where(keys.c.id == key_id).values(spent=keys.c.spent + amount))
+    connection.execute(_SPEND, {"key_id": key_id, "amount": amount})
 
 
 def _move(connection: Connection, kind: Kind, of: Hold, now: float) -> Balance:
-    table, owner = gates.balances, {"site": of.site, "account": of.account}
-    steps = zip(Balance._fields[2:], _MOVES[kind], strict=True)
-    statement = (
-        update(table).filter_by(**owner).values({name: table.c[name] + sign * of.amount for name, sign in steps})
-    )
-    after = Balance._make(connection.execute(statement.returning(table)).one())
+    steps = {f"more_{name}": sign * of.amount for name, sign in zip(_STEPS, _MOVES[kind], strict=True)}
+    moved = connection.execute(_MOVE_BALANCE, {"of_site": of.site, "of_account": of.account, **steps})
+    after = Balance._make(moved.one())
+    owner = {"site": of.site, "account": of.account}
     line = {"time": now, "kind": kind, "amount": of.amount, "available": after.available}
-    connection.execute(
-        insert(gates.ledger), {**owner, **line, "actor": of.key_id, "name": of.name, "ticket": of.ticket}
-    )
+    connection.execute(_ADD_LINE, {**owner, **line, "actor": of.key_id, "name": of.name, "ticket": of.ticket})
     return after

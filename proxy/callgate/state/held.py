@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from callgate.state.store import Store
 from callgate.state.tables.gates import held_calls
@@ -52,6 +52,7 @@ class Held(NamedTuple):
 _HELD = select(*held_calls.c[Held._fields])
 _COLUMN = held_calls.c
 _IS_OPEN = (_COLUMN.slot > "", _COLUMN.state.in_(OPEN))  # the first lets an index skip the history
+_LOCK_BY = {name: _HELD.where(_COLUMN[name] == bindparam(name)).with_for_update() for name in ("id", "slot", "ticket")}
 ASKERS = select(_COLUMN.site, _COLUMN.account, _COLUMN.key_id).where(*_IS_OPEN).distinct().subquery()  # of open calls
 
 
@@ -59,9 +60,10 @@ def add(connection: Connection, held: Held, content: bytes) -> None:
     connection.execute(insert(held_calls), {**held._asdict(), "slot": held.call_digest, "content": content})
 
 
-def locked(connection: Connection, **values: str) -> Held | None:
-    """By `id`, `slot` or `ticket`."""
-    row = connection.execute(_HELD.filter_by(**values).with_for_update()).first()
+def locked(connection: Connection, **by: str) -> Held | None:
+    """By one of `id`, `slot` and `ticket`."""
+    [name] = by
+    row = connection.execute(_LOCK_BY[name], by).first()
     return Held(*row) if row else None
 
 

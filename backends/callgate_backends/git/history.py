@@ -38,8 +38,14 @@ def commit_named(git: Git, ref: str) -> str:
     raise ToolError("NOT_FOUND", f"`{ref}` does not name one commit of this repository. git_log lists them.")
 
 
-def files_of(git: Git, commit: str) -> dict[str, Version]:
-    """Without submodules."""
+def files_of(git: Git, commit: str) -> Files:
+    """Without submodules. `commit` is a hash, so a call need list it only once."""
+    if commit not in git.listed:
+        git.listed[commit] = _listed(git, commit)
+    return git.listed[commit]
+
+
+def _listed(git: Git, commit: str) -> Files:
     files = {}
     for line in records(git.run("ls-tree", "-r", "-z", "--full-tree", commit)):
         about, _, path = line.partition("\t")

@@ -10,11 +10,14 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from callgate_backends.files.changes import sole_writer
 from callgate_backends.git.repository import checked_head
 from callgate_backends.toolkit import ToolError
+
+if TYPE_CHECKING:
+    from callgate_backends.git.history import Files
 
 LARGE_FILE_BYTES = 4 * 2**20  # git streams a larger one, and does not compare its lines
 MAX_LISTING_BYTES = 64 * 2**20
@@ -55,6 +58,7 @@ class Git:
         self._program, self.root, self.folder = program, root, root / ".git"
         self.head = ""  # what the HEAD file says
         self.is_cancelled = False
+        self.listed: dict[str, Files] = {}  # by commit
         self._running: subprocess.Popen[bytes] | None = None
         self._environment: dict[str, str] = {}
 

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from callgate.choices import EVENT_TYPES
 from callgate.config.webhooks import Webhooks
 from callgate.state import webhooks as events
 from callgate.webhooks import queue, registry
@@ -29,7 +30,7 @@ class Bench:
         return Sender(store, Poster(Webhooks()), lambda: self.now)
 
     def add(self, receiver):
-        return self.deployment.change(registry.add_webhook, "demo", parse_url(receiver.url), events.EVENT_TYPES)
+        return self.deployment.change(registry.add_webhook, "demo", parse_url(receiver.url), EVENT_TYPES)
 
     def announce(self, event_type=WAITING, count=1):
         with self.store.write() as connection:

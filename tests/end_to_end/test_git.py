@@ -25,12 +25,13 @@ PERSON = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{part}": "ana" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
 }
 
-shop, _ = shop_fixtures(POLICY, "", sites={"repo": {"root": "sites/repo", "backends": ["files", "git"]}})
+SITES = {name: {"root": f"sites/{name}", "backends": ["files", "git"]} for name in ("repo", "counted")}
+shop, _ = shop_fixtures(POLICY, "", sites=SITES)
 
 
 class Site:
-    def __init__(self, shop):
-        self.root, self.agent = shop.proxy.folder / "sites/repo", shop.agent(site="repo")
+    def __init__(self, shop, name="repo"):
+        self.root, self.agent = shop.proxy.folder / "sites" / name, shop.agent(site=name)
         shutil.rmtree(self.root)
         self.root.mkdir()
         self("git_status")
@@ -317,8 +318,9 @@ def test_no_link_is_followed_or_made(site, tmp_path):
     assert outside.read_text() == "hunter2"
 
 
-def test_the_quota_counts_restored_files_and_the_history(site, shop):
-    small = shop.agent("small", site="repo")
+def test_the_quota_counts_restored_files_and_the_history(shop):
+    # Not the shared site, whose count changes whenever it is found that an earlier test's files are gone.
+    site, small = Site(shop, "counted"), shop.agent("small", site="counted")
 
     def stored(tool="write_file", **arguments):
         return int(small(tool, **arguments or {"path": "x", "content": ""}).text.split("Stored ")[1].split(".")[0])

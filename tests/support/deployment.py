@@ -11,8 +11,9 @@ from click.testing import CliRunner
 
 from callgate.cli import main
 from callgate.config import load_config
+from callgate.identity.addresses import todays_address
 from callgate.identity.change import changing
-from callgate.identity.directory import Identities, todays_address
+from callgate.identity.directory import Identities
 from callgate.state.chain import append, line_of
 from callgate.state.moving import TABLES
 from callgate.state.store import DATABASE_FILE

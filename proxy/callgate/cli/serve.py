@@ -177,8 +177,7 @@ def _address_advice(config: "Config", store: "Store", administrator: str) -> str
 
 def _demo_administrator(config: "Config", store: "Store") -> str | None:
     """The first start gives the demo site one."""
-    from callgate.identity.accounts import administrators, list_accounts
-    from callgate.identity.directory import add_account
+    from callgate.identity.accounts import add_account, administrators, list_accounts
 
     if DEMO_SITE not in config.sites:
         return None

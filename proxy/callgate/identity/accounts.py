@@ -9,9 +9,8 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from callgate.editable.problems import suggest
-from callgate.identity.change import Change, RequestError
-from callgate.identity.roles import ADMINISTRATOR_ROLES as ADMINISTRATOR_ROLES
-from callgate.identity.roles import ROLES as ROLES
+from callgate.identity.change import Change, RequestError, changing
+from callgate.identity.roles import ADMINISTRATOR_ROLES, ROLES
 from callgate.state.masking import mask_keys
 from callgate.state.store import Store
 from callgate.state.tables import accounts, keys
@@ -92,6 +91,11 @@ def set_role(change: Change, site: str, name: str, role: str) -> str | None:
         for key_id in keys_ended_by(change.connection, account, role, change.now):
             end_key(change, account, key_id)
     return account.role
+
+
+def add_account(store: Store, site: str, name: str, role: str, now: float) -> None:
+    with changing(store, now) as change:
+        set_role(change, site, name, role)
 
 
 def keys_ended_by(connection: Connection, account: Account | None, role: str, now: float) -> list[str]:

@@ -2,9 +2,10 @@
 
 from sqlalchemy import Connection
 
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, accounts_where
+from callgate.identity.accounts import accounts_where
 from callgate.identity.keys import key_of_site
 from callgate.identity.principal import Principal
+from callgate.identity.roles import ADMINISTRATOR_ROLES
 from callgate.identity.sign_ins import LOCAL_NAME
 from callgate.identity.standing import role_now
 from callgate.state.store import Store

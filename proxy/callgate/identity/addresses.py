@@ -6,9 +6,10 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from callgate.config import Config
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, Account, known_account, promotion_command
+from callgate.identity.accounts import Account, known_account, promotion_command
 from callgate.identity.change import Change, RequestError
 from callgate.identity.principal import Principal, Status
+from callgate.identity.roles import ADMINISTRATOR_ROLES
 from callgate.identity.seal import Seal
 from callgate.state.masking import ADDRESS_PREFIX
 from callgate.state.store import Store

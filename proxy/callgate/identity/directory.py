@@ -13,10 +13,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from callgate.config import Config
-from callgate.identity.accounts import accounts_where, administrators, set_role
-from callgate.identity.addresses import Address, AddressBody, address_seal, start_of_day, todays_address
-from callgate.identity.change import RequestError, changing
-from callgate.identity.key_care import address_text
+from callgate.identity.accounts import accounts_where, administrators
+from callgate.identity.addresses import AddressBody, address_seal, start_of_day
 from callgate.identity.keys import find_keys, key_seal
 from callgate.identity.lease import Lease
 from callgate.identity.principal import Kind, Principal
@@ -25,8 +23,6 @@ from callgate.state.batches import Batches
 from callgate.state.store import Store
 from callgate.state.tables import accounts
 
-__all__ = ["Address", "Identities", "RequestError", "add_account", "address_text", "administrators", "todays_address"]
-
 _INVALID = {"connection": Principal(kind="connection"), "address": Principal(kind="address")}
 
 
@@ -34,11 +30,6 @@ class _Known(NamedTuple):
     principal: Principal
     account_id: int | None = None
     starts_at: float = 0.0
-
-
-def add_account(store: Store, site: str, name: str, role: str, now: float) -> None:
-    with changing(store, now) as change:
-        set_role(change, site, name, role)
 
 
 class Identities:

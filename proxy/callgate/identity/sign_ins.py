@@ -11,7 +11,8 @@ from hashlib import sha256
 from sqlalchemy import Connection, delete, func, insert, select
 
 from callgate.config import Config
-from callgate.identity.accounts import ROLES, accounts_where
+from callgate.identity.accounts import accounts_where
+from callgate.identity.roles import ROLES
 from callgate.state.store import Store
 from callgate.state.tables import accounts, rights
 from callgate.state.tables.console import sign_in_failures, sign_ins

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Subquery, bindparam, select
 
-from callgate.identity.accounts import ADMINISTRATOR_ROLES
+from callgate.identity.roles import ADMINISTRATOR_ROLES
 from callgate.state.tables import accounts, keys
 
 

@@ -16,8 +16,8 @@ from callgate.config.settings import is_loopback, origin_of
 from callgate.doors.intercept.addon import Interception, intercepting
 from callgate.doors.intercept.destinations import Destinations
 from callgate.doors.intercept.entrance import Entrance
-from callgate.identity.accounts import find_account, known_account
-from callgate.identity.directory import Identities, _Known, add_account
+from callgate.identity.accounts import add_account, find_account, known_account
+from callgate.identity.directory import Identities, _Known
 from callgate.identity.keys import key_seal
 from callgate.identity.principal import Principal
 from callgate.policy.live import LivePolicy

@@ -5,8 +5,9 @@ from sqlalchemy import Connection
 from callgate.console.authority import check_an_admin_remains, managed_account, may_manage
 from callgate.console.changes import PAGE_SIZE, ask_first, change_state, entered, is_confirmed, read, typed
 from callgate.console.page import Page, Response, get, post
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, ROLES, Account, accounts_where, keys_ended_by, set_role
+from callgate.identity.accounts import Account, accounts_where, keys_ended_by, set_role
 from callgate.identity.change import Change, RequestError
+from callgate.identity.roles import ADMINISTRATOR_ROLES, ROLES
 from callgate.state.tables import accounts
 
 PATH = "/settings/accounts"

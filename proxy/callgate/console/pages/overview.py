@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 from callgate.console.changes import ask_first, change_state, is_confirmed, read
 from callgate.console.page import ADMINS, Page, PageError, Response, get, post
 from callgate.console.pages import policy, upstreams
-from callgate.identity.accounts import ADMINISTRATOR_ROLES, Account, find_account, set_role
+from callgate.identity.accounts import Account, find_account, set_role
 from callgate.identity.addresses import reissue_address, todays_address
 from callgate.identity.key_care import ADDRESS_VARIABLE, KEY_CARE, address_snippet
+from callgate.identity.roles import ADMINISTRATOR_ROLES
 from callgate.state.held import count_waiting
 
 

@@ -6,11 +6,9 @@ import sys
 import click
 
 from callgate.cli.lazy import LazyGroup
-from callgate.cli.options import shared_options, wants_json
+from callgate.cli.options import EXIT_DOES_NOT_LOAD, fail, shared_options, wants_json
 from callgate.editable.problems import LoadError
 from callgate.state import StateError
-
-EXIT_DOES_NOT_LOAD = 3
 
 COMMANDS = {
     "init": "Create a config, the starter policy and its tests.",
@@ -46,8 +44,7 @@ class _Main(LazyGroup):
             print_load_error(error)
             sys.exit(EXIT_DOES_NOT_LOAD)
         except StateError as error:
-            click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())
-            sys.exit(EXIT_DOES_NOT_LOAD)
+            fail(str(error), EXIT_DOES_NOT_LOAD)
 
 
 @click.group(cls=_Main, package=__name__, summaries=COMMANDS)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from callgate.choices import MOST_DAYS, OUTCOMES
-from callgate.cli.options import config_path, current_config, seconds_at, shared_options, wants_json
+from callgate.cli.options import EXIT_FAILED, config_path, current_config, seconds_at, shared_options, wants_json
 from callgate.cli.stored import CELL_LIMIT, check_site, opened, show, show_rows, site_filter
 from callgate.editable.problems import printable
 from callgate.state.masking import defuse
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from callgate.state.chain_check import Mark, Verdict
     from callgate.state.store import Store
 
-EXIT_CHECK_FAILED = 1
 MOST_LISTED = 100_000
 
 _LONGEST_LINE = 2**20  # of an export; far more than its fields can hold
@@ -246,7 +245,7 @@ def _fail_if_broken(verdicts: list["Verdict"], *, on_stderr: bool = False) -> No
 
 def _fail(document: dict[str, object], text: str, *, on_stderr: bool = False) -> NoReturn:
     click.echo(json.dumps({"ok": False, **document}, default=repr) if wants_json() else text, err=on_stderr)
-    sys.exit(EXIT_CHECK_FAILED)
+    sys.exit(EXIT_FAILED)
 
 
 def _describe(verdict: "Verdict", *, is_vouched_for: bool = False) -> str:

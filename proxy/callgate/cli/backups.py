@@ -1,6 +1,5 @@
 """`callgate backups`."""
 
-import json
 import os
 import secrets
 import time
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from callgate.cli.options import config_path, shared_options, wants_json
+from callgate.cli.options import EXIT_FAILED, config_path, fail, shared_options
 from callgate.cli.stored import (
     CELL_LIMIT,
     execute_option,
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from callgate_backends import SiteResources
     from callgate_backends.backups.record import Backup
 
-EXIT_FAILED = 1
 Result = TypeVar("Result")
 
 id_argument = click.argument("backup_id", metavar="ID")
@@ -206,8 +204,7 @@ def _run(
     try:
         return asyncio.run(run())
     except (ToolError, OSError) as error:
-        click.echo(json.dumps({"ok": False, "error": str(error)}) if wants_json() else error, err=not wants_json())
-        raise click.exceptions.Exit(EXIT_FAILED) from None
+        fail(str(error), EXIT_FAILED)
 
 
 @contextmanager

@@ -1,14 +1,17 @@
-"""The options that every command shares. They may stand before or after the subcommand."""
+"""The options and exit codes that every command shares. The options may stand before or after the subcommand."""
 
+import json
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
 if TYPE_CHECKING:
     from callgate.config import Config
+
+EXIT_FAILED, EXIT_WRONG_USAGE, EXIT_DOES_NOT_LOAD = 1, 2, 3
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -41,6 +44,11 @@ def seconds_at(text: str) -> float:
 
 def wants_json() -> bool:
     return "callgate.json" in click.get_current_context().meta
+
+
+def fail(reason: str, exit_code: int) -> NoReturn:
+    click.echo(json.dumps({"ok": False, "error": reason}) if wants_json() else reason, err=not wants_json())
+    raise click.exceptions.Exit(exit_code) from None
 
 
 def config_path() -> Path:

@@ -11,6 +11,7 @@ import click
 
 from callgate.cli.options import current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show, show_change, show_rows
+from callgate.editable.problems import printable
 
 if TYPE_CHECKING:
     from callgate.state.pins import Pin
@@ -122,5 +123,4 @@ def _diff(pin: "Pin") -> str:
         before.split("\n"), after.split("\n"), f"{label} (pinned)", f"{label} (now)", lineterm=""
     )
     # The upstream wrote this, and what is invisible is just what a reader needs to see.
-    visible = ("".join(one if one.isprintable() else ascii(one)[1:-1] for one in line) for line in lines)
-    return "\n".join(click.style(line, fg={"+": "green", "-": "red"}.get(line[:1])) for line in visible)
+    return "\n".join(click.style(line, fg={"+": "green", "-": "red"}.get(line[:1])) for line in map(printable, lines))

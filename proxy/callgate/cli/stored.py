@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from callgate.cli.options import wants_json
+from callgate.cli.options import EXIT_WRONG_USAGE, fail, wants_json
 from callgate.editable.problems import suggest
 from callgate.state.masking import defuse
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from callgate.config import Config
     from callgate.state.store import Store
 
-EXIT_WRONG_USAGE = 2
 CELL_LIMIT = 80
 
 site_option = click.option("--site", required=True, help="The site's id.")
@@ -44,8 +43,7 @@ def opened(config: "Config", site: str | None = None, *, create: bool = False) -
 
 
 def refuse(reason: str) -> NoReturn:
-    click.echo(json.dumps({"ok": False, "error": reason}) if wants_json() else reason, err=not wants_json())
-    raise click.exceptions.Exit(EXIT_WRONG_USAGE) from None
+    fail(reason, EXIT_WRONG_USAGE)
 
 
 def check_site(site: str | None, known: Collection[str]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from callgate.choices import EVENT_TYPES
-from callgate.cli.options import current_config, shared_options
+from callgate.cli.options import EXIT_FAILED, current_config, shared_options
 from callgate.cli.stored import execute_option, opened, show_change, show_rows, site_filter, site_option
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from callgate.state.store import Store
     from callgate.webhooks.registry import Delivery, Webhook
 
-EXIT_NOT_DELIVERED = 1
 
 id_argument = click.argument("webhook_id", metavar="ID")
 
@@ -128,7 +127,7 @@ def test(webhook_id: str, execute: bool) -> None:
     document = {"id": webhook.id, "delivered": attempt.delivered, "result": attempt.result}
     show_change(execute, document, would="", did=f"{'Delivered' if attempt.delivered else 'Failed'}: {attempt.result}")
     if not attempt.delivered:
-        sys.exit(EXIT_NOT_DELIVERED)
+        sys.exit(EXIT_FAILED)
 
 
 @webhooks.command()

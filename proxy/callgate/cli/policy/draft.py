@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from callgate.cli.options import config_path, shared_options, wants_json
+from callgate.cli.options import EXIT_FAILED, config_path, fail, shared_options, wants_json
 from callgate.cli.policy.printing import indented, waiting_for
 from callgate.editable.problems import printable, suggest
 
@@ -49,11 +49,7 @@ def draft(upstream: str, execute: bool) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    if wants_json():
-        click.echo(json.dumps({"ok": False, "error": message}))
-    else:
-        click.echo(indented(f"{printable(message)}\nNothing was written.", 0), err=True)
-    sys.exit(1)
+    fail(message if wants_json() else indented(f"{printable(message)}\nNothing was written.", 0), EXIT_FAILED)
 
 
 def _as_json(drafted: "Drafted", written: list[Path]) -> str:

@@ -1,11 +1,11 @@
 import re
 import time
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from callgate.cli.options import current_config, shared_options
+from callgate.cli.options import EXIT_WRONG_USAGE, current_config, fail, shared_options
 from callgate.editable.problems import printable, suggest
 from callgate.identity.roles import ROLES
 from callgate.state.masking import mask_keys
@@ -100,11 +100,8 @@ def explain(**options: Any) -> None:
         _refuse(str(error))
 
 
-def _refuse(message: str) -> None:
-    from callgate.cli.policy.explanations import print_refusal
-
-    print_refusal("\n".join(printable(mask_keys(line)) for line in message.split("\n")))
-    raise click.exceptions.Exit(click.UsageError.exit_code)
+def _refuse(message: str) -> NoReturn:
+    fail("\n".join(printable(mask_keys(line)) for line in message.split("\n")), EXIT_WRONG_USAGE)
 
 
 def _checked(asked: _Asked) -> _Asked:

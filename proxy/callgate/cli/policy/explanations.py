@@ -67,10 +67,6 @@ def _print_notes(notes: Iterable[str]) -> None:
         _say(note, "Note: ")
 
 
-def print_refusal(message: str) -> None:
-    click.echo(dump({"ok": False, "error": message}).decode() if wants_json() else message, err=not wants_json())
-
-
 def print_explanation(told: Explanation, policy: Policy, *, show_all: bool) -> None:
     if wants_json():
         _print_json(policy, **vars(told))

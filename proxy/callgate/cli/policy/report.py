@@ -1,5 +1,4 @@
 import json
-import math
 import sys
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 
 from callgate.cli.options import current_config, shared_options, wants_json
 from callgate.cli.policy.printing import indented, with_progress
-from callgate.cli.policy.thoroughness import Thoroughness, mutated
+from callgate.cli.policy.thoroughness import Thoroughness, min_option, mutated
 
 if TYPE_CHECKING:
     from callgate.config import Config
@@ -26,14 +25,12 @@ if TYPE_CHECKING:
     show_default=True,
     help="The file to write.",
 )
-@click.option("--min", "least", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this coverage.")
+@min_option
 @click.option("--mutate/--no-mutate", default=True, help="Measure the mutation score, as is the default.")
 def report(output: Path, least: float | None, mutate: bool) -> None:
     """Run the tests, and write one HTML file for an auditor. Exits 1 if a test fails or a rule has none."""
     from callgate.workbench.report.page import render
 
-    if math.isnan(least or 0):
-        raise click.BadParameter("Give a number from 0 to 100.", param_hint="--min")
     if output.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite the policy or the config
         raise click.BadParameter("Give a name that ends in .html.", param_hint="--output")
     config = current_config()

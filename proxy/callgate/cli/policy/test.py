@@ -1,5 +1,4 @@
 import json
-import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from callgate.cli import EXIT_DOES_NOT_LOAD, print_load_error
-from callgate.cli.options import config_path, current_config, shared_options, wants_json
+from callgate.cli import print_load_error
+from callgate.cli.options import EXIT_DOES_NOT_LOAD, config_path, current_config, shared_options, wants_json
 from callgate.cli.policy.printing import indented, print_warnings, with_progress
-from callgate.cli.policy.thoroughness import Thoroughness, mutated
+from callgate.cli.policy.thoroughness import Thoroughness, min_option, mutated
 from callgate.editable.problems import LoadError, Location, Problem, printable
 
 if TYPE_CHECKING:
@@ -60,14 +59,12 @@ class _Run:
 @click.option("--rule", "rules", multiple=True, metavar="GLOB", help="Only tests that name or match such a rule.")
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write JUnit XML to this file too.")
 @click.option("--coverage", is_flag=True, help="List the rules, conditions and Rego lines that no test reaches.")
-@click.option("--min", "least", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this coverage.")
+@min_option
 @click.option("--mutate", is_flag=True, help="Make small changes to the policy, and fail if no test notices one.")
 @click.option("--watch", is_flag=True, help="Run again whenever the config, the policy or a test is saved.")
 def test(watch: bool, **options: Any) -> None:
     """Run the YAML tests, scenarios and Rego `test_` rules in policy-tests/, or in these files and folders."""
     asked = _Asked(**options)
-    if math.isnan(asked.least or 0):
-        raise click.BadParameter("Give a number from 0 to 100.", param_hint="--min")
     sys.exit(_watch(asked) if watch else _run_and_report(asked))
 
 

@@ -1,5 +1,6 @@
 """`--coverage`, `--min` and `--mutate`: how thorough the tests are."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,22 @@ if TYPE_CHECKING:
     from callgate.workbench.mutation import Mutation
     from callgate.workbench.outcomes import Outcome
     from callgate.workbench.suite import Suite
+
+
+def _a_number(_context: click.Context, _option: click.Parameter, least: float | None) -> float | None:
+    if math.isnan(least or 0):
+        raise click.BadParameter("Give a number from 0 to 100.")
+    return least
+
+
+min_option = click.option(
+    "--min",
+    "least",
+    type=click.FloatRange(0, 100),
+    callback=_a_number,
+    metavar="PERCENT",
+    help="Fail below this coverage.",
+)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from callgate.config import Config
 from callgate.policy.load import load_policy
-from callgate.workbench.coverage import measure_coverage
+from callgate.workbench.coverage import Tally
 from callgate.workbench.mutation import Mutation, Mutator
 from callgate.workbench.suite import read_suite
 
@@ -15,7 +15,11 @@ def first_run(policy_files, test_files):
 
 
 def coverage_of(policy_files, test_files):
-    return measure_coverage(*first_run(policy_files, test_files))
+    *measured, outcomes = first_run(policy_files, test_files)
+    tally = Tally(*measured)
+    for outcome in outcomes:
+        tally.add(outcome)
+    return tally.coverage()
 
 
 def mutation_of(policy_files, test_files):

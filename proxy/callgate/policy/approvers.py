@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from callgate.policy.conditions import Conditions, evaluate
 from callgate.policy.decision import Decision, PolicyInput
+from callgate.policy.matchers.setting import lists_named
 
 Person = Mapping[str, Any]  # in the form of the input's `principal`
 
@@ -23,7 +24,7 @@ class Approvers:
 
 def wording_of(written: Any, lists: Mapping[str, list[Any]]) -> str:
     text = json.dumps(written, sort_keys=True, ensure_ascii=False, default=str)
-    named = [lists[name] for name in sorted(lists) if f'"list": {json.dumps(name, ensure_ascii=False)}' in text]
+    named = [lists[name] for name in sorted(lists_named(written))]
     return f"{text} with the members {hashlib.sha256(repr(named).encode()).hexdigest()[:12]}" if named else text
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from callgate.policy.compiled import Policy
 from callgate.policy.decision import Decision, Finding
+from callgate.policy.matchers.setting import lists_named
 
 _PROSE = ("description", "message", "control", "detail")
 
@@ -31,7 +32,7 @@ def shadow_rules(policy: Policy) -> dict[str, str]:
     for node in policy.rule_nodes:
         if node["mode"].value == "shadow":
             said = repr(sorted(entry for entry in node.value.items() if entry[0] not in _PROSE))
-            lists = [members for name, members in sorted(policy.lists.items()) if f"'list': {name!r}" in said]
+            lists = [policy.lists[name] for name in sorted(lists_named(node.value))]
             digests[node["id"].value] = hashlib.sha256(f"{said}{lists}".encode()).hexdigest()[:16]
     return dict(sorted(digests.items()))
 

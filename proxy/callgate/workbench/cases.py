@@ -20,6 +20,7 @@ from callgate.wire.methods import JUDGED_AS_ITEM
 from callgate.workbench.tables import rows_of
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
+DEFAULT_KEY = {"id": "test", "kind": "connection", "status": "active", "expires_at": "2200-01-01T00:00:00Z"}
 MAX_FILLER = 2**25
 _DEFAULT_PRINCIPAL = "tester"
 _UNIQUE = "$unique"
@@ -174,7 +175,7 @@ def _is_principal(name: Node, root: Node) -> bool:
 
 def _principal(name: str, node: Node, now: float) -> dict[str, Any]:
     written = node.value if node.value and node.sound else {}
-    key = {"id": "test", "kind": "connection", "status": "active", "expires_at": "2200-01-01T00:00:00Z"}
+    key = dict(DEFAULT_KEY)
     if "key" in written:
         if written["key"].get("expires_at") and time_in(node["key"]["expires_at"]) <= now:
             key["status"] = "expired"

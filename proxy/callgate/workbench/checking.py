@@ -12,10 +12,10 @@ from callgate.workbench.idle.rules import IdleFinder
 from callgate.workbench.lint import slips
 from callgate.workbench.lint_names import Doubt, name_doubts
 from callgate.workbench.lint_unused import unread_rego, unused_lists
+from callgate.workbench.quoting import quoted_names
 from callgate.workbench.tools import KnownTools, Schemas
 from callgate.workbench.tools.arguments import shape_of
 from callgate.workbench.tools.kinds import guess_kinds
-from callgate.workbench.tools.saved import listing
 
 _KINDS = {"path": "a path", "url": "a URL", "sql": "SQL"}
 
@@ -48,12 +48,11 @@ def _gaps(policy: Policy, upstream: str, schemas: Schemas, folder: Location) -> 
                 if guess.steps not in declared:
                     undeclared[guess.name, guess.kind].append(name)
     if uncovered:
-        message = f"No rule covers these tools of `{upstream}`, so they are denied: {listing(uncovered, 50)}."
+        message = f"No rule covers these tools of `{upstream}`, so they are denied: {quoted_names(uncovered, 50)}."
         yield Problem(folder, message, "Allow them, or name them in a deny to say that this is meant.")
     for (argument, kind), tools in undeclared.items():
-        message = (
-            f"`{argument}` of {listing(tools)} on `{upstream}` looks like {_KINDS[kind]}, but has no declared kind."
-        )
+        whose = f"{quoted_names(tools)} on `{upstream}`"
+        message = f"`{argument}` of {whose} looks like {_KINDS[kind]}, but has no declared kind."
         yield Problem(folder, message, f"Declare it as `{kind}`, so that rules see it, or as `name` if it is none.")
 
 

@@ -22,9 +22,9 @@ from callgate.policy.rego.tree import leading_names
 from callgate.policy.rules import Rule
 from callgate.upstreams.schema_shape import Shape
 from callgate.workbench.lint_types import kind_misfit, matcher_misfits
+from callgate.workbench.quoting import quoted_names
 from callgate.workbench.tools import KnownTools, Schemas
 from callgate.workbench.tools.arguments import NoSuchArgumentError, Place, place_at, shape_of
-from callgate.workbench.tools.saved import listing
 
 _OF_A_TOOL = ("name", "upstream", "backend", "tool", "method")
 _Tool = tuple[Target, str]
@@ -159,7 +159,7 @@ class _Names:
     def _no_tool(self, glob: str, at: Location, targets: tuple[Target, ...]) -> Doubt:
         """A wildcard may be meant for tools that are yet to come."""
         upstreams = [upstream for upstream, _ in targets if upstream]
-        where = listing(upstreams) + " or a backend" * (len(upstreams) < len(targets))
+        where = quoted_names(upstreams) + " or a backend" * (len(upstreams) < len(targets))
         message = f"No tool of {where} {'is named' if is_literal(glob) else 'matches'} `{glob}`."
         advice = suggest(glob, (name for upstream in upstreams for name in self._known[upstream]))
         return Doubt(Problem(at, message, advice or "Remove it."), is_literal(glob))

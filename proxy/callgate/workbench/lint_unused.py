@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from callgate.editable.problems import Problem
 from callgate.editable.yaml_reader import read_yaml
 from callgate.policy.compiled import Policy
 from callgate.policy.facts import READ_FUNCTIONS_LIST
 from callgate.policy.load import rego_files
+from callgate.policy.matchers.setting import lists_named
 from callgate.policy.rego.checks import is_test
 from callgate.policy.rego.reads import lists_read
 from callgate.workbench.lint_names import Doubt
@@ -23,7 +23,7 @@ _VERDICTS = {
 
 def unused_lists(policy: Policy, files: Mapping[str, bytes]) -> Iterator[Problem]:
     used = {READ_FUNCTIONS_LIST, *lists_read(policy.rego.program.rules, policy.lists)}
-    used.update(name for node in policy.rule_nodes for name in _lists_in(node.value))
+    used.update(name for node in policy.rule_nodes for name in lists_named(node.value))
     if policy.lists.keys() <= used:
         return
     for path in files.keys() - rego_files(files).keys():
@@ -32,14 +32,6 @@ def unused_lists(policy: Policy, files: Mapping[str, bytes]) -> Iterator[Problem
             if name not in used:
                 at = node.document.locate(node.steps, key=True)
                 yield Problem(at, f"No rule reads the list `{name}`.", f"Use it as {{list: {name}}}, or remove it.")
-
-
-def _lists_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(value.get("list"), str):
-        yield value["list"]
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
-            yield from _lists_in(child)
 
 
 def unread_rego(policy: Policy) -> Iterator[Doubt]:

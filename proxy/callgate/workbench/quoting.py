@@ -16,3 +16,8 @@ def quoted(value: Any, key: str = "") -> str:
 def quoted_text(text: str) -> str:
     text = " ".join(text.split())
     return f"`{text}`" if len(text) <= _LONGEST else f"`{text[: _LONGEST - 3]}...`"
+
+
+def quoted_names(names: list[str], most: int = 10) -> str:
+    shown = ", ".join(f"`{name[:128]}`" for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

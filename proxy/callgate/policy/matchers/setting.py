@@ -57,6 +57,14 @@ def operands_of(node: Node, setting: Setting) -> list[Any]:
     return setting.lists.get(name.value, [])
 
 
+def lists_named(written: Any) -> set[str]:
+    """The names in every `{list: NAME}` of a rule, or of a part of one."""
+    if isinstance(written, dict) and isinstance(written.get("list"), str):
+        return {written["list"]}
+    members = written.values() if isinstance(written, dict) else written if isinstance(written, list) else ()
+    return set().union(*map(lists_named, members))
+
+
 def texts_of(node: Node, setting: Setting) -> list[str]:
     operands = operands_of(node, setting)
     if not all(isinstance(operand, str) for operand in operands):

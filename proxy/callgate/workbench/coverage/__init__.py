@@ -1,6 +1,6 @@
 """Which parts of a policy its tests reach. A test that fails counts for nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from callgate.policy.compiled import Policy
 from callgate.workbench.coverage.points import Coverage, Point
@@ -9,7 +9,7 @@ from callgate.workbench.coverage.rules import RuleTally
 from callgate.workbench.outcomes import Outcome
 from callgate.workbench.suite import Suite
 
-__all__ = ["Coverage", "Point", "Tally", "measure_coverage"]
+__all__ = ["Coverage", "Point", "Tally"]
 
 
 class Tally:
@@ -26,13 +26,3 @@ class Tally:
 
     def coverage(self) -> Coverage:
         return Coverage(tuple(sorted([*self._rules.points(), *self._rego.points()], key=lambda one: one.location)))
-
-
-def measure_coverage(
-    policy: Policy, policy_files: Mapping[str, bytes], suite: Suite, outcomes: Iterable[Outcome]
-) -> Coverage:
-    """The outcomes are those of `suite.run`, with what they judged."""
-    tally = Tally(policy, policy_files, suite)
-    for outcome in outcomes:
-        tally.add(outcome)
-    return tally.coverage()

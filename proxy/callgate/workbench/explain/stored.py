@@ -1,7 +1,7 @@
 """What the state knows of a key, an account and upstreams' tools."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -15,15 +15,10 @@ from callgate.state.contexts import read_context
 from callgate.state.masking import defuse
 from callgate.state.pins import read_pins
 from callgate.state.store import Store
-from callgate.wire.jsonrpc import object_at
+from callgate.wire.jsonrpc import Json, object_at
 from callgate.workbench.explain.access import ANY_KEY
 from callgate.workbench.explain.typed import Asker, supposed
 from callgate.workbench.tools import KnownTools
-
-
-class _Past(NamedTuple):
-    context: dict[str, Any]
-    notes: list[str]
 
 
 def key_holder(store: Store, key_id: str, now: float) -> Asker:
@@ -77,7 +72,8 @@ def pinned_tools(store: Store) -> tuple[KnownTools, set[tuple[str, str]]]:
     return known, {(pin.upstream, pin.tool) for pin in pins if pin.changed}
 
 
-def _past(connection: Connection, site: str, account: str, key_id: str, now: float) -> _Past:
+def _past(connection: Connection, site: str, account: str, key_id: str, now: float) -> tuple[Json, list[str]]:
+    """The policy's `context`, and notes on it."""
     known = read_context(connection, site, account)
     stop = ["A person has stopped this account. Until it may go on, its writes are refused."] if known.stopped else []
-    return _Past(context_input(known.labels_of(key_id, now), known.declared, stopped=known.stopped), stop)
+    return context_input(known.labels_of(key_id, now), known.declared, stopped=known.stopped), stop

@@ -21,7 +21,7 @@ from callgate.wire.errors import MalformedError
 from callgate.wire.jsonrpc import Json, object_at
 from callgate.wire.jsontext import parse_strictly
 from callgate.workbench.case_schema import CALL_DETAILS, TESTS_CHECKER
-from callgate.workbench.cases import Case, call_in, filled, time_in
+from callgate.workbench.cases import DEFAULT_KEY, Case, call_in, filled, time_in
 from callgate.workbench.explain.access import ANY_KEY, CIRCUMSTANCES
 from callgate.workbench.explain.offer import Offer, Tool
 from callgate.workbench.explain.trace import Explanation, explain, paths_read, target_words
@@ -69,8 +69,7 @@ def supposed(site: str, account: str, role: str, scopes: Iterable[str], claims: 
     for word in words:
         if not re.fullmatch(SCOPE, word):
             raise TypingError(f"`{word}` is not a scope. Write FEATURE, FEATURE:read or '*'.")
-    kind = "oauth" if claims else "connection"
-    key = {"id": "test", "kind": kind, "status": "active", "expires_at": "2200-01-01T00:00:00Z"}
+    key = {**DEFAULT_KEY, "kind": "oauth" if claims else "connection"}
     principal = {"account": account, "role": role, "scopes": words, "claims": claims, "key": key}
     return Asker(site, principal, ANY_KEY if account else (*ANY_KEY, ("principal", "account")), {}, [])
 

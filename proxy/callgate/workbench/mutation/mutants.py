@@ -1,7 +1,7 @@
 """Loads an edit: only the part that it touches is checked and compiled again."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -12,6 +12,7 @@ from callgate.editable.schema import SchemaChecker
 from callgate.policy.compiled import Policy
 from callgate.policy.declarations import Declarations, Entry, compile_entry
 from callgate.policy.load import POLICY_SCHEMA, collect_origins
+from callgate.policy.matchers.setting import lists_named
 from callgate.policy.rego import RegoPolicy
 from callgate.policy.rego.embedded import EmbeddedPolicy
 from callgate.policy.rego.reads import lists_read
@@ -52,7 +53,7 @@ class MutantLoader:
                 self._by_name[*entry.target, glob].append(entry)
         self._readers: dict[str, list[Node]] = defaultdict(list)
         for rule in policy.rule_nodes:
-            for name in set(_lists_named(rule.value)):
+            for name in lists_named(rule.value):
                 self._readers[name].append(rule)
 
     def load(self, edit: YamlEdit | RegoEdit) -> Mutant | None:
@@ -125,10 +126,3 @@ def _compiled(value: Any, lists: Lists) -> Rule | None:
     rule = compile_rule(next(root["rules"].members()), lists)
     _raise_problems(root)
     return rule
-
-
-def _lists_named(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and isinstance(value.get("list"), str):
-        yield value["list"]
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _lists_named(child)

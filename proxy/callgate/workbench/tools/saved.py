@@ -5,6 +5,7 @@ from pathlib import Path
 
 from callgate.config import Config
 from callgate.editable.problems import LoadError, Location, Problem
+from callgate.workbench.quoting import quoted_names
 from callgate.workbench.tools import KnownTools, Schemas
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -60,11 +61,6 @@ def staleness(config: Config, upstream: str, live: Schemas) -> Problem | None:
         "Gone": saved.keys() - live.keys(),
         "Changed": {name for name in live.keys() & saved.keys() if live[name] != saved[name]},
     }
-    summary = " ".join(f"{how}: {listing(sorted(names))}." for how, names in differences.items() if names)
+    summary = " ".join(f"{how}: {quoted_names(sorted(names))}." for how, names in differences.items() if names)
     message = f"The saved tools of `{upstream}` are stale. {summary}"
     return Problem(Location(str(saved_path(config, upstream))), message, SAVE_AGAIN)
-
-
-def listing(names: list[str], most: int = 10) -> str:
-    shown = ", ".join(f"`{name[:128]}`" for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if names[most:] else shown

@@ -17,7 +17,7 @@ from callgate.policy.facts import PathView
 from callgate.policy.inputs import Subject
 from callgate.policy.obligations import IDEMPOTENCY_KEY, MAX_CREDITS
 from callgate.wire.methods import JUDGED_AS_ITEM
-from callgate.workbench.tables import rows_of
+from callgate.workbench.each import rows_of
 
 DEFAULT_NOW = "2027-01-01T12:00:00Z"
 DEFAULT_KEY = {"id": "test", "kind": "connection", "status": "active", "expires_at": "2200-01-01T00:00:00Z"}

@@ -23,7 +23,7 @@ def check(live: bool, save: bool, strict: bool) -> None:
     """Report what is wrong with the config and the policy, or can never matter. An error fails the check."""
     from callgate.config import load_config
     from callgate.policy.load import load_policy, read_files
-    from callgate.workbench.checking import check_policy
+    from callgate.workbench.lint.checking import check_policy
     from callgate.workbench.tools.saved import saved_tools
 
     if save and not live:

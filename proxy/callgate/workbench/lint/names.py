@@ -21,7 +21,7 @@ from callgate.policy.rego.tree import Rule as RegoRule
 from callgate.policy.rego.tree import leading_names
 from callgate.policy.rules import Rule
 from callgate.upstreams.schema_shape import Shape
-from callgate.workbench.lint_types import kind_misfit, matcher_misfits
+from callgate.workbench.lint.types import kind_misfit, matcher_misfits
 from callgate.workbench.quoting import quoted_names
 from callgate.workbench.tools import KnownTools, Schemas
 from callgate.workbench.tools.arguments import NoSuchArgumentError, Place, place_at, shape_of

@@ -1,4 +1,8 @@
-"""What loads, but looks like a mistake. One policy may serve several configs, so these are warnings."""
+"""What loads, but looks like a mistake. One policy may serve several configs, so these are warnings.
+
+A server and a test run take the quick look that is here, with `conditions`, `names` and `types`. `checking` adds the
+slower `unused` and `workbench.idle`, for `policy check`.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,8 +14,8 @@ from callgate.policy.builtin_tools import BACKENDS, builtin_schemas
 from callgate.policy.compiled import Policy
 from callgate.wire.methods import JUDGED_AS_ITEM
 from callgate.workbench.cases import Case
-from callgate.workbench.lint_conditions import condition_doubts
-from callgate.workbench.lint_names import name_doubts
+from callgate.workbench.lint.conditions import condition_doubts
+from callgate.workbench.lint.names import name_doubts
 from callgate.workbench.tools.saved import saved_tools
 
 STAND_IN = "newcomer"  # in a test, an upstream that is meant to be unknown

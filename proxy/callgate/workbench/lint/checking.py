@@ -10,8 +10,8 @@ from callgate.policy.compiled import Plan, Policy
 from callgate.policy.conditions import ALWAYS
 from callgate.workbench.idle.rules import IdleFinder
 from callgate.workbench.lint import slips
-from callgate.workbench.lint_names import Doubt, name_doubts
-from callgate.workbench.lint_unused import unread_rego, unused_lists
+from callgate.workbench.lint.names import Doubt, name_doubts
+from callgate.workbench.lint.unused import unread_rego, unused_lists
 from callgate.workbench.quoting import quoted_names
 from callgate.workbench.tools import KnownTools, Schemas
 from callgate.workbench.tools.arguments import shape_of

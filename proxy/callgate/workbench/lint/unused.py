@@ -11,7 +11,7 @@ from callgate.policy.load import rego_files
 from callgate.policy.matchers.setting import lists_named
 from callgate.policy.rego.checks import is_test
 from callgate.policy.rego.reads import lists_read
-from callgate.workbench.lint_names import Doubt
+from callgate.workbench.lint.names import Doubt
 
 # By the set that was meant.
 _VERDICTS = {

@@ -2,8 +2,8 @@ import pytest
 
 from callgate.config import Config, Upstream
 from callgate.policy.load import load_policy, read_files
-from callgate.workbench.checking import check_policy
 from callgate.workbench.lint import warnings
+from callgate.workbench.lint.checking import check_policy
 from callgate.workbench.tools.saved import save
 from tests.support.policy import files_of
 from tests.support.programs import REPOSITORY

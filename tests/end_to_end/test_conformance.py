@@ -3,13 +3,12 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.programs import SEARCH_PATH, TOOLS, program
+from tests.support.programs import SEARCH_PATH, TOOLS, free_port, is_listening, program
 from tests.support.proxy import ALLOW_ALL, LEGACY, MODERN, eventually, running_proxy
 
 
@@ -18,17 +17,11 @@ def server_url():
     source = next(TOOLS.glob("mcp-*/examples/servers/everything-server"), None)
     if source is None:
         pytest.skip("the SDK's example server is not unpacked: see scripts/install-programs")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
+    port = free_port()
     command = [sys.executable, "-m", "mcp_everything_server", "--port", str(port)]
     with subprocess.Popen(command, cwd=source, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            eventually(is_listening, 60)
+            eventually(lambda: is_listening(port), 60)
             yield f"http://127.0.0.1:{port}/mcp"
         finally:
             server.kill()

@@ -12,7 +12,8 @@ import pytest
 
 from callgate_backends.toolkit import CONTENT_NOTICE
 from tests.support.gated import every_way
-from tests.support.site_programs import data_of, free_port, shop_with
+from tests.support.programs import free_port
+from tests.support.site_programs import data_of, shop_with
 
 SECRET = "s3cret/with+signs&more"
 POLICY = """

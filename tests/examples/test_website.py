@@ -6,8 +6,7 @@ import pytest
 
 from tests.support.console import signed_in, words_of
 from tests.support.examples import served_example
-from tests.support.programs import program
-from tests.support.site_programs import free_port
+from tests.support.programs import free_port, program
 
 
 def test_the_readme(tmp_path):

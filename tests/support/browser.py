@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.async_api import async_playwright
 
-from tests.support.console import password_of, session_cookie
+from tests.support.console import password_of
 from tests.support.programs import program
 
 _FLAGS = [
@@ -92,12 +92,6 @@ async def sign_in_through(provider, page, proxy, email, path="/"):
     await page.get_by_role("button", name="Sign-in").click()
     await page.get_by_role("button", name="Continue").click()
     await page.wait_for_url(f"{proxy.public_url}/**")
-
-
-async def sign_in_as(page, proxy, name, roles, **claims):
-    """As if through a provider, for a proxy with `sign_in=SIGN_IN`. It opens no page."""
-    cookie, value = session_cookie(proxy, name, roles, **claims)
-    await page.context.add_cookies([{"name": cookie, "value": value, "url": proxy.base_url, "httpOnly": True}])
 
 
 async def overflows(page):

@@ -9,8 +9,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tests.support.programs import REPOSITORY, SEARCH_PATH
-from tests.support.site_programs import free_port
+from tests.support.programs import REPOSITORY, SEARCH_PATH, free_port
 
 
 class Terminal:

@@ -4,7 +4,8 @@ import copy
 import shutil
 from contextlib import contextmanager
 
-from tests.support.nginx import free_port, running_nginx
+from tests.support.nginx import running_nginx
+from tests.support.programs import free_port
 from tests.support.state import new_database
 from tests.support.valkey import running_valkey
 

@@ -2,11 +2,10 @@
 
 import os
 import re
-import socket
 import subprocess
 from contextlib import contextmanager
 
-from tests.support.programs import REPOSITORY, program
+from tests.support.programs import REPOSITORY, is_listening, program
 from tests.support.proxy import eventually
 
 _AROUND = """
@@ -19,16 +18,6 @@ http {{
     {block}
 }}
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager

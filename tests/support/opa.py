@@ -1,19 +1,17 @@
 """A real OPA server on loopback."""
 
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
 
 import requests
 
-from tests.support.programs import program
+from tests.support.programs import free_port, program
 
 
 class OpaProcess:
     def __init__(self, options):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
         self._command = [program("opa"), "run", "--server", "--addr", address, "--skip-version-check", *options]
         self.process = None

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,11 +14,6 @@ from tests.support.programs import program
 # The interpreter of the tests, for commands, wherever it is installed.
 PYTHON = str(Path(sys.executable).resolve())
 PYTHON_MOUNTS = [] if sys.base_prefix == "/usr" else [sys.base_prefix]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def sandbox_environment():

@@ -5,7 +5,6 @@ with running_valkey(tmp_path / "valkey") as valkey:
     valkey.stop(); valkey.start()     # on the same port, with what it last saved: valkey.client.save()
 """
 
-import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -13,15 +12,14 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.support.programs import program
+from tests.support.programs import free_port, program
 from tests.support.proxy import eventually
 
 
 class Valkey:
     def __init__(self, folder, options):
         folder.mkdir(parents=True, exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url, self._folder = f"redis://127.0.0.1:{self.port}", folder
         self._options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--logfile", "log", *options]
         self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0))

@@ -153,11 +153,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted_upstream(era="both", tls=None):
+def scripted_upstream(era="both", tls=None, port=0, script=None):
     """Yields a Script with a `url`. While its `down` is true, it drops every connection."""
-    script = Script(era)
+    script = script or Script(era)
     script.down, script.on_get = False, lambda _headers: Raw([], status=405)
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), _Handler, bind_and_activate=False) as server:
         server.request_queue_size = 128
         server.server_bind()
         server.server_activate()
@@ -174,13 +174,7 @@ def stdio_upstream(era="both", **settings):
     return {"command": sys.executable, "args": ["-S", __file__, era], **settings}
 
 
-def _serve_stdio(era):
-    script, lock = Script(era), threading.Lock()
-
-    def emit(message):
-        with lock:
-            print(json.dumps(message), flush=True)
-
+def _with_odd_tools(script):
     def count(request, emit):
         for step in (1, 2):
             params = {"progressToken": request["params"]["_meta"]["progressToken"], "progress": step}
@@ -198,16 +192,26 @@ def _serve_stdio(era):
     script.tool("nap", lambda *_: time.sleep(0.5) or text_result("rested"))
     script.tool("hang", lambda *_: time.sleep(300))
     script.tool("crash", lambda *_: os._exit(1))
+    return script
+
+
+def serve_stdio(script):
+    lock = threading.Lock()
+
+    def emit(message):
+        with lock:
+            print(json.dumps(message), flush=True)
+
     print("A banner that is not JSON", flush=True)
     for line in sys.stdin:
         message = json.loads(line)
         script.received.append(Received(message, {}, line))
-        if message.get("method") == "server/discover" and era in ("mute", "brittle"):
-            if era == "brittle":
+        if message.get("method") == "server/discover" and script.era in ("mute", "brittle"):
+            if script.era == "brittle":
                 return
         elif "id" in message and "method" in message:
             threading.Thread(target=lambda request=message: emit(script.answer(request, emit)), daemon=True).start()
 
 
 if __name__ == "__main__":
-    _serve_stdio(sys.argv[1])
+    serve_stdio(_with_odd_tools(Script(sys.argv[1])))

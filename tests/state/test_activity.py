@@ -135,6 +135,17 @@ async def test_a_queued_entry_is_written_soon_or_at_the_close(deployment):
     assert targets(deployment) == ["soon", "at the close"]
 
 
+async def test_an_entry_that_comes_during_the_last_commit_is_written_too(deployment):
+    log = ActivityLog(deployment.store, Timers())
+    log.record_later(Entry("demo", target="before"), NOON)
+    closing = asyncio.create_task(log.close())
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)  # that entry is now being written
+    log.record_later(Entry("demo", target="during"), NOON)
+    await closing
+    assert targets(deployment) == ["before", "during"]
+
+
 async def test_a_full_disk_refuses_changes_and_loses_no_outcome(deployment):
     timers = Timers()
     log = ActivityLog(deployment.store, timers)

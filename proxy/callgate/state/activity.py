@@ -90,8 +90,10 @@ class ActivityLog:
         if self._writer:
             await self._writer
         self._write_now()
-        if self._writer:
+        while self._writer:
             await self._writer
+            if not self._failing:  # a call that was cut off may have ended meanwhile
+                self._write_now()
         for timer in filter(None, [self._write_timer, self._summary_timer]):
             timer.cancel()
         if lost := self._backlog + self._dropped:

@@ -3,7 +3,11 @@
 import json
 import re
 import subprocess
+from contextlib import closing
 from decimal import Decimal
+from functools import lru_cache
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 from callgate.policy.rego.embedded import EngineModule
 from callgate.policy.rego.program import read_program
@@ -27,6 +31,7 @@ def exact_json(text):
     return json.loads(text, parse_float=Decimal)
 
 
+@lru_cache(maxsize=1)
 def rules_of(text):
     return read_program({}, {"cases.rego": text.encode()}, LISTS, for_server=False).rules
 
@@ -52,10 +57,15 @@ def on_server(server, text, paths):
     server.http.put(f"{server.url}/v1/data/lists", json=LISTS).raise_for_status()
     reply = server.http.put(f"{server.url}/v1/policies/cases", data=text.encode())
     assert reply.ok, [(e["message"], text.split("\n")[e["location"]["row"] - 1]) for e in reply.json()["errors"]]
-    replies = (
-        server.http.post(f"{server.url}/v1/data/{p}?strict-builtin-errors", json={"input": INPUT}) for p in paths
-    )
-    return [exact_json(reply.text)["result"] if reply.ok else Failed(reply.text) for reply in replies]
+    body = json.dumps({"input": INPUT}).encode()
+    with closing(HTTPConnection(urlsplit(server.url).netloc, timeout=60)) as connection:  # far cheaper than `requests`
+
+        def ask(path):
+            connection.request("POST", f"/v1/data/{path}?strict-builtin-errors", body)
+            answer = (response := connection.getresponse()).read().decode()
+            return exact_json(answer)["result"] if response.status == 200 else Failed(answer)
+
+        return list(map(ask, paths))
 
 
 def agree(ours, theirs):

@@ -1,7 +1,9 @@
 """The lint's look at conditions that load, but are unlikely to say what was meant."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
 
 from callgate.editable.document import Node
 from callgate.editable.problems import Problem
@@ -39,6 +41,8 @@ def _doubts_about(rule: Node, policy: Policy, declared: _Declared, has_upstreams
                 texts = _texts(kind, operand, policy)
                 if kind == "in" and (is_path or path in _NEVER_GLOBS):
                     yield from _not_one_value(path, operand, texts)
+                if path.startswith("facts.") and path.endswith("urls.path"):
+                    yield from _still_escaped(operand, texts)
                 if is_path:
                     yield from _misplaced_paths(operand, texts, target, has_upstreams)
 
@@ -73,6 +77,14 @@ def _not_one_value(path: str, operand: Node, texts: list[str]) -> Iterator[Probl
         elif "," in text and path in ("name", "method", "principal.account"):
             advice = f"For several, write {{in: [{text}]}}."
             yield Problem(operand.location, f"`{text}` is one value with a comma in it.", advice)
+
+
+def _still_escaped(operand: Node, texts: list[str]) -> Iterator[Problem]:
+    """As a browser's address bar gives a space or a letter. Other escapes may be meant, against double encoding."""
+    for text in texts:
+        if re.search(r"(?i)%(20|[c-f][0-9a-f]%[89ab])", text):
+            message = f"A URL's path is judged with its escapes decoded, so `{text}` misses it."
+            yield Problem(operand.location, message, f"Write `{unquote(text)}`.")
 
 
 def _misplaced_paths(operand: Node, texts: list[str], target: Node, has_upstreams: bool) -> Iterator[Problem]:

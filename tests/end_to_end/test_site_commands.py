@@ -12,13 +12,13 @@ import pytest
 
 from tests.support.console import words_of
 from tests.support.gated import every_way
+from tests.support.programs import free_port
 from tests.support.proxy import eventually
 from tests.support.site_programs import (
     PYTHON,
     PYTHON_MOUNTS,
     data_of,
     descendants,
-    free_port,
     living,
     sandbox_environment,
     shop_with,

@@ -17,7 +17,7 @@ from msgspec import json
 from benchmarks.processes import cpu_seconds
 from benchmarks.upstream import LEGACY, MODERN, Json
 
-_DEADLINE_SECONDS = 300  # beyond the time that was asked for
+_SILENT_SECONDS = 60
 _SETTLE_SECONDS = 0.04  # Callgate logs a change's outcome after it has replied, and that work counts
 _CLIENT = {"name": "benchmark", "version": "1"}
 _ENVELOPE = {
@@ -164,7 +164,7 @@ async def _connected(endpoint: Endpoint, how_many: int) -> AsyncIterator[list[Ca
     try:
         for _ in range(how_many):
             callers.append(await connect(endpoint))
-            await callers[-1].greet()
+            await asyncio.wait_for(callers[-1].greet(), _SILENT_SECONDS)
         # A real client's session is not tied to the connection, and so the worker, that opened it.
         for caller, session in zip(callers, Random(0).sample([one.session for one in callers], how_many), strict=True):
             caller.session = session
@@ -183,7 +183,12 @@ async def _ask_all(callers: list[Caller], questions: Iterator[Question], until: 
             if time.perf_counter() > until:
                 break
 
-    await asyncio.gather(*map(keep_asking, callers))
+    asking, answered = asyncio.gather(*map(keep_asking, callers)), -1
+    while not asking.done() and answered < (answered := len(latencies)):
+        await asyncio.wait([asking], timeout=_SILENT_SECONDS)
+    if not asking.done():
+        raise WrongAnswerError(f"Nothing was answered for {_SILENT_SECONDS} seconds.")
+    await asking
     return latencies
 
 
@@ -191,7 +196,7 @@ async def run_round(
     endpoint: Endpoint, questions: Iterator[Question], callers: int, warm_up_calls: int, seconds: float | None
 ) -> Round:
     """Times `seconds` of questions or, if that is None, all of them."""
-    async with asyncio.timeout((seconds or 0) + _DEADLINE_SECONDS), _connected(endpoint, callers) as connected:
+    async with _connected(endpoint, callers) as connected:
         await _ask_all(connected, islice(questions, warm_up_calls))
         await asyncio.sleep(_SETTLE_SECONDS)
         cpu_before, start = endpoint.cpu_seconds(), time.perf_counter()

@@ -1,13 +1,16 @@
 """The benchmark still runs, and cannot mistake a refusal for a fast call. Nothing here is timed."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from random import Random
 from xml.etree import ElementTree
 
 import pytest
 import uvloop
+from click.testing import CliRunner
 
+from benchmarks import __main__ as command
 from benchmarks import chart, page, pair, policy_tests, report
 from benchmarks.figures import FIRST_PASS, Figures, summarise
 from benchmarks.load import Round, WrongAnswerError, run_round
@@ -124,10 +127,10 @@ def test_only_the_text_between_markers_is_rewritten(tmp_path):
 
 
 def test_both_runners_of_policy_tests_must_pass_every_case(tmp_path):
-    for command in policy_tests.lay_out(tmp_path, 120).values():
-        policy_tests.run(command, tmp_path, 120)
+    for runner in policy_tests.lay_out(tmp_path, 120).values():
+        policy_tests.run(runner, tmp_path, 120)
         with pytest.raises(SystemExit, match="Not every case ran"):
-            policy_tests.run(command, tmp_path, 121)
+            policy_tests.run(runner, tmp_path, 121)
 
 
 def test_the_chart_draws_bars_to_scale():
@@ -137,8 +140,20 @@ def test_the_chart_draws_bars_to_scale():
     assert (long / short, "1,200" in "".join(svg.itertext())) == (12, True)
 
 
-@pytest.mark.parametrize("name", ["targets", "machine", "comparisons", "streams", "options"])
-def test_the_page_has_a_place_for_each_section(tmp_path, name):
+def test_a_whole_run_rewrites_every_section_and_the_chart(tmp_path, monkeypatch):
+    def measure(_servers, cells, *_):
+        return {cell: [Round(0.777, 1, [0.002] * 1000)] for cell in [*cells, ("large-policy", FIRST_PASS)]}
+
     (copy := tmp_path / "page.md").write_text(page.PAGE.read_text())
-    page.rewrite(name, "new figures", copy)
-    assert "new figures" in copy.read_text()
+    monkeypatch.setattr(page, "rewrite", partial(page.rewrite, page=copy))
+    monkeypatch.setattr(page, "CHART", tmp_path / "chart.svg")
+    monkeypatch.setattr(report, "version", lambda _: "0")  # the tests do not install FastMCP
+    monkeypatch.setattr(command, "measure", measure)
+    monkeypatch.setattr(command, "_soak", lambda *_: StreamFigures(1000, 77, 0, 0, 0, 0))
+
+    assert CliRunner().invoke(command.main, ["read", "--write"]).exit_code == 2
+    result = CliRunner().invoke(command.main, ["--write", "--rounds", "7"])
+    assert (result.exit_code, result.stdout[:17]) == (1, "| Work | Target |")
+    assert all(table.strip() in copy.read_text() for table in result.stdout.split("\n\n"))
+    assert ("in 7 rounds" in copy.read_text(), ">777<" in page.CHART.read_text()) == (True, True)
+    assert all(workload.title in result.stdout for workload in WORKLOADS.values())

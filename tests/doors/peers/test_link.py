@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callgate.doors.peers.link import WINDOW_BYTES, Link
+from callgate.doors.peers.link import LINK_BYTES, WINDOW_BYTES, Link
 
 pytestmark = pytest.mark.anyio
 
@@ -85,3 +85,23 @@ async def test_a_broken_link_wakes_readers_and_writers():
     await asyncio.sleep(0)
     pair.near.break_streams()
     assert (await asyncio.wait_for(waiting, 5), ended) == ([None, None], [True])
+
+
+async def test_large_messages_wait_for_the_link_and_small_ones_do_not():
+    pair = Pair()
+    ends = [await pair.open(pair.near) for _ in range(40)]
+    pair.is_cut = True
+    writers = asyncio.gather(*(write(sending, [bytes(WINDOW_BYTES)]) for sending, _ in ends[1:]))
+    await asyncio.sleep(0.01)
+    assert LINK_BYTES <= pair.bytes_sent < 1.2 * LINK_BYTES
+    await asyncio.wait_for(ends[0][0].put({"body": b"small"}), 5)
+    pair.is_cut = False
+    pair.near.break_streams()
+    await asyncio.wait_for(writers, 5)
+
+
+async def test_streams_that_are_not_read_leave_the_link_free():
+    pair = Pair()
+    ends = [await pair.open(pair.near) for _ in range(40)]
+    await asyncio.wait_for(asyncio.gather(*(sending.put({"body": bytes(WINDOW_BYTES)}) for sending, _ in ends)), 5)
+    assert pair.bytes_sent > 39 * WINDOW_BYTES

@@ -12,12 +12,14 @@ from msgspec import msgpack
 Message = dict[str, Any]
 
 WINDOW_BYTES = 2**18  # sent on a stream and not yet read, at most, but for one piece
+LINK_BYTES = 2**20  # of large messages on their way, over all streams: Redis drops a subscriber that is 32 MB behind
 _PIECE_BYTES = 2**16
+_SMALL_BYTES = 4096  # such a message does not queue behind the large ones
 _ENVELOPE_BYTES = 256  # what a message costs beside its body
 
 
 class _Frame(IntEnum):
-    OPEN, MESSAGE, READ, END = range(4)
+    OPEN, MESSAGE, READ, END, MARK, ARRIVED = range(6)  # the last answers a mark, whatever has been read
 
 
 _FRAMES = msgpack.Decoder(list[tuple[_Frame, int, Any]])
@@ -38,8 +40,7 @@ class Stream:
         body = message.get("body", b"")
         async with self._one_at_a_time:  # a keep-alive must not land between the pieces of an event
             for start in range(0, len(body) or 1, _PIECE_BYTES):
-                if self._room <= 0:
-                    await self._wait_for_room(within_message=start > 0)
+                await self._wait_for_room(is_large=len(body) > _SMALL_BYTES, within_message=start > 0)
                 if self.is_over:
                     return
                 piece = message
@@ -48,6 +49,7 @@ class Stream:
                     piece = {**message, "body": body[start : start + _PIECE_BYTES], "more_body": has_more}
                 self._room -= _cost(piece)
                 self._link.queue(_Frame.MESSAGE, self._number, piece)
+                self._link.count_sent(_cost(piece))
 
     async def get(self) -> Message | None:
         """None once the stream is over, and all that came before has been read."""
@@ -79,11 +81,13 @@ class Stream:
             self._finish()
             self.when_ended()
 
-    async def _wait_for_room(self, *, within_message: bool) -> None:
+    async def _wait_for_room(self, *, is_large: bool, within_message: bool) -> None:
         try:
             while self._room <= 0 and not self.is_over:
                 self._has_room.clear()
                 await self._has_room.wait()
+            if is_large and not self.is_over:
+                await self._link.wait_for_room()
         except asyncio.CancelledError:
             if within_message:  # whatever came next would be read as the rest of it
                 self.close()
@@ -107,6 +111,8 @@ class Link:
         self.streams: dict[int, Stream] = {}
         self._numbers = count(1)
         self._outgoing: list[tuple[_Frame, int, Any]] = []
+        self._sent = self._marked = self._arrived = 0  # bytes, since the start
+        self._has_room, self._in_turn = asyncio.Event(), asyncio.Lock()
 
     def open(self, scope: Message) -> Stream:
         number = next(self._numbers)
@@ -120,6 +126,10 @@ class Link:
             if kind is _Frame.OPEN:
                 self.streams[-number] = Stream(self, -number)
                 self._on_open(self.streams[-number], value)
+            elif kind is _Frame.MARK:
+                self.queue(_Frame.ARRIVED, 0, value)
+            elif kind is _Frame.ARRIVED:
+                self._note_arrived(value)
             elif stream := self.streams.get(-number):
                 stream.take(kind, value)
 
@@ -128,12 +138,29 @@ class Link:
         for stream in list(self.streams.values()):
             stream.close()
             stream.when_ended()
+        self._note_arrived(self._sent)
+
+    async def wait_for_room(self) -> None:
+        async with self._in_turn:
+            while self._sent - self._arrived >= LINK_BYTES:
+                self._has_room.clear()
+                await self._has_room.wait()
+
+    def count_sent(self, size: int) -> None:
+        self._sent += size
+        if self._sent - self._marked >= LINK_BYTES // 4:
+            self._marked = self._sent
+            self.queue(_Frame.MARK, 0, self._sent)
 
     def queue(self, kind: _Frame, number: int, value: Any) -> None:
         """What is queued in one turn of the event loop leaves as one packet."""
         if not self._outgoing:
             asyncio.get_running_loop().call_soon(self._flush)
         self._outgoing.append((kind, number, value))
+
+    def _note_arrived(self, size: int) -> None:
+        self._arrived = max(self._arrived, size)
+        self._has_room.set()
 
     def _flush(self) -> None:
         frames, self._outgoing = self._outgoing, []

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx2
@@ -150,6 +152,31 @@ def test_sigterm_lets_a_handed_over_call_finish(start_proxy, everyone):
             assert text_of(list(messages)[-1]["result"]) == "counted"
     assert proxy.process.wait(20) == 0
     assert not any(worker.is_running() for worker in workers)
+
+
+def test_a_second_signal_does_not_wait_for_a_handed_over_call(start_proxy):
+    proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2)
+    with ExitStack() as stack:
+        _, second = through_each(proxy, stack)
+        running = stack.enter_context(ThreadPoolExecutor()).submit(second.post, "tools/call", {"name": "hang"})
+        eventually(lambda: '"hang"' in text_of(proxy.call("received")))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            proxy.process.send_signal(number)
+        assert "may have run" in running.result(15).text
+    assert proxy.process.wait(20) == 0
+
+
+def test_a_hung_worker_is_killed_so_that_its_sites_are_served(start_proxy, tmp_path, monkeypatch):
+    hasty = "from callgate import cli; from callgate.server import workers; workers.TICK_SECONDS = 0.15; cli.main()"
+    (command := tmp_path / "callgate").write_text(f"#!{sys.executable}\n{hasty}")
+    command.chmod(0o700)
+    monkeypatch.setattr("tests.support.proxy.CALLGATE", str(command))
+    proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2)
+    first, second = workers_of(proxy)
+    first.suspend()
+    assert proxy.post("tools/call", {"name": "pid"}).json()["error"]["data"]["code"] == "NODE_LOST"
+    assert second in psutil.Process(int(text_of(proxy.call("pid")))).parents()
+    assert "Worker 1 has not answered" in proxy.log
 
 
 def test_workers_do_not_outlive_a_killed_command(start_proxy):

@@ -18,6 +18,7 @@ from callgate.server.bounded_http import BoundedHttp
 from callgate.server.crowd import Crowd
 from callgate.server.drain import Drain, Watch
 from callgate.server.handshake import Handshake, server_context
+from callgate.server.workers import STOP
 from callgate_backends.threads import FairThreads
 
 App = Callable[..., Awaitable[None]]
@@ -131,8 +132,11 @@ def _stop_when_told(server: _Server, orders: socket.socket | None) -> None:
 
     def take_order(line: socket.socket) -> None:
         with suppress(ConnectionError):
-            if line.recv(1):
-                stop("order", signal.SIGINT)
+            if order := line.recv(1):
+                if order == STOP:
+                    stop("order", signal.SIGINT)
+                else:
+                    line.send(order)
                 return
         loop.remove_reader(line)
         stop("the supervisor's end", signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""Several proxies on one listener. The supervisor forks them, replaces one that ends, and passes signals on."""
+"""Several proxies on one listener. The supervisor forks them, replaces one that ends or hangs, and passes signals on."""
 
 import logging
 import os
@@ -15,13 +15,16 @@ log = logging.getLogger("callgate")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 10
+STOP, ROLL_CALL = b"!", b"?"  # to a worker, which sends the second back
+TICK_SECONDS = 1
+_SILENT_TICKS = 30  # counted, not timed, since the supervisor may have been suspended with its workers
 
 
 @dataclass(frozen=True)
 class Worker:
     number: int  # from 1. A replacement has that of the one that it replaces.
     supervisor: int
-    line: socket.socket  # a byte comes for each signal to the supervisor, and it closes if that dies
+    line: socket.socket  # STOP comes for each signal to the supervisor, and it closes if that dies
 
     def report_ready(self, greeting: str) -> None:
         with suppress(OSError):
@@ -36,10 +39,16 @@ class _Seat:
     line: socket.socket | None = None
     said: bytes = b""
     pause: float = 0
+    silent_ticks: int = 0
 
     @property
     def is_ready(self) -> bool:
         return self.said.endswith(b"\0")
+
+    def tell(self, order: bytes) -> None:
+        if self.line:
+            with suppress(OSError):
+                self.line.send(order)
 
 
 def fork_workers(count: int, listeners: Sequence[socket.socket], greet: Callable[[str], None]) -> Worker:
@@ -53,7 +62,7 @@ class _Supervisor:
         self._seats = [_Seat(number) for number in range(1, count + 1)]
         self._seats[0].start_at = 0  # alone, so that what keeps it from starting is said once
         self._has_greeted = self._is_stopping = False
-        self._exit_code = 0
+        self._exit_code, self._tick_at = 0, 0.0
         self._signals, self._wakener = socket.socketpair()
         self._selector = selectors.PollSelector()  # a worker would share an epoll
 
@@ -68,13 +77,26 @@ class _Supervisor:
             for seat in waiting:
                 if time.monotonic() >= (seat.start_at or 0) and (worker := self._fork(seat)):
                     return worker
-            for key, _ in self._selector.select(_FIRST_PAUSE_SECONDS if waiting else None):
+            for key, _ in self._selector.select(_FIRST_PAUSE_SECONDS if waiting else TICK_SECONDS):
                 if key.data:
                     self._hear(key.data)
                 else:
                     self._signals.recv(1)
                     self._stop()
+            if time.monotonic() >= self._tick_at:
+                self._tick_at = time.monotonic() + TICK_SECONDS
+                self._call_the_roll()
         sys.exit(self._exit_code)
+
+    def _call_the_roll(self) -> None:
+        """The others answer a health check in a hung worker's place, and would hand it requests for ever."""
+        for seat in [seat for seat in self._seats if seat.pid and seat.is_ready]:
+            seat.silent_ticks += 1
+            if seat.silent_ticks == 1:
+                seat.tell(ROLL_CALL)
+            elif seat.silent_ticks == _SILENT_TICKS + 1:
+                log.error("Worker %d has not answered for %d seconds, and is killed.", seat.number, _SILENT_TICKS)
+                os.kill(seat.pid, signal.SIGKILL)
 
     def _fork(self, seat: _Seat) -> Worker | None:
         ours, theirs = socket.socketpair()
@@ -100,12 +122,14 @@ class _Supervisor:
         news = b""
         with suppress(ConnectionError):
             news = seat.line.recv(2**16)
-        seat.said += news
+        seat.silent_ticks = 0
+        if not seat.is_ready:
+            seat.said += news
         if not news:
             self._selector.unregister(seat.line)
             seat.line.close()
             self._replace(seat, os.waitstatus_to_exitcode(os.waitpid(seat.pid, 0)[1]))
-        elif seat.is_ready and not (self._has_greeted or self._is_stopping):
+        elif seat.is_ready and news != ROLL_CALL and not (self._has_greeted or self._is_stopping):
             first, *others = self._seats
             for other in others if seat is first else ():
                 other.start_at = 0
@@ -133,6 +157,4 @@ class _Supervisor:
         for listener in self._listeners:  # or connections would queue where nobody takes them
             listener.close()
         for seat in self._seats:
-            if seat.line:
-                with suppress(OSError):
-                    seat.line.send(b"!")
+            seat.tell(STOP)

@@ -120,6 +120,8 @@ class Signals:
             except StateError as error:
                 if self._is_subscribed.is_set():
                     log.warning("Other nodes cannot be reached. %s", error)
+            except Exception:  # or this process would stay deaf, and look ready
+                log.exception("A message from another node cannot be understood.")
             self._is_subscribed.clear()
             for peer in list(self.contacts):
                 self._lose(peer)

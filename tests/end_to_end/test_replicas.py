@@ -11,6 +11,7 @@ import yaml
 from mcp.types import CreateMessageResult, TextContent
 
 from callgate.identity.keys import revoke_key
+from callgate.state.site_changes import paused_on_every_node
 from tests.support.console import signed_in, words_of
 from tests.support.fleet import Fleet
 from tests.support.gated import Shop, outcomes
@@ -248,6 +249,7 @@ def test_a_session_outlives_redis(shop, agent):
         ("a", {}, "The node `a` is already running"),
         ("c", {"sites": {"demo": {"root": "sites/demo"}}}, "the site `demo` has a folder"),
         ("c", {"sites": {"demo": {"upstreams": ["child"]}}}, "has the stdio upstream `child`"),
+        ("c", {"sites": {"kept": {"node": "c", "root": "sites/kept"}}}, "already serves the site `kept`"),
         ("c", {"redis": None}, "This is not the node `a`, and cannot reach it"),
         ("c", {"redis": None, "sites": {}}, "Give every replica the same `redis.url`"),
     ],
@@ -259,6 +261,13 @@ def test_a_replica_that_would_break_a_promise_does_not_start(shop, name, change,
     command = [CALLGATE, "serve"]
     ended = subprocess.run(command, cwd=replica.folder, env=replica.env, capture_output=True, text=True, timeout=60)
     assert (ended.returncode, words in ended.stderr, "Traceback" in ended.stderr) == (3, True, False), ended.stderr
+
+
+def test_a_restore_does_not_keep_a_replica_from_starting(shop):
+    replica = shop.fleet.replica(shop.fleet.a, "c")
+    with paused_on_every_node(shop.store, "kept", lambda: False):
+        replica.start(workers=1)
+        replica.stop()
 
 
 def test_when_a_node_dies_the_rest_goes_on(shop, agent):

@@ -62,6 +62,11 @@ def test_each_deployment_has_its_own_prefix_outside_every_namespace(store, tmp_p
     assert "." in prefixes[0].partition(":")[0]
 
 
+def test_processes_that_count_in_different_databases_do_not_hear_each_other(store):
+    prefixes = [SharedRedis(f"redis://127.0.0.1{end}", store).prefix for end in ("", "/0", "/1", "?db=1")]
+    assert prefixes[0] == prefixes[1] != prefixes[2] == prefixes[3]
+
+
 @pytest.mark.parametrize("url", ["redis://:hunter22@127.0.0.1:hunter22", "redis://127.0.0.1?hunter22=1"])
 def test_a_wrong_url_is_not_quoted(store, url):
     with pytest.raises(StateError, match="not valid") as raised:

@@ -1,4 +1,4 @@
-"""Several proxies on one listener. The supervisor forks them, replaces one that ends or hangs, and passes signals on."""
+"""Several proxies on one listener. The supervisor forks them, replaces one that ends or hangs, and relays signals."""
 
 import logging
 import os

@@ -24,8 +24,6 @@ class SharedRedis:
     """`client` sends each command once, and gives bytes. It connects when it is used, and again after a failure."""
 
     def __init__(self, url: str, store: Store) -> None:
-        # A site's keys and ACL patterns start with `redis.namespace` and a colon, and a namespace cannot hold a dot.
-        self.prefix = f"callgate.shared.{store.secret('shared redis').hex()[:24]}:"
         try:
             settings: dict[str, Any] = {
                 **parse_url(url),
@@ -43,6 +41,9 @@ class SharedRedis:
         except (ValueError, TypeError, RedisError):  # their words may quote the password
             raise StateError("`redis.url` has a port or an option that is not valid.") from None
         self.client = Redis.from_pool(pool)
+        # A site's keys and ACL patterns start with `redis.namespace` and a colon, and a namespace cannot hold a dot.
+        # Channels cross a server's databases, and processes that count apart must not take each other for peers.
+        self.prefix = f"callgate.shared.{store.secret('shared redis').hex()[:24]}.{settings.get('db', 0)}:"
 
     async def check(self) -> None:
         """Raises StateError unless the server answers, takes writes and keeps them. It does not need CONFIG."""

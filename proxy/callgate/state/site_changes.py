@@ -82,6 +82,11 @@ def paused_on_every_node(store: Store, site: str, is_mixed: Callable[[], bool]) 
                     connection.execute(delete(site_restores).filter_by(site=site, process=process.id))
 
 
+def restorers(store: Store) -> set[str]:
+    with store.read() as connection:
+        return set(connection.scalars(select(site_restores.c.process)))
+
+
 def _claim_restore(store: Store, site: str, process: Process) -> str | None:
     """The process whose restore did not finish, or "". None while one is running."""
     with store.read() as connection:

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from callgate.config import Config
-from callgate.config.nodes import what_binds
+from callgate.config.nodes import is_served_here, what_binds
 from callgate.doors.peers.handover import App, Incoming, Outgoing, ask
 from callgate.doors.peers.homes import Homes
 from callgate.doors.peers.roster import Card, Roster
 from callgate.doors.peers.sockets import Sockets
+from callgate.state.site_changes import restorers
 from callgate.state.store import StateError, Store
 from callgate.upstreams.upstream import UpstreamTarget
 
@@ -46,7 +47,9 @@ class Peers:
         """A process that serves only part of the config, as for interception, `stands_in` for no other."""
         self._config, self._store, self._is_worker = config, store, bool(supervisor)
         address = config.base_url if stands_in else process
-        self.roster = Roster(Card(process, address, config.node, supervisor or os.getpid(), bool(redis)))
+        sites = config.sites if stands_in else ()
+        keeps = frozenset(site for site in sites if is_served_here(config, site) and what_binds(config, site))
+        self.roster = Roster(Card(process, address, config.node, supervisor or os.getpid(), bool(redis), keeps))
         self.outgoing, self.incoming = Outgoing(config), Incoming(config, app)
         self.homes = Homes(config, store, self.roster, self.outgoing, upstreams)
         self._sockets = Sockets(config.state_dir, self.roster, self.incoming.accept)
@@ -105,17 +108,20 @@ class Peers:
     async def _meet_everyone(self) -> None:
         """One that lives on this state and cannot be heard would count limits, and hold sessions, on its own."""
         give_up_at = time.monotonic() + _MEETING_SECONDS
-        expected = await self._store.run(self._store.database.living) - {self.roster.own.id}
+        expected = await self._store.run(self._living_proxies) - {self.roster.own.id}
         while expected := expected - self._heard():
             if time.monotonic() > give_up_at:
                 advice = (
-                    "Give every replica the same `redis.url`, beside `state.url`."
+                    "Give every replica the same `redis.url`, beside `state.url`. If one has hung, end it."
                     if self._config.state.url
                     else "Stop it first."
                 )
                 raise StateError(f"Another proxy uses this state, and this one cannot reach it. {advice}")
             await asyncio.sleep(_LOOK_SECONDS)
-            expected &= await self._store.run(self._store.database.living)
+            expected &= await self._store.run(self._living_proxies)
+
+    def _living_proxies(self) -> set[str]:
+        return self._store.database.living() - restorers(self._store)
 
     def _heard(self) -> set[str]:
         if self._signals:
@@ -124,9 +130,8 @@ class Peers:
 
     def _require_one_node_for_each_site(self) -> None:
         config, own = self._config, self.roster.own
-        far = [
-            peer.card for peer in self.roster.peers.values() if not peer.is_near and peer.card.address == own.address
-        ]
+        others = [peer.card for peer in self.roster.peers.values() if not peer.is_near]
+        far = [card for card in others if card.address == own.address]
         if config.node and any(card.node == config.node for card in far):
             raise StateError(
                 f"The node `{config.node}` is already running, with another `state_dir`. "
@@ -137,4 +142,10 @@ class Peers:
                 raise StateError(
                     f"Another node is running, and the site `{name}` has {bond}, which nodes cannot share. "
                     f"Name one node with `node: NAME`, and set `sites.{name}.node` to that on all of them."
+                )
+        for card in others:
+            if name := min(own.keeps & card.keeps, default=""):
+                raise StateError(
+                    f"Another node already serves the site `{name}`, which has {what_binds(config, name)}. "
+                    f"Stop it first, or set `sites.{name}.node` to that node's name here too."
                 )

@@ -13,6 +13,7 @@ class Card(Struct, frozen=True):
     node: str  # its name in the config, if it has one
     family: int  # the process id of the `serve` command, which its workers share
     shares_redis: bool
+    keeps: frozenset[str]  # the sites whose files or programs it has
     serving_since: float | None = None  # None while it starts or drains
 
 

@@ -13,7 +13,7 @@ from benchmarks.load import Caller, Endpoint, Question, WrongAnswerError, connec
 from benchmarks.upstream import CHANGED
 
 STREAMS = 1000
-CYCLES = 40  # in each, a tenth of the streams are replaced, and then every stream gets an event
+CYCLES = 80  # in each, a tenth of the streams are replaced, and then every stream gets an event
 _TURNOVER = 10
 _DEADLINE_SECONDS = 60  # for one cycle
 

@@ -5,6 +5,7 @@ import pytest
 from callgate.calls import event_stream, session
 from callgate.calls.call import Client
 from callgate.calls.session import Sessions
+from callgate.wire.errors import RpcError
 
 
 @pytest.fixture
@@ -42,7 +43,22 @@ def test_a_session_that_has_ended_takes_nothing_from_the_others(sessions, monkey
 
 
 def test_large_introductions_end_the_oldest_sessions_of_their_account(sessions, monkeypatch):
-    monkeypatch.setattr(session, "MAX_INTRODUCTIONS_BYTES", 200_000)
+    monkeypatch.setattr(session, "MAX_BYTES_FOR_AN_ACCOUNT", 200_000)
     polite = opened(sessions, "polite")
     greedy = [opened(sessions, "greedy", {"experimental": [{}] * 1000}) for _ in range(3)]
     assert list(sessions) == [polite, *greedy[1:]]
+
+
+def test_an_account_has_room_for_only_so_many_subscriptions(sessions, monkeypatch):
+    monkeypatch.setattr(session, "MAX_BYTES_FOR_AN_ACCOUNT", 10_000)
+    first, second, uri = opened(sessions, "greedy"), opened(sessions, "greedy"), "note://" + "a" * 6000
+    for _ in range(3):
+        first.note_subscription("up", uri, is_wanted=True)
+    second.require_room_to_subscribe()
+    for give_up in (lambda: first.note_subscription("up", f"{uri}b", is_wanted=False), lambda: sessions.close(first)):
+        first.note_subscription("up", f"{uri}b", is_wanted=True)
+        with pytest.raises(RpcError, match="too many subscriptions"):
+            second.require_room_to_subscribe()
+        opened(sessions, "polite").require_room_to_subscribe()
+        give_up()
+        second.require_room_to_subscribe()

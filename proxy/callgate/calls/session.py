@@ -2,26 +2,36 @@
 
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from copy import copy
+from dataclasses import dataclass, field
 from itertools import count
 
 from callgate.calls.call import Call, Caller, Client
 from callgate.calls.event_stream import EventStream, KeptEvents
-from callgate.wire.errors import CANCELLED, RpcError
+from callgate.wire.errors import CANCELLED, INVALID_PARAMS, RpcError
 from callgate.wire.jsonrpc import Json, RequestId
 from callgate.wire.jsontext import BYTES_FOR_A_VALUE, dump
 
 MAX_SESSIONS_FOR_AN_ACCOUNT = 2000
-MAX_INTRODUCTIONS_BYTES = 64 * 2**20  # of one account's sessions, once parsed
+MAX_BYTES_FOR_AN_ACCOUNT = 64 * 2**20  # of its sessions' introductions and subscriptions, once parsed
 IDLE_SECONDS = 24 * 3600
 _KEPT_SECONDS = 60
 _KEPT_STREAMS = 8
 
 
+@dataclass(slots=True)
+class _Holdings:
+    """Of one account."""
+
+    sessions: dict[str, "Session"] = field(default_factory=dict)
+    kept: KeptEvents = field(default_factory=KeptEvents)
+    size: int = 0
+
+
 class Session:
-    def __init__(self, caller: Caller, client: Client, kept: KeptEvents, process: str) -> None:
+    def __init__(self, caller: Caller, client: Client, holdings: _Holdings, process: str) -> None:
         self.id = f"{process}.{secrets.token_urlsafe(24)}"  # so that another process knows where to find it
         self.caller = caller  # of the latest request
         self.client = client
@@ -31,9 +41,9 @@ class Session:
         self.subscriptions: dict[str, set[str]] = {}  # URIs by upstream, to renew if its session is lost
         self.listened_until = 0.0  # when its standing stream was last closed, on the monotonic clock
         self.resumable = False  # an upstream lets its replies be resumed, so the proxy does too
-        self.size = _parsed_size([client.capabilities, client.info])
-        self._kept = kept
-        self.standing_stream = EventStream(0, kept)
+        self._holdings, self._size = holdings, 0
+        self._grow(_parsed_size([client.capabilities, client.info]))
+        self.standing_stream = EventStream(0, holdings.kept)
         self.streams = {0: self.standing_stream}
         self._stream_numbers = count(1)
 
@@ -45,9 +55,20 @@ class Session:
         """Stands for the client in what belongs to no request."""
         return Call(self.caller, self.client, None, "", {}, self.push)
 
+    def require_room_to_subscribe(self) -> None:
+        """Raises RpcError."""
+        if self._holdings.size > MAX_BYTES_FOR_AN_ACCOUNT:
+            raise RpcError(INVALID_PARAMS, "This account's sessions have too many subscriptions. End some first.")
+
+    def note_subscription(self, upstream: str, uri: str, *, is_wanted: bool) -> None:
+        uris = self.subscriptions.setdefault(upstream, set())
+        if is_wanted != (uri in uris):
+            uris ^= {uri}
+            self._grow((1 if is_wanted else -1) * _parsed_size([uri, upstream]))
+
     def new_stream(self) -> EventStream:
         number = next(self._stream_numbers)
-        self.streams[number] = EventStream(number, self._kept)
+        self.streams[number] = EventStream(number, self._holdings.kept)
         return self.streams[number]
 
     def finish_stream(self, stream: EventStream) -> None:
@@ -65,10 +86,15 @@ class Session:
 
     def forget_all(self) -> None:
         """What its last requests still send is no longer counted against the account."""
-        self._kept = KeptEvents()
+        self._grow(-self._size)
+        self._holdings = _Holdings()
         for stream in self.streams.values():
             stream.drop_events()
-            stream.kept = self._kept
+            stream.kept = self._holdings.kept
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        self._holdings.size += size
 
 
 def _parsed_size(value: object) -> int:
@@ -79,32 +105,28 @@ def _parsed_size(value: object) -> int:
 class Sessions:
     def __init__(self, process: str) -> None:
         self._process = process
-        self._by_account: dict[tuple[str, str], dict[str, Session]] = {}
-        self._kept: defaultdict[tuple[str, str], KeptEvents] = defaultdict(KeptEvents)
-        self._sizes: Counter[tuple[str, str]] = Counter()
+        self._by_account: defaultdict[tuple[str, str], _Holdings] = defaultdict(_Holdings)
 
     def __iter__(self) -> Iterator[Session]:
-        return iter([session for of_account in self._by_account.values() for session in of_account.values()])
+        return iter([session for holdings in self._by_account.values() for session in holdings.sessions.values()])
 
     def open(self, caller: Caller, client: Client) -> Session:
-        of_account = self._by_account.setdefault(caller.account, {})
-        while len(of_account) >= MAX_SESSIONS_FOR_AN_ACCOUNT or self._sizes[caller.account] > MAX_INTRODUCTIONS_BYTES:
-            self.close(min(of_account.values(), key=lambda session: (bool(session.running), session.caller.now)))
-        session = client.session = Session(caller, client, self._kept[caller.account], self._process)
-        of_account[session.id] = session
-        self._sizes[caller.account] += session.size
+        holdings = self._by_account[caller.account]
+        while len(holdings.sessions) >= MAX_SESSIONS_FOR_AN_ACCOUNT or holdings.size > MAX_BYTES_FOR_AN_ACCOUNT:
+            self.close(min(holdings.sessions.values(), key=lambda one: (bool(one.running), one.caller.now)))
+        session = client.session = Session(caller, client, holdings, self._process)
+        holdings.sessions[session.id] = session
         return session
 
     def find(self, caller: Caller, session_id: str) -> Session | None:
-        session = self._by_account.get(caller.account, {}).get(session_id)
+        session = self._by_account[caller.account].sessions.get(session_id)
         if session is None or session.caller.principal.key_id != caller.principal.key_id:
             return None
         session.caller = caller
         return session
 
     def close(self, session: Session) -> None:
-        if self._by_account[session.caller.account].pop(session.id, None):
-            self._sizes[session.caller.account] -= session.size
+        if self._by_account[session.caller.account].sessions.pop(session.id, None):
             session.forget_all()
             for end in list(session.running.values()):
                 end(RpcError(CANCELLED, "The session has ended."))

@@ -127,6 +127,8 @@ class UpstreamTarget(Target):
         params, headers = self._addressed(call, route)
         if route.task and call.method == "tasks/cancel":
             await self._services.tasks.before_cancelling(route.task)
+        elif call.method == "resources/subscribe" and call.client.session:
+            call.client.session.require_room_to_subscribe()
         try:
             try:
                 result = await self._send(call, params, headers)
@@ -142,8 +144,8 @@ class UpstreamTarget(Target):
         elif route.task:
             await self._services.tasks.note_state(route.task, result)
         elif call.client.session and call.method in ("resources/subscribe", "resources/unsubscribe"):
-            uris = call.client.session.subscriptions.setdefault(self.upstream, set())
-            (uris.add if call.method == "resources/subscribe" else uris.discard)(route.subject.name)
+            is_wanted = call.method == "resources/subscribe"
+            call.client.session.note_subscription(self.upstream, route.subject.name, is_wanted=is_wanted)
         elif call.method == "completion/complete" and route.subject.method == "resources/read":
             await filter_completion(call, self, route.subject.name, result)
         return without_forged_receipt(result)

@@ -1,8 +1,8 @@
-"""Looks for several strings in one pass, which is six times as fast as `in` for four."""
+"""Looks for several strings in one pass, where `in` takes one for each."""
 
 from collections.abc import Callable, Collection
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 _PIECE_BYTES = 2**16  # the library lists every match, so a text that is full of them must not be searched whole
 
@@ -11,7 +11,8 @@ def finder_of(strings: Collection[bytes]) -> Callable[[bytes], bool]:
     """Whether a text holds any of them."""
     if not all(strings):
         return lambda _: True
-    matches = BytesAhoCorasick(strings, implementation=Implementation.NoncontiguousNFA).find_matches_as_indexes
+    # Only for a leftmost match does the library search with vector instructions, and a DFA of long strings is huge.
+    matches = BytesAhoCorasick(strings, MatchKind.LeftmostFirst, Implementation.ContiguousNFA).find_matches_as_indexes
     span = _PIECE_BYTES + max(map(len, strings))
 
     def is_in(text: bytes) -> bool:

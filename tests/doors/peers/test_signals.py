@@ -68,6 +68,7 @@ async def test_many_large_messages_do_not_overrun_the_server(nodes):
 async def test_a_lost_message_ends_the_stream_on_both_sides(nodes, follows):
     a, b = nodes
     sending, receiving = await a.open(b)
+    await asyncio.sleep(0.1)  # the greetings are over, and would show the gap
     a.signals._sent[b.roster.own.id] += 1
     if follows:
         await sending.put({"body": b"what came after it"})

@@ -1,0 +1,70 @@
+import asyncio
+
+import pytest
+
+from callgate.calls.refusal import RefusalError
+from callgate.config import load_config
+from callgate.doors.peers.handover import Incoming, Outgoing
+from callgate.doors.peers.link import Link
+
+pytestmark = pytest.mark.anyio
+
+EVENTS = {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/event-stream")]}
+END = {"type": "http.response.body", "body": b""}
+
+
+class Handover:
+    """From a process on the port 1001 to `app`, in one on 1002."""
+
+    def __init__(self, folder, app):
+        (folder / "config.yaml").write_text("{}")
+        front, home = (load_config(folder / "config.yaml", listen=f"127.0.0.1:{port}") for port in (1001, 1002))
+        self.outgoing, self.sent, self.hung_up = Outgoing(front), [], asyncio.Event()
+        self.link = Link(lambda packet: far.feed(packet), None)
+        far = Link(self.link.feed, Incoming(home, app).accept)
+
+    async def carry(self, method="POST", host=b"127.0.0.1:1001"):
+        async def receive():
+            await self.hung_up.wait()
+            return {"type": "http.disconnect"}
+
+        async def send(message):
+            self.sent.append(message)
+
+        scope = {"type": "http", "method": method, "path": "/mcp/demo", "headers": [(b"host", host)]}
+        scope |= {"client": ("192.0.2.7", 0), "state": {"hang_up": self.hung_up.set}}
+        await asyncio.wait_for(self.outgoing.carry(self.link, scope, receive, send), 10)
+
+
+@pytest.mark.parametrize(("host", "seen"), [(b"127.0.0.1:1001", b"127.0.0.1:1002"), (b"evil.example", b"")])
+async def test_the_home_sees_the_client_and_a_host_that_is_as_right_as_it_was(tmp_path, host, seen):
+    async def app(scope, _receive, send):
+        await send(EVENTS)
+        await send({**END, "body": b"%b %b" % (scope["client"][0].encode(), dict(scope["headers"])[b"host"])})
+
+    await (handover := Handover(tmp_path, app)).carry(host=host)
+    assert (handover.sent[-1]["body"], handover.hung_up.is_set()) == (b"192.0.2.7 " + seen, False)
+
+
+async def test_a_reply_that_the_home_did_not_finish_does_not_look_whole(tmp_path):
+    async def app(_scope, _receive, send):
+        await send(EVENTS)
+
+    await (handover := Handover(tmp_path, app)).carry()
+    assert (handover.sent, handover.hung_up.is_set()) == ([EVENTS], True)
+
+
+async def test_a_stop_ends_a_standing_stream_and_a_call_only_at_its_end(tmp_path):
+    async def app(scope, receive, send):
+        if scope["method"] == "GET":
+            await send(EVENTS)
+        await receive()
+
+    handover = Handover(tmp_path, app)
+    call = asyncio.create_task(handover.carry())
+    handover.outgoing.end_standing_streams()
+    await handover.carry("GET")
+    assert (handover.sent, call.done()) == ([EVENTS, END], False)
+    handover.outgoing.end_all()
+    with pytest.raises(RefusalError, match="may have run"):
+        await call

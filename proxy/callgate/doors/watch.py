@@ -6,7 +6,7 @@ import math
 from callgate.calls.admission import Admission
 from callgate.calls.refusal import StoppedError
 from callgate.doors.exchange import Exchange
-from callgate.upstreams.background import in_background
+from callgate.eventloop.background import in_background
 from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError, ShutdownError
 
 _TICK_SECONDS = 0.2

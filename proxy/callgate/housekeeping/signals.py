@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from callgate.calls.call import Call
 from callgate.calls.judging import is_shown
-from callgate.upstreams.background import in_background
+from callgate.eventloop.background import in_background
 from callgate.upstreams.catalog import read_pages
 from callgate.upstreams.link import Link
 from callgate.upstreams.routing import Router

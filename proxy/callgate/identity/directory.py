@@ -26,7 +26,9 @@ from callgate.state.tables import accounts
 _INVALID = {"connection": Principal(kind="connection"), "address": Principal(kind="address")}
 
 
-class _Known(NamedTuple):
+class Known(NamedTuple):
+    """What is remembered of a credential."""
+
     principal: Principal
     account_id: int | None = None
     starts_at: float = 0.0
@@ -37,9 +39,9 @@ class Identities:
         self._store = store
         self._config = config
         self._lease = Lease(store, _accounts_changed_since, self._forget, lease_clock)
-        self._keys = Batches(store, self._read_keys, are_checks=True)
+        self._keys = Batches(store, self.read_keys, are_checks=True)
         self._seals = {"connection": key_seal(store), "address": address_seal(store)}
-        self._known: dict[tuple[str, Kind, str], _Known] = {}
+        self._known: dict[tuple[str, Kind, str], Known] = {}
         self._administrators: dict[str, list[str]] | None = None
 
     async def identify(self, site: str, kind: Kind, credential: str, now: float) -> Principal:
@@ -72,28 +74,29 @@ class Identities:
         await self._lease.hold()
         return self._lease.revision
 
-    async def _learn(self, site: str, kind: Kind, credential: str) -> _Known:
+    async def _learn(self, site: str, kind: Kind, credential: str) -> Known:
         body = self._seals[kind].open(site, credential)
         if body is None or site not in self._config.sites:
-            return _Known(_INVALID[kind])
+            return Known(_INVALID[kind])
         if kind == "connection":
-            read: Callable[[], Awaitable[_Known]] = partial(self._keys.ask, credential)
+            read: Callable[[], Awaitable[Known]] = partial(self._keys.ask, credential)
         else:
             read = partial(self._store.check, self._read_address, site, AddressBody.unpack(body))
         return await self._lease.recall(self._known, (site, kind, credential), read)
 
-    def _read_keys(self, credentials: list[str]) -> list[_Known]:
+    def read_keys(self, credentials: list[str]) -> list[Known]:
+        """In a thread. A subclass may know keys that the state does not."""
         with self._store.read() as connection:
             found = find_keys(connection, credentials)
-        return [_Known(key.principal(), key.account_id) if key else _Known(_INVALID["connection"]) for key in found]
+        return [Known(key.principal(), key.account_id) if key else Known(_INVALID["connection"]) for key in found]
 
-    def _read_address(self, site: str, address: AddressBody) -> _Known:
+    def _read_address(self, site: str, address: AddressBody) -> Known:
         with self._store.read() as connection:
             found = accounts_where(connection, accounts.c.id == address.account_id, accounts.c.site == site)
         if not found:
-            return _Known(_INVALID["address"])
+            return Known(_INVALID["address"])
         zone = self._config.timezone
-        return _Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
+        return Known(address.principal(found[0], zone), found[0].id, start_of_day(address.day, zone))
 
     def _forget(self, account_ids: Collection[int]) -> None:
         for name in [name for name, known in self._known.items() if known.account_id in account_ids]:

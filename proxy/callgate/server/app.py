@@ -27,6 +27,7 @@ from callgate.doors.peers.handover import HANDED_OVER
 from callgate.doors.peers.joining import Peers
 from callgate.doors.rest import RestDoor
 from callgate.doors.watch import Watch
+from callgate.eventloop.background import finish_background, in_background
 from callgate.gates.keeper import Gates
 from callgate.gates.upkeep import Upkeep
 from callgate.housekeeping import Housekeeping
@@ -46,7 +47,6 @@ from callgate.state.limits_in_sql import SqlCounts
 from callgate.state.site_changes import Board
 from callgate.state.store import StateError, Store
 from callgate.state.summaries import keep_summarised
-from callgate.upstreams.background import finish_background, in_background
 from callgate.upstreams.builtin import BackendTarget
 from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services

@@ -9,9 +9,9 @@ from typing import Any, cast
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from callgate.doors.exchange import ACCOUNT
+from callgate.eventloop.gathering import Gatherer
 from callgate.server.crowd import Crowd
 from callgate.server.whole_reply import send_whole
-from callgate.upstreams.gathering import Gatherer
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import cast
 
 from callgate.config.operations import Tls
+from callgate.eventloop.background import in_background
 from callgate.server.crowd import Crowd
-from callgate.upstreams.background import in_background
 
 HANDSHAKE_SECONDS = 10
 

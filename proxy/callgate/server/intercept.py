@@ -17,7 +17,7 @@ from callgate.doors.intercept.addon import Interception, intercepting
 from callgate.doors.intercept.destinations import Destinations
 from callgate.doors.intercept.entrance import Entrance
 from callgate.identity.accounts import add_account, find_account, known_account
-from callgate.identity.directory import Identities, _Known
+from callgate.identity.directory import Identities, Known
 from callgate.identity.keys import key_seal
 from callgate.identity.principal import Principal
 from callgate.policy.live import LivePolicy
@@ -120,14 +120,14 @@ class _WithKeylessAccount(Identities):
             if account is None:
                 add_account(store, settings.site, settings.account, "member", time.time())
 
-    def _read_keys(self, credentials: list[str]) -> list[_Known]:
-        stored = zip(credentials, super()._read_keys(credentials), strict=True)
+    def read_keys(self, credentials: list[str]) -> list[Known]:
+        stored = zip(credentials, super().read_keys(credentials), strict=True)
         return [self._read_own() if secrets.compare_digest(one, self.credential) else known for one, known in stored]
 
-    def _read_own(self) -> _Known:
+    def _read_own(self) -> Known:
         site = self._settings.site
         with self._store.read() as connection:
             account = known_account(connection, site, self._settings.account)
         scopes = tuple(self._settings.scopes)
         principal = Principal(site, account.name, account.role, scopes, KEYLESS_KEY_ID, "connection", "active", _NEVER)
-        return _Known(principal, account.id)
+        return Known(principal, account.id)

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
-from callgate.upstreams.background import in_background
+from callgate.eventloop.background import in_background
 from callgate.upstreams.channel import ChannelError, SilenceError
 from callgate.upstreams.link import OWN_CLIENT, Link
 from callgate.upstreams.tool_schema import ToolSchema, compile_schema

@@ -10,7 +10,7 @@ from itertools import count
 from callgate.calls.call import PAUSE, Client, Emit
 from callgate.calls.redaction import Redaction
 from callgate.calls.refusal import upstream_error
-from callgate.upstreams.background import in_background
+from callgate.eventloop.background import in_background
 from callgate.upstreams.channel import Channel, ChannelError, RejectedError
 from callgate.wire import eras, jsonrpc
 from callgate.wire.errors import METHOD_NOT_FOUND, RpcError

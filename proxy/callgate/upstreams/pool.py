@@ -12,10 +12,10 @@ from callgate.calls.call import Client, Emit
 from callgate.calls.session import Session
 from callgate.calls.shaping import Shaper
 from callgate.config import Upstream
+from callgate.eventloop.background import in_background
 from callgate.state import pins
 from callgate.state.store import StateError, Store
 from callgate.upstreams import processes
-from callgate.upstreams.background import in_background
 from callgate.upstreams.catalog import Catalog, Listing
 from callgate.upstreams.channel import Channel, ChannelError
 from callgate.upstreams.endpoint import Endpoint

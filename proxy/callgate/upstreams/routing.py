@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from callgate.calls.call import Call
 from callgate.calls.refusal import RefusalError
-from callgate.upstreams.background import in_background
+from callgate.eventloop.background import in_background
 from callgate.upstreams.catalog import TRUSTED_SECONDS, Listing
 from callgate.upstreams.target import Route, Target
 from callgate.upstreams.task_book import TaskBook

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from callgate.calls.call import Emit
+from callgate.eventloop.gathering import Gatherer
 from callgate.state.masking import defuse
 from callgate.upstreams import processes
 from callgate.upstreams.backlog import Backlog
 from callgate.upstreams.channel import ChannelError, patience_after, read_upstream_messages, too_large, too_slow
-from callgate.upstreams.gathering import Gatherer
 from callgate.wire.eras import SUBSCRIPTION_KEY
 from callgate.wire.jsonrpc import Json, id_of, object_at
 from callgate.wire.jsontext import dump

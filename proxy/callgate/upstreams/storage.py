@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from callgate.calls.call import Call
+from callgate.eventloop.background import in_background
 from callgate.identity.directory import Identities
 from callgate.state.site_changes import Board, Changes, News
 from callgate.state.store import StateError
-from callgate.upstreams.background import in_background
 from callgate_backends import SiteResources, ToolError
 
 _ALWAYS_TOLD_BYTES = 4 * 2**20  # such a write may last until another process has started

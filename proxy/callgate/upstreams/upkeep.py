@@ -4,9 +4,9 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from callgate.eventloop.background import in_background
 from callgate.state.pins import changed_tools
 from callgate.state.store import StateError
-from callgate.upstreams.background import in_background
 from callgate.upstreams.services import Services
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.methods import TOOLS

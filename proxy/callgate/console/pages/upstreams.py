@@ -11,12 +11,12 @@ from callgate.console.authority import is_admin_of
 from callgate.console.changes import change_state, read, typed
 from callgate.console.difference import Difference, difference, lines_of
 from callgate.console.page import ADMINS, Page, PageError, Response, at_home, get, post
+from callgate.eventloop.background import in_background
 from callgate.identity.accounts import accounts_where
 from callgate.identity.change import Change, RequestError
 from callgate.identity.pin_review import accept_changes, changed_pins, digest_of, readable, sites_using
 from callgate.state.pins import Pin
 from callgate.state.tables import accounts
-from callgate.upstreams.background import in_background
 from callgate.upstreams.upstream import UpstreamTarget
 from callgate.wire.methods import TOOLS
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from callgate.calls.refusal import RefusalError
 from callgate.calls.shaping import Shaper
 from callgate.config import Config
-from callgate.upstreams.background import finish_background
+from callgate.eventloop.background import finish_background
 from callgate.upstreams.channel import ChannelError
 from callgate.upstreams.link import OWN_CLIENT
 from callgate.upstreams.pool import Pool

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from callgate.upstreams.gathering import Gatherer
+from callgate.eventloop.gathering import Gatherer
 
 pytestmark = pytest.mark.anyio
 

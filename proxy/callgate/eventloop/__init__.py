@@ -1,0 +1,1 @@
+"""Small helpers for the event loop, which know nothing of the proxy."""

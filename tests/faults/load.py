@@ -29,6 +29,7 @@ def is_whole(content):
 class Load:
     def __init__(self, stage, evidence, seed):
         self.client, self.entrances = Client(stage.keys, stage.cookie, evidence.attempts), stage.entrances
+        self.consoles = itertools.cycle(self.entrances)
         self.ended, self.threads = threading.Event(), ThreadPoolExecutor(100)
         self._stage, self._evidence, self._seed, self._work = stage, evidence, seed, []
 
@@ -126,7 +127,7 @@ class Caller:
         if not (url := self._send(call)[1].get("approval_url")):
             return
         approve = partial(self._load.client.approve, call_id=call.id, url=url)
-        while approve(self._random.choice(self._load.entrances)) not in ("ok", "no longer waiting"):
+        while approve(next(self._load.consoles)) not in ("ok", "no longer waiting"):
             if not self._goes_on():
                 return
         self._repeat_until(call, {"APPROVAL_REQUIRED"})

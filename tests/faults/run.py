@@ -28,7 +28,8 @@ def run(stage, kills, seed, only, logs):
         for fault, is_long in schedule(stage.shape, kills, seed, only):
             with (logs / "faults").open("a") as file:
                 print(f"{time.time():.3f} {fault.name}", file=file)
-            recoveries[fault].append(injector.inject(fault, is_long))
+            seconds = injector.inject(fault, is_long)
+            recoveries[fault].append(seconds)
         injector.await_every_kind()
         comes_true(lambda: not any(too_few_calls(evidence)))  # a short run on a busy machine
     except StuckError as error:

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from callgate.calls.refusal import RefusalError
-from callgate.config import load_config
+from callgate.config import Config, load_config
 from callgate.doors.peers.handover import Incoming, Outgoing
 from callgate.doors.peers.link import Link
 
@@ -68,3 +68,18 @@ async def test_a_stop_ends_a_standing_stream_and_a_call_only_at_its_end(tmp_path
     handover.outgoing.end_all()
     with pytest.raises(RefusalError, match="may have run"):
         await call
+
+
+async def test_a_process_that_has_drained_takes_no_more_requests():
+    served = []
+
+    async def app(scope, _receive, _send):
+        served.append(scope["path"])
+
+    incoming = Incoming(Config(), app)
+    near = Link(lambda packet: far.feed(packet), incoming.accept)
+    far = Link(near.feed, incoming.accept)
+    for path in ("/before", "/after"):
+        assert await near.open({"type": "http", "path": path, "headers": []}).get() is None
+        await incoming.finish(1)
+    assert served == ["/before"]

@@ -91,8 +91,12 @@ class Incoming:
         self._app, self._host = app, urlsplit(config.base_url).netloc.lower().encode()
         self.answers: dict[str, App] = {}  # to questions, by path
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_finished = False
 
     def accept(self, stream: Stream, scope: Message) -> None:
+        if self._is_finished:  # its sender had not yet heard; it would run while the log and the upstreams close
+            stream.close()
+            return
         task = asyncio.create_task(self._serve(stream, scope))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -101,6 +105,7 @@ class Incoming:
         give_up_at = asyncio.get_running_loop().time() + seconds
         while self._tasks and (left := give_up_at - asyncio.get_running_loop().time()) > 0:
             await asyncio.wait(self._tasks, timeout=left)
+        self._is_finished = True
         for task in self._tasks:
             task.cancel()
 

@@ -1,23 +1,21 @@
 """uvicorn's HTTP protocol, with limits on slow and greedy connections."""
 
 import asyncio
-import socket
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from callgate.doors.exchange import ACCOUNT
-from callgate.eventloop.gathering import Gatherer
 from callgate.server.crowd import Crowd
+from callgate.server.outlet import Outlet
 from callgate.server.whole_reply import send_whole
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEADERS = 200
 MAX_PIPELINED = 8
 HEAD_SECONDS = 30
-READER_SECONDS, _READER_BYTES = 60, 2**16  # the least that a client must take of a reply that waits
 
 _FAREWELL_SECONDS = 0.5
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
@@ -31,38 +29,6 @@ _FAREWELL = (
 )
 
 
-class _Transport:
-    """Sends a burst of events in one write. Closes without waiting for a farewell in TLS, and says when it does."""
-
-    def __init__(self, transport: asyncio.Transport, on_close: Callable[[], None] | None) -> None:
-        self._transport, self.on_close = transport, on_close
-        gatherer = Gatherer(transport)
-        self.is_closing, self.write, self.flush = transport.is_closing, gatherer.write, gatherer.flush
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def writelines(self, parts: Sequence[bytes]) -> None:
-        self.flush()
-        self._transport.writelines(parts)
-
-    def abort(self) -> None:
-        self.flush()
-        self._transport.abort()
-
-    def close(self) -> None:
-        self.flush()
-        is_tls = not self.is_closing() and self._transport.get_extra_info("sslcontext")
-        connection = self._transport.get_extra_info("socket") if is_tls else None
-        if self.on_close and not self.is_closing():
-            self.on_close()
-        self._transport.close()
-        if connection:
-            # TLS would wait 30 s for a farewell that an idle client never sends. What is queued still goes out.
-            with suppress(OSError), connection.dup() as same:
-                same.shutdown(socket.SHUT_RD)
-
-
 class BoundedHttp(HttpToolsProtocol):
     """Left alone, it would keep heads of any size and number for any time, and before any key is checked."""
 
@@ -71,7 +37,7 @@ class BoundedHttp(HttpToolsProtocol):
     _ahead: Sequence[RequestResponseCycle] = ()  # of the latest request. uvicorn forgets the one that it is serving.
     _idle_since = 0.0
     _head_timer: asyncio.TimerHandle | None = None
-    _reader_timer: asyncio.TimerHandle | None = None
+    _plain_head = b""  # of a request that offered another protocol, to be read again without the offer
 
     def __init__(self, crowd: Crowd, **settings: Any) -> None:
         super().__init__(**settings)
@@ -88,18 +54,17 @@ class BoundedHttp(HttpToolsProtocol):
     @property
     def is_being_served(self) -> bool:
         """A stranger is not, while it is the proxy that waits for it."""
-        is_sending = self._writer.get_write_buffer_size() > 0
+        is_sending = self._outlet.get_write_buffer_size() > 0
         if self.account is not None:
             return is_sending or not self.is_idle
         return not (self.is_idle or is_sending or self.cycle.more_body)
 
     def dismiss(self) -> None:
-        if self._writer.get_write_buffer_size():
-            self._writer.abort()
+        if self._outlet.get_write_buffer_size():
+            self._outlet.abort()
         else:
             self._bid_farewell()
-            self._reader_timer = self.loop.call_later(_FAREWELL_SECONDS, self._writer.abort)
-            self.transport.close()
+            self._outlet.close_within(_FAREWELL_SECONDS)
 
     def shutdown(self) -> None:
         """Only if it is idle. uvicorn would close it after a reply that has promised to keep it."""
@@ -114,10 +79,10 @@ class BoundedHttp(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._writer = _Transport(transport, self._mind_reader)
+        self._outlet = Outlet(transport)
         # A request's `state`. ASGI has no way to break off a reply.
-        self.app_state = {"hang_up": self._writer.abort, "send_whole": send_whole, "server": self.server_state}
-        self.transport = cast(asyncio.Transport, self._writer)
+        self.app_state = {"hang_up": self._outlet.abort, "send_whole": send_whole, "server": self.server_state}
+        self.transport = cast(asyncio.Transport, self._outlet)
         self._waiting_after: object = self  # the last request after which a deadline was set
         self._await_request()
         self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
@@ -129,10 +94,9 @@ class BoundedHttp(HttpToolsProtocol):
             cycle.disconnected = True
             cycle.message_event.set()
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
-        for timer in filter(None, [self._head_timer, self._reader_timer, self._idle_timer]):
+        for timer in filter(None, [self._head_timer, self._idle_timer]):
             timer.cancel()
-        self._writer.on_close = None  # it points back
+        self._outlet.stop_timer()
 
     def on_response_complete(self) -> None:
         """uvicorn would set a timer after each reply, and cancel it at the next request."""
@@ -159,11 +123,23 @@ class BoundedHttp(HttpToolsProtocol):
                 return
             piece, data = data[: self._room], data[self._room :]
             self._room -= len(piece)
-            super().data_received(piece)
+            try:
+                self.parser.feed_data(piece)
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+            except httptools.HttpParserUpgrade as stop:
+                data = self._decline_upgrade() + piece[stop.args[0] :] + data
             if self.headers and len(self.headers) > MAX_HEADERS:
                 self._refuse_head()
         if self.cycle is None or self.cycle.response_complete:
             self._await_request()
+
+    def _decline_upgrade(self) -> bytes:
+        """Java's client and `curl --http2` offer HTTP/2 with an ordinary POST, whose body the parser then skips."""
+        head, self._plain_head = self._plain_head, b""
+        if head:
+            self._is_deaf, self.parser = False, httptools.HttpRequestParser(self)
+        return head
 
     def _refuse_head(self) -> None:
         if not self.transport.is_closing():
@@ -172,7 +148,7 @@ class BoundedHttp(HttpToolsProtocol):
         self.headers.clear()
 
     def _await_request(self) -> None:
-        """Any byte stops uvicorn's own timer, and it has none for a new connection."""
+        """A deadline for the head."""
         if self._waiting_after is not self.cycle:
             self._waiting_after = self.cycle
             if self._head_timer:
@@ -188,13 +164,25 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self._is_deaf or len(self.headers) > MAX_HEADERS:
             self._is_deaf = True
+        elif self.parser.should_upgrade() and (head := self._head_without(b"upgrade")):
+            self._is_deaf, self._plain_head = True, head
         elif self.cycle is None or self.cycle.response_complete:
-            super().on_headers_complete()
+            self._take_request()
         elif len(self.pipeline) < MAX_PIPELINED:
             self._ahead = [cycle for cycle in (*self._ahead, self.cycle) if not cycle.response_complete]
-            super().on_headers_complete()
+            self._take_request()
         else:  # the last reply says that the connection ends, so the client knows to send the rest again
             self._is_deaf, self.cycle.keep_alive = True, False
+
+    def _head_without(self, header: bytes) -> bytes:
+        """Empty if it has no such header."""
+        kept = [b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != header]
+        start = b"%b %b HTTP/%b\r\n" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"".join([start, *kept, b"\r\n"]) if len(kept) < len(self.headers) else b""
+
+    def _take_request(self) -> None:
+        super().on_headers_complete()
+        self.headers = []  # or trailers, which a load balancer passes on unread, would join the request's headers
 
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEAD_BYTES
@@ -208,22 +196,8 @@ class BoundedHttp(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._mind_reader()
+        self._outlet.on_full()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._reader_timer and not self.transport.is_closing():
-            self._reader_timer.cancel()
-            self._reader_timer = None
-
-    def _mind_reader(self) -> None:
-        """Closing waits for what is unsent, so a client that never reads would keep its connection for ever."""
-        if self._reader_timer is None and (unsent := self._writer.get_write_buffer_size()):
-            self._reader_timer = self.loop.call_later(READER_SECONDS, self._cut_off_if_still, unsent)
-
-    def _cut_off_if_still(self, unsent: int) -> None:
-        self._reader_timer = None
-        if self._writer.get_write_buffer_size() > unsent - _READER_BYTES:
-            self._writer.abort()
-        else:
-            self._mind_reader()
+        if self._outlet.on_room():
+            super().resume_writing()

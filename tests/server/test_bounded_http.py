@@ -1,19 +1,25 @@
 import asyncio
+import random
+import ssl
 from contextlib import closing
 from functools import partial
 
 import pytest
+import trustme
 import uvicorn
 
+from callgate.calls.shares import Shares
+from callgate.config import Limits
 from callgate.doors.exchange import Exchange
-from callgate.server import bounded_http
+from callgate.server import bounded_http, outlet
 from callgate.server.crowd import Crowd
+from callgate.server.handshake import Handshake
 from callgate.server.run import bind
 
 pytestmark = pytest.mark.anyio
 
 REQUEST = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n"
-LARGE = 20 * 2**20  # more than the system buffers
+LARGE = random.Random(0).randbytes(32 * 2**20)  # more than the system buffers
 
 
 @pytest.fixture
@@ -38,16 +44,43 @@ async def until(condition):
 
 
 @pytest.fixture
-async def connect(monkeypatch, paths, crowd):
+def tls():
+    """The server's context and the client's."""
+    return None, None
+
+
+def tls_contexts():
+    authority, server, client = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(client)
+    return server, client
+
+
+with_and_without_tls = pytest.mark.parametrize("tls", [(None, None), tls_contexts()], ids=["plain", "tls"])
+
+
+@pytest.fixture
+async def connect(monkeypatch, paths, crowd, tls):
     async def app(scope, receive, send):
         paths.append(scope["path"])
+        if scope["path"] == "/echo":
+            exchange = Exchange(receive, send)
+            body = await exchange.read_body(None, 2**20)
+            await exchange.respond(200, b" ".join([*(name for name, _ in scope["headers"]), body]))
+            return
         if scope["path"] == "/until-gone":
             while (await receive())["type"] != "http.disconnect":
                 pass
             paths.append("gone")
             return
+        if scope["path"] == "/large-at-once":
+            await Exchange(receive, send).respond(200, LARGE)
+            return
         if scope["path"] == "/large":
-            await Exchange(receive, send).respond(200, b" " * LARGE)
+            exchange = Exchange(receive, send)
+            exchange.share = Shares(Limits()).enter(("demo", "agent"))
+            await exchange.respond(200, LARGE)
+            paths.append("taken")
             return
         await asyncio.sleep(0.4 if scope["path"] == "/slow" else 0)
         exchange = Exchange(receive, send, None if scope["path"] == "/long-way" else scope["state"]["send_whole"])
@@ -59,9 +92,15 @@ async def connect(monkeypatch, paths, crowd):
     listener = bind("127.0.0.1:0")
     listener.listen()
     settings = {"lifespan": "off", "log_config": None, "date_header": False, "timeout_keep_alive": 0.3}
-    server = uvicorn.Server(uvicorn.Config(app, http=partial(bounded_http.BoundedHttp, crowd), **settings))
+
+    def new_connection(**given):
+        make_http = partial(bounded_http.BoundedHttp, crowd, **given)
+        return Handshake(tls[0], crowd, make_http) if tls[0] else make_http()
+
+    server = uvicorn.Server(uvicorn.Config(app, http=new_connection, **settings))
     serving = asyncio.create_task(server.serve([listener]))
-    yield lambda: asyncio.open_connection(*listener.getsockname())
+    # A reader that paused by itself would lose the end of what came in TLS.
+    yield lambda: asyncio.open_connection(*listener.getsockname(), ssl=tls[1], limit=len(LARGE))
     server.should_exit = True
     await serving
 
@@ -129,14 +168,55 @@ async def test_a_request_with_another_behind_it_hears_that_its_client_has_gone(c
     await until(lambda: "gone" in paths)
 
 
+async def test_a_trailer_is_no_header(connect):
+    head = b"POST /echo HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+    reply = await all_sent_back(connect, head + b"2\r\n{}\r\n0\r\nx-forwarded-for: 10.0.0.1\r\n\r\n")
+    assert reply.endswith(b"\r\n\r\ntransfer-encoding {}")
+
+
+@pytest.mark.parametrize(("connection", "replies"), [(b"Upgrade", 2), (b"close, Upgrade", 1)])
+async def test_a_request_that_offers_another_protocol_is_served_with_its_body(connect, connection, replies):
+    post = b"POST /echo HTTP/1.1\r\nconnection: %b\r\nupgrade: h2c\r\ncontent-length: 2\r\n\r\n{}" % connection
+    assert (await all_sent_back(connect, post * replies)).count(b"connection content-length {}") == replies
+
+
+async def test_connect_opens_no_tunnel(connect):
+    assert (await all_sent_back(connect, b"CONNECT a:443 HTTP/1.1\r\nupgrade: a\r\n\r\n")).startswith(b"HTTP/1.1 400")
+
+
+@with_and_without_tls
 @pytest.mark.parametrize("header", [b"host: a", b"connection: close"])
-async def test_a_client_that_does_not_read_is_cut_off(connect, monkeypatch, paths, crowd, header):
-    monkeypatch.setattr(bounded_http, "READER_SECONDS", 0.05)
+async def test_a_large_reply_counts_until_its_client_has_taken_nearly_all(connect, paths, header):
+    reader, writer = await connect()
+    writer.write(b"GET /large HTTP/1.1\r\n%b\r\n\r\n" % header)
+    await reader.readuntil(b"\r\n\r\n")
+    start = await reader.readexactly(2**20)
+    writer.transport.pause_reading()
+    await asyncio.sleep(0.05)
+    assert paths == ["/large"]
+    writer.transport.resume_reading()
+    is_whole = start + await reader.readexactly(len(LARGE) - len(start)) == LARGE
+    assert is_whole
+    await until(lambda: "taken" in paths)
+    writer.close()
+
+
+@with_and_without_tls
+async def test_a_connection_closes_only_once_all_is_sent(connect):
+    reply = await all_sent_back(connect, b"GET /large-at-once HTTP/1.1\r\nconnection: close\r\n\r\n")
+    assert len(reply.partition(b"\r\n\r\n")[2]) == len(LARGE)
+
+
+@with_and_without_tls
+@pytest.mark.parametrize("path", [b"/large", b"/large-at-once"])
+@pytest.mark.parametrize("header", [b"host: a", b"connection: close"])
+async def test_a_client_that_does_not_read_is_cut_off(connect, monkeypatch, paths, crowd, header, path):
+    monkeypatch.setattr(outlet, "READER_SECONDS", 0.05)
     _, writer = await connect()
     writer.transport.pause_reading()
-    writer.write(b"GET /large HTTP/1.1\r\n%b\r\n\r\n" % header)
+    writer.write(b"GET %b HTTP/1.1\r\n%b\r\n\r\n" % (path, header))
     await until(lambda: paths and not crowd.guests)
-    writer.close()
+    writer.transport.abort()
 
 
 async def test_a_connection_that_must_give_way_is_told_that_nothing_ran(connect, crowd):

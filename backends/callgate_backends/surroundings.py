@@ -30,7 +30,8 @@ class State(Protocol):
 
     def read(self) -> AbstractContextManager["Connection"]: ...
 
-    def write(self) -> AbstractContextManager["Connection"]: ...
+    def write(self) -> AbstractContextManager["Connection"]:
+        """The only writer among all processes, so what it has read stays true until it ends."""
 
     def run(self, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Future[Result]: ...
 

@@ -38,7 +38,7 @@ def restore(site: SiteResources, folder: Path) -> None:
             if document.id not in files:
                 shelf.remove(document)
         for document_id, path in files.items():
-            if found := shelf.find(id=document_id, lock=True):
+            if found := shelf.find(id=document_id):
                 _go_back(shelf, found, path, site.host.clock())
                 continue
             with path.open("rb") as file:

@@ -19,7 +19,7 @@ class WritableShelf(Shelf):
         base, delta, connection = draft.document, draft.delta, self.connection
         if not base.revision:
             connection.execute(insert(documents), base._asdict())
-        elif (latest := self.document(base.id, lock=True)).revision != base.revision:
+        elif (latest := self.document(base.id)).revision != base.revision:
             raise ConflictError(latest, base.revision)
         revision = base.revision + 1
         replaced = (

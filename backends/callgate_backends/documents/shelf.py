@@ -1,4 +1,4 @@
-"""Reads a site's works from the state. A version never changes, so reads that name one need no lock."""
+"""Reads a site's works from the state. A version never changes."""
 
 from collections.abc import Collection, Sequence
 
@@ -31,14 +31,13 @@ class Shelf:
     def __init__(self, connection: Connection, site: str) -> None:
         self.connection, self.site = connection, site
 
-    def find(self, *, lock: bool = False, **values: str) -> Document | None:
+    def find(self, **values: str) -> Document | None:
         """By `id` or `share_token`."""
-        query = DOCUMENTS.filter_by(site=self.site, **values)
-        row = self.connection.execute(query.with_for_update() if lock else query).first()
+        row = self.connection.execute(DOCUMENTS.filter_by(site=self.site, **values)).first()
         return Document(*row) if row else None
 
-    def document(self, document_id: str, *, lock: bool = False) -> Document:
-        if found := self.find(id=document_id, lock=lock):
+    def document(self, document_id: str) -> Document:
+        if found := self.find(id=document_id):
             return found
         raise ToolError("NOT_FOUND", f"There is no document `{document_id}`. list_documents gives the ids.")
 

@@ -216,14 +216,14 @@ class Documents(Backend):
         """Say who can read a work's title and text without signing in: nobody (`private`), anyone with the link
         (`unlisted`), or everyone (`public`). Opening it needs a person's approval. `private` ends the link for good."""
         with writing(self.site) as shelf:
-            document = shelf.share(_as_consented(shelf.document(documentId, lock=True), caller), visibility)
+            document = shelf.share(_as_consented(shelf.document(documentId), caller), visibility)
         return content_result(self._describe(document))
 
     @tool("destroys", preview=_preview_deleting)
     def delete_document(self, caller: Caller, documentId: Id) -> Result:
         """Delete a work and all its versions, for good. It needs a person's approval."""
         with writing(self.site) as shelf:
-            shelf.remove(_as_consented(shelf.document(documentId, lock=True), caller))
+            shelf.remove(_as_consented(shelf.document(documentId), caller))
         return data_result({"documentId": documentId, "deleted": True})
 
     def _describe(self, document: Document) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Settings(Backend):
 
         def write() -> Stored:
             with self.site.host.state.write() as connection:
-                before = self._load(connection, lock=True)
+                before = self._load(connection)
                 if caller and caller.revision not in (None, self._revision(before, [*values, *secrets, *remove])):
                     raise ToolError("SETTINGS_CHANGED", "These settings changed after a person saw them. Ask again.")
                 self._save(connection, after := self._updated(before, values, secrets, remove))
@@ -114,7 +114,7 @@ class Settings(Backend):
         def write() -> None:
             if (folder / _SNAPSHOT).exists():
                 with self.site.host.state.write() as connection:
-                    secret_now = {name for name, one in self._load(connection, lock=True).items() if one.is_secret}
+                    secret_now = {name for name, one in self._load(connection).items() if one.is_secret}
                     self._save(connection, self._marked(self._open((folder / _SNAPSHOT).read_bytes()), secret_now))
 
         await self.site.host.state.run(write)
@@ -142,11 +142,10 @@ class Settings(Backend):
         values = [(name, settings[name].value) for name in sorted(names) if name in settings]
         return hmac.digest(self.site.host.state.secret("settings"), msgspec.json.encode(values), "sha256").hex()
 
-    def _load(self, connection: "Connection", *, lock: bool = False) -> Stored:
+    def _load(self, connection: "Connection") -> Stored:
         from callgate_backends.tables import site_settings  # checking a policy needs no SQLAlchemy
 
-        query = site_settings.select().filter_by(site=self.site.id)
-        row = connection.execute(query.with_for_update() if lock else query).first()
+        row = connection.execute(site_settings.select().filter_by(site=self.site.id)).first()
         return self._open(row.content) if row else {}
 
     def _save(self, connection: "Connection", settings: Stored) -> None:

@@ -96,7 +96,7 @@ class Holding:
             return self._application(connection, call, call.application, asked)
         if role_now(connection, asked.site, asked.account, asked.key_id) is None:
             return RefusalError("KEY_REVOKED_OR_INVALID", "This key was revoked. Nothing was run.", rule="baseline.key")
-        found = (stored.locked(connection, slot=slot) for slot in (request.round_slot, asked.call_digest) if slot)
+        found = (stored.look_up(connection, slot=slot) for slot in (request.round_slot, asked.call_digest) if slot)
         held = next((one for one in found if one and self._stands(connection, call, one, asked)), None)
         if held is None:
             return self._ask(connection, request)
@@ -138,7 +138,7 @@ class Holding:
         return self._digests.of(request.of_call, state)
 
     def close(self, connection: Connection, ticket: str, ending: Ending, slot: str, now: float) -> None:
-        if (held := stored.locked(connection, ticket=ticket)) is None:
+        if (held := stored.look_up(connection, ticket=ticket)) is None:
             return
         if ending.approval != "restore":
             stored.move(connection, held, ending.approval, expires_at=now + self._config.timeouts.use_approval)
@@ -154,7 +154,7 @@ class Holding:
         return content.extras if content else {}
 
     def _restore(self, connection: Connection, held: Held, slot: str) -> None:
-        twin = stored.locked(connection, slot=slot)
+        twin = stored.look_up(connection, slot=slot)
         if twin and twin.state != "waiting":
             stored.move(connection, held, "voided", cause="A person has decided on a later request for this call.")
             return
@@ -188,7 +188,7 @@ class Holding:
     def _application(
         self, connection: Connection, call: Call, application: Application, asked: Held
     ) -> Held | RefusalError:
-        held, approver = stored.locked(connection, id=application.proposal_id), application.approver
+        held, approver = stored.look_up(connection, id=application.proposal_id), application.approver
         if held is None or held.state != "waiting":
             return RefusalError("NOT_WAITING", "This proposal is no longer waiting. Nothing was run.")
         if fault := _why_not(connection, call, held, asked.rules, approver):

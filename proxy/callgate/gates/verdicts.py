@@ -102,8 +102,8 @@ class Verdicts:
     def keep_result(self, held_id: str, content: Content) -> None:
         """Of an applied proposal, for as long as it answers the agent's repeats."""
         with self._store.write() as connection:
-            held = stored.locked(connection, id=held_id)
-            if held and held.state in ("done", "failed") and stored.locked(connection, slot=held.call_digest) == held:
+            held = stored.look_up(connection, id=held_id)
+            if held and held.state in ("done", "failed") and stored.look_up(connection, slot=held.call_digest) == held:
                 stored.amend(connection, held, content=self._vault.seal(held.id, content))
 
     def _decidable(self, connection: Connection, held_id: str, policy: Policy, decider: Decider) -> Held:
@@ -115,7 +115,7 @@ class Verdicts:
         return case.held
 
     def _case(self, connection: Connection, held_id: str) -> Case | None:
-        if (held := stored.locked(connection, id=held_id)) is None:
+        if (held := stored.look_up(connection, id=held_id)) is None:
             return None
         content, verdict = self._vault.content(connection, held), self._vault.verdict(connection, held)
         last_run, issuers = stored.last_run_of(connection, held), issuers_of(connection, held.key_id)

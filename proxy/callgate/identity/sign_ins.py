@@ -14,7 +14,7 @@ from callgate.config import Config
 from callgate.identity.accounts import accounts_where
 from callgate.identity.roles import ROLES
 from callgate.state.store import Store
-from callgate.state.tables import accounts, rights
+from callgate.state.tables import accounts
 from callgate.state.tables.console import sign_in_failures, sign_ins
 from callgate.state.vault import Vault
 from callgate.wire.jsonrpc import Json
@@ -57,7 +57,6 @@ class SignIns:
         """The cookie's value, or None if the password is wrong. Raises LockedOutError."""
         this_address = sign_in_failures.c.client_ip == client_ip
         with self._store.write() as connection:
-            connection.execute(select(rights).with_for_update())  # attempts are counted one after another
             connection.execute(delete(sign_in_failures).where(sign_in_failures.c.expires_at <= now))
             failing = {row.client_ip: row for row in connection.execute(select(sign_in_failures))}
             failures = failing[client_ip].failures if client_ip in failing else 0

@@ -42,7 +42,7 @@ Line = list[str]  # the time, then an entry's fields, all safe to store
 
 _fields_of = attrgetter(*(field.name for field in fields(Entry)))
 _this_site = activity_heads.c.site == bindparam("of_site")
-_LOCK_HEAD = select(activity_heads.c.seq, activity_heads.c.hash).where(_this_site).with_for_update()
+_HEAD = select(activity_heads.c.seq, activity_heads.c.hash).where(_this_site)
 _MOVE_HEAD = update(activity_heads).where(_this_site)
 
 
@@ -71,13 +71,13 @@ def append(connection: Connection, lines: Iterable[Line]) -> None:
     by_site = defaultdict(list)
     for line in lines:
         by_site[line[1]].append(line)
-    for site in sorted(by_site):  # all writers lock heads in one order
-        head = connection.execute(_LOCK_HEAD, {"of_site": site}).first()
+    for site, its_lines in by_site.items():
+        head = connection.execute(_HEAD, {"of_site": site}).first()
         seq, previous = head or (0, FIRST_PREVIOUS)
         if head is None:
             connection.execute(insert(activity_heads), {"site": site, "seq": seq, "hash": previous})
         rows = []
-        for line in by_site[site]:
+        for line in its_lines:
             seq += 1
             digest = hash_of(previous, seq, line)
             rows.append((previous, seq, *line, digest))

@@ -61,7 +61,7 @@ def changed_since(connection: Connection, revision: int) -> list[tuple[str, str]
 
 
 def lock_context(connection: Connection, site: str, account: str) -> Context:
-    """Comes before `update_context`. Counting the change first makes all such changes commit in order."""
+    """Comes before `update_context`. It counts the change, by which other processes notice it."""
     connection.execute(update(rights).values(revision=rights.c.revision + 1))
     return read_context(connection, site, account)
 

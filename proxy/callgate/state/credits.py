@@ -70,7 +70,7 @@ class Movement(NamedTuple):
 # Built once: a paid call runs these while it is the state's only writer, and building one takes longer than running it.
 _BALANCE = gates.balances.c
 _IS_OWN = (_BALANCE.site == bindparam("of_site")) & (_BALANCE.account == bindparam("of_account"))
-_LOCK_BALANCE = select(gates.balances).where(_IS_OWN).with_for_update()
+_FIND_BALANCE = select(gates.balances).where(_IS_OWN)
 _STEPS = {name: _BALANCE[name] + bindparam(f"more_{name}") for name in Balance._fields[2:]}
 _MOVE_BALANCE = update(gates.balances).where(_IS_OWN).values(_STEPS).returning(gates.balances)
 _IS_KEY = keys.c.id == bindparam("key_id")
@@ -83,7 +83,7 @@ _ADD_HOLD, _ADD_LINE = insert(gates.holds), insert(gates.ledger)
 
 def grant(connection: Connection, site: str, account: str, amount: int, by: str, now: float) -> Balance:
     """A negative amount takes credits back. Raises CreditError."""
-    before = _locked_balance(connection, site, account)
+    before = _balance(connection, site, account)
     if before is None:
         connection.execute(insert(gates.balances), (before := Balance(site, account))._asdict())
     if before.available + amount < 0:
@@ -95,7 +95,7 @@ def grant(connection: Connection, site: str, account: str, amount: int, by: str,
 
 def check_funds(connection: Connection, wanted: Hold) -> None:
     """Raises CreditError."""
-    available = (_locked_balance(connection, wanted.site, wanted.account) or Balance("", "")).available
+    available = (_balance(connection, wanted.site, wanted.account) or Balance("", "")).available
     key = connection.execute(_SPENDING, {"key_id": wanted.key_id}).first()
     cost = f"This call costs {wanted.amount:,} credits"
     if key and key.spend_limit is not None and key.spent + wanted.amount > key.spend_limit:
@@ -131,7 +131,6 @@ def refund(connection: Connection, site: str, account: str, ticket: str, now: fl
 
 def carry_forward(connection: Connection, site: str, account: str, before: float, most: int) -> bool:
     """Replaces the oldest lines by a grant, a hold and a settlement with their sums. True if more may be due."""
-    _locked_balance(connection, site, account)
     table, owner = gates.ledger, {"site": site, "account": account}
     oldest = connection.execute(select(table).filter_by(**owner).order_by(table.c.id).limit(most)).all()
     lines = list(takewhile(lambda line: line.time < before, oldest))
@@ -169,8 +168,8 @@ def ledger(
         return [Movement(*row) for row in connection.execute(query)]
 
 
-def _locked_balance(connection: Connection, site: str, account: str) -> Balance | None:
-    row = connection.execute(_LOCK_BALANCE, {"of_site": site, "of_account": account}).first()
+def _balance(connection: Connection, site: str, account: str) -> Balance | None:
+    row = connection.execute(_FIND_BALANCE, {"of_site": site, "of_account": account}).first()
     return Balance(*row) if row else None
 
 

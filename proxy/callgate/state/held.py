@@ -52,7 +52,7 @@ class Held(NamedTuple):
 _HELD = select(*held_calls.c[Held._fields])
 _COLUMN = held_calls.c
 _IS_OPEN = (_COLUMN.slot > "", _COLUMN.state.in_(OPEN))  # the first lets an index skip the history
-_LOCK_BY = {name: _HELD.where(_COLUMN[name] == bindparam(name)).with_for_update() for name in ("id", "slot", "ticket")}
+_FIND_BY = {name: _HELD.where(_COLUMN[name] == bindparam(name)) for name in ("id", "slot", "ticket")}
 ASKERS = select(_COLUMN.site, _COLUMN.account, _COLUMN.key_id).where(*_IS_OPEN).distinct().subquery()  # of open calls
 
 
@@ -60,10 +60,10 @@ def add(connection: Connection, held: Held, content: bytes) -> None:
     connection.execute(insert(held_calls), {**held._asdict(), "slot": held.call_digest, "content": content})
 
 
-def locked(connection: Connection, **by: str) -> Held | None:
+def look_up(connection: Connection, **by: str) -> Held | None:
     """By one of `id`, `slot` and `ticket`."""
     [name] = by
-    row = connection.execute(_LOCK_BY[name], by).first()
+    row = connection.execute(_FIND_BY[name], by).first()
     return Held(*row) if row else None
 
 
@@ -131,7 +131,7 @@ def last_run_of(connection: Connection, held: Held) -> Held | None:
 
 def find(store: Store, held_id: str) -> Held | None:
     with store.read() as connection:
-        return next(iter(_where(connection, _COLUMN.id == held_id)), None)
+        return look_up(connection, id=held_id)
 
 
 def waiting(store: Store, sites: Collection[str], now: float, limit: int = 500) -> list[Held]:

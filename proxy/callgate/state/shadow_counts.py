@@ -6,7 +6,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from callgate.state.store import Store
-from callgate.state.tables import rights
 from callgate.state.tables.shadow import counts, rules
 
 MAX_ROWS = 5000  # of one rule; further accounts and tools are counted together
@@ -42,7 +41,6 @@ _ADD = (
 def add(store: Store, served: Collection[str], new: Mapping[Key, Count], now: float) -> None:
     """`served` are the digests of the shadow rules that are live. Raises StateError."""
     with store.write() as connection:
-        connection.execute(select(rights.c.revision).with_for_update())  # so that no two processes insert one row
         for digest in {*served, *(key.digest for key in new)}:
             if not connection.execute(update(rules).where(rules.c.digest == digest).values(served_at=now)).rowcount:
                 since = min([now, *(count.last_at for key, count in new.items() if key.digest == digest)])

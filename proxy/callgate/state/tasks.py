@@ -51,7 +51,7 @@ def find_task(store: Store, site: str, account: str, task_id: str) -> Task | Non
 
 def end_task(store: Store, task: Task, now: float, has_failed: bool) -> None:
     with store.write() as connection:
-        ticket = connection.scalar(select(tasks.c.ticket).filter_by(**task.key).with_for_update())
+        ticket = connection.scalar(select(tasks.c.ticket).filter_by(**task.key))
         connection.execute(update(tasks).filter_by(**task.key).values(ticket="", is_over=True))
         if ticket and has_failed:
             ledger.refund(connection, task.site, task.account, ticket, now)

@@ -71,7 +71,6 @@ class Denials:
 
 
 def _queue_denials(connection: Connection, webhook: Row[Any], denials: list[Line]) -> None:
-    """The caller has the site's chain locked, so no other process spends the same budget."""
     now = _time_of(denials[-1])
     full = now - DENIAL_BURST * DENIAL_INTERVAL_SECONDS
     paid_until = min(max(webhook.denials_paid_until, full), now + DENIAL_INTERVAL_SECONDS)  # clocks get set back

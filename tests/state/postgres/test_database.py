@@ -53,7 +53,7 @@ def test_writers_take_turns_and_a_reader_sees_one_moment(shared):
             writer.execute(update(rights).values(revision=writer.scalar(select(rights.c.revision)) + 1))
 
     with shared.store.read() as reader, ThreadPoolExecutor(8) as threads:
-        before = reader.scalar(select(rights.c.revision).with_for_update())
+        before = reader.scalar(select(rights.c.revision))
         list(threads.map(count, range(80)))
         assert reader.scalar(select(rights.c.revision)) == before
     with shared.store.read() as reader:

@@ -13,10 +13,6 @@ registry.register("postgresql.callgate", __name__, "Dialect")
 
 
 class _Compiler(PGCompiler_psycopg):
-    def for_update_clause(self, *_arguments: Any, **_options: Any) -> str:
-        """None, as in SQLite: a writer is alone anyway, and a reader that shares its query must not wait."""
-        return ""
-
     def render_bind_cast(self, type_: Any, dbapi_type: Any, sqltext: str) -> Any:
         """A number too large for its column then matches no row, where a cast to that width would fail."""
         if isinstance(dbapi_type, Integer):

@@ -46,7 +46,7 @@ keys = Table(
     UniqueConstraint("digest", name="uq_keys_digest"),
 )
 
-# One row, which counts changes of rights. Updating it also makes those changes commit in order.
+# One row, which counts changes of rights.
 rights = Table("rights", metadata, Column("revision", BigInteger, nullable=False))
 
 # The order of the columns is the order in which they are hashed.

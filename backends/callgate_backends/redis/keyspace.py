@@ -12,10 +12,8 @@ from typing import Any
 
 from redis import exceptions
 from redis.asyncio import BlockingConnectionPool
-from redis.asyncio.connection import parse_url
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
+from callgate_backends.redis.pool import pool_at
 from callgate_backends.servers.settings import LOCAL
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import ToolError
@@ -28,8 +26,6 @@ COMMANDS = """
     smembers sscan scard sadd srem zrange zcard zadd zrem xlen
 """
 _SCAN_COUNT = 1000
-_CONNECTIONS = 8
-_SILENT_SECONDS = 60
 
 Part = bytes | str | int
 
@@ -53,7 +49,7 @@ class Keyspace:
         try:
             await self._provision()
             await self.script("return 1", [])
-        except (exceptions.RedisError, ValueError) as error:
+        except exceptions.RedisError as error:
             needs = "It needs Redis 6.2 or later, or Valkey, and a user who may run ACL SETUSER, SCAN, SET and GET."
             raise ToolError(
                 "SERVER_UNAVAILABLE", f"The server at `redis.url` cannot be used: {error} {needs}"
@@ -110,7 +106,7 @@ class Keyspace:
     async def _provision(self) -> None:
         url = await self._host.servers.redis_url()
         if not self._pools:
-            self._pools = {True: _pool(url), False: _pool(url, username=self.user, password=self.password)}
+            self._pools = {True: pool_at(url), False: pool_at(url, username=self.user, password=self.password)}
         pool = self._pools[True]
         await pool.disconnect(inuse_connections=False)
         connection = await _answering(pool)
@@ -121,9 +117,8 @@ class Keyspace:
 
         try:
             if not self._is_private:
-                if (
-                    await ask("GET", self._name) is None
-                ):  # a full server refuses any SET, and must still serve deletions
+                # A full server refuses any SET, and must still serve deletions.
+                if await ask("GET", self._name) is None:
                     await ask("SET", self._name, self._deployment, "NX")
                 if await ask("GET", self._name) != self._deployment.encode():
                     raise ToolError(
@@ -142,22 +137,6 @@ class Keyspace:
         log.warning("Redis failed for the site `%s`: %s", self._site, error)
         outcome = "The change may have been made: read the key before you repeat it." if may_have_run else "Try again."
         return ToolError("SERVER_UNAVAILABLE", f"Redis does not answer. {outcome}", may_have_run=may_have_run)
-
-
-def _pool(url: str, **login: str) -> BlockingConnectionPool:
-    settings: dict[str, Any] = {
-        "socket_timeout": _SILENT_SECONDS,
-        "socket_connect_timeout": 5,
-        **parse_url(url),
-        **login,
-        "protocol": 2,
-        "decode_responses": False,
-        "retry": Retry(NoBackoff(), 0),
-        "driver_info": None,
-        "max_connections": _CONNECTIONS,
-        "timeout": _SILENT_SECONDS,
-    }
-    return BlockingConnectionPool(**settings)
 
 
 async def _answering(pool: BlockingConnectionPool) -> Any:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.connection import parse_url
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio import Redis
 from redis.exceptions import RedisError, ResponseError
 
 from callgate.state.store import StateError, Store
+from callgate_backends import ToolError
+from callgate_backends.redis.pool import pool_at
 
 SILENT_SECONDS = 2  # for a connection, and for each reply: a command that blocks must block for less
 _CONNECTIONS = 64
@@ -24,26 +23,16 @@ class SharedRedis:
     """`client` sends each command once, and gives bytes. It connects when it is used, and again after a failure."""
 
     def __init__(self, url: str, store: Store) -> None:
+        waits = dict.fromkeys(["socket_timeout", "socket_connect_timeout", "timeout"], SILENT_SECONDS)
         try:
-            settings: dict[str, Any] = {
-                **parse_url(url),
-                "protocol": 2,
-                "decode_responses": False,
-                "retry": Retry(NoBackoff(), 0),
-                "driver_info": None,
-                "socket_timeout": SILENT_SECONDS,
-                "socket_connect_timeout": SILENT_SECONDS,
-                "timeout": SILENT_SECONDS,
-                "max_connections": _CONNECTIONS,
-            }
-            pool = BlockingConnectionPool(**settings)
-            pool.make_connection()  # type: ignore[no-untyped-call]  # not connected: this tries the URL's options
-        except (ValueError, TypeError, RedisError):  # their words may quote the password
-            raise StateError("`redis.url` has a port or an option that is not valid.") from None
+            pool = pool_at(url, max_connections=_CONNECTIONS, **waits)
+        except ToolError as error:
+            raise StateError(error.message) from None
         self.client = Redis.from_pool(pool)
         # A site's keys and ACL patterns start with `redis.namespace` and a colon, and a namespace cannot hold a dot.
         # Channels cross a server's databases, and processes that count apart must not take each other for peers.
-        self.prefix = f"callgate.shared.{store.secret('shared redis').hex()[:24]}.{settings.get('db', 0)}:"
+        database = pool.connection_kwargs.get("db", 0)
+        self.prefix = f"callgate.shared.{store.secret('shared redis').hex()[:24]}.{database}:"
 
     async def check(self) -> None:
         """Raises StateError unless the server answers, takes writes and keeps them. It does not need CONFIG."""

@@ -64,6 +64,11 @@ async def test_a_server_that_is_away(open_site, tmp_path):
         await site.backend.start()
 
 
+async def test_an_option_that_is_not_known_is_a_plain_error(open_site, redis_server):
+    with pytest.raises(ToolError, match="an option that is not valid"):
+        await open_site(servers=servers_of(redis={"url": redis_server["url"] + "?nonsense=1"}))
+
+
 async def test_two_deployments_on_one_server_do_not_share_a_site(site, open_site, redis_server, tmp_path):
     await site("set_redis", key="a", value="first")
     with closing(new_store(tmp_path)) as store:

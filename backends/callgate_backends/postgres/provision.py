@@ -49,6 +49,11 @@ class Tenant:
 
 def provision(admin: str, tenant: Tenant) -> None:
     """It may be repeated, cut off, or run by several processes at once. Raises ToolError or psycopg.Error."""
+    try:
+        make_conninfo(admin)
+    except psycopg.Error:  # its message quotes the URL
+        advice = "Check its parameters, and percent-encode its password."
+        raise ToolError("DATABASE_UNFIT", f"`postgres.url` is not valid. {advice}") from None
     with _connect(admin) as server:
         _require_fit(server)
         server.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [tenant.name])

@@ -25,6 +25,12 @@ async def test_several_starts_at_once_make_one_database(open_site, server):
         assert await again.values(f"SELECT * FROM t, ({roles}) r") == [(1, False, False)]
 
 
+def test_a_wrong_url_is_not_quoted(server):
+    with pytest.raises(ToolError, match="percent-encode") as raised:
+        provision(server["url"].replace("@", "%zz@"), Tenant.of(b"", "demo"))
+    assert "%zz" not in str(raised.value)
+
+
 async def test_a_login_without_the_rights_is_told_which_it_needs(server):
     admin = with_plain_administrator(server)["url"]
     with psycopg.connect(server["url"], autocommit=True) as connection:

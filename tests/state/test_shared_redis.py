@@ -10,6 +10,7 @@ from callgate.config.state import State
 from callgate.state.shared_redis import SharedRedis
 from callgate.state.store import StateError, Store
 from callgate_backends.servers.settings import RedisServer
+from tests.support.programs import free_port
 from tests.support.proxy import CALLGATE
 from tests.support.state import new_database
 from tests.support.valkey import running_valkey
@@ -91,7 +92,8 @@ async def test_a_server_that_cannot_keep_the_counts_is_refused(store, valkey, co
 
 
 async def test_a_cluster_is_refused(store, tmp_path):
-    with running_valkey(tmp_path, "--cluster-enabled", "yes") as valkey, pytest.raises(StateError, match="cluster"):
+    options = "--cluster-enabled", "yes", "--cluster-port", str(free_port())  # the default may be taken
+    with running_valkey(tmp_path, *options) as valkey, pytest.raises(StateError, match="cluster"):
         await check(valkey.url, store)
 
 

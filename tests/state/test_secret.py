@@ -55,6 +55,18 @@ def test_a_deployment_goes_from_the_file_to_the_setting(deployment, tmp_path, mo
     assert not file.exists()
 
 
+def test_a_wrong_setting_is_refused_at_its_first_use_although_the_file_is_gone(deployment, tmp_path, monkeypatch):
+    before = deployment.store.secret("a")
+    deployment.run(f"state secret {tmp_path}/.env")
+    (deployment.config.state_dir / "master-secret").unlink()
+    with_setting(deployment)
+    with monkeypatch.context() as patch:
+        patch.setenv("CALLGATE_SECRET", secrets.token_hex(32))
+        assert "`state.secret` is not the secret of" in deployment.run("keys list", exit_code=3)
+    with closing(Store.of(load_config(deployment.config_file))) as store:
+        assert store.secret("a") == before
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [("", "has 0 characters"), ("9f8e7d6c5b4a", "has 12"), ("9f8e7d6z" * 8, "hex digits"), ("ab" * 32, "not random")],

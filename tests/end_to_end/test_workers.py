@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -15,6 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.gated import Shop, outcomes
+from tests.support.nginx import is_listening
 from tests.support.proxy import ALLOW_ALL, CALLGATE, Proxy, eventually, messages_of, text_of
 from tests.support.scripted import stdio_upstream
 
@@ -155,15 +157,29 @@ def test_sigterm_lets_a_handed_over_call_finish(start_proxy, everyone):
 
 
 def test_a_second_signal_does_not_wait_for_a_handed_over_call(start_proxy):
-    proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2)
+    proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2, timeouts={"drain": 60})
     with ExitStack() as stack:
         _, second = through_each(proxy, stack)
         running = stack.enter_context(ThreadPoolExecutor()).submit(second.post, "tools/call", {"name": "hang"})
         eventually(lambda: '"hang"' in text_of(proxy.call("received")))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            proxy.process.send_signal(number)
-        assert "may have run" in running.result(15).text
+        proxy.process.send_signal(signal.SIGINT)
+        eventually(lambda: not is_listening(int(proxy.base_url.rpartition(":")[2])))
+        assert not running.done()
+        proxy.process.send_signal(signal.SIGINT)
+        assert "may have run" in running.result(20).text
     assert proxy.process.wait(20) == 0
+
+
+def test_a_worker_that_drains_is_handed_nothing_new(start_proxy):
+    proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2, timeouts={"drain": 60})
+    with ExitStack() as stack:
+        (oldest, other), (first, second) = workers_of(proxy), through_each(proxy, stack)
+        running = stack.enter_context(ThreadPoolExecutor()).submit(first.post, "tools/call", {"name": "hang"})
+        stack.callback(oldest.terminate)
+        eventually(lambda: '"hang"' in text_of(second.call("received")))
+        oldest.terminate()
+        eventually(lambda: other in psutil.Process(int(text_of(second.call("pid")))).parents())
+        assert not running.done()
 
 
 def test_a_hung_worker_is_killed_so_that_its_sites_are_served(start_proxy, tmp_path, monkeypatch):
@@ -172,11 +188,12 @@ def test_a_hung_worker_is_killed_so_that_its_sites_are_served(start_proxy, tmp_p
     command.chmod(0o700)
     monkeypatch.setattr("tests.support.proxy.CALLGATE", str(command))
     proxy = start_proxy(upstreams={"up": stdio_upstream()}, policy=ALLOW_ALL, workers=2)
-    first, second = workers_of(proxy)
+    (first, second), past_both_limits = workers_of(proxy), time.monotonic() + 6
     first.suspend()
     assert proxy.post("tools/call", {"name": "pid"}).json()["error"]["data"]["code"] == "NODE_LOST"
     assert second in psutil.Process(int(text_of(proxy.call("pid")))).parents()
-    assert "Worker 1 has not answered" in proxy.log
+    time.sleep(max(0, past_both_limits - time.monotonic()))
+    assert [f"Worker {number} has not answered" in proxy.log for number in (1, 2)] == [True, False]
 
 
 def test_workers_do_not_outlive_a_killed_command(start_proxy):

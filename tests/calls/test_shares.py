@@ -72,6 +72,26 @@ async def test_a_body_counts_for_what_parsing_makes_of_it(shares):
     assert len(await second.task) == 3001
 
 
+async def test_a_burst_of_bodies_that_fit_the_share_is_not_refused():
+    shares = Shares(Limits())
+    burst = [Request(shares, body=TEXT).start().task for _ in range(600)]
+    assert set(map(len, await asyncio.gather(*burst))) == {100_000}
+
+
+@pytest.mark.parametrize("rounds", range(6))
+async def test_however_requests_end_the_whole_share_comes_back(shares, rounds):
+    bodies = [TEXT, TEXT + b"!", b"[%b{}]" % (b"{}," * 3000), TEXT * 3, b"{}"]
+    requests = [Request(shares, body=body).start(declared=declared) for body in bodies for declared in (True, False)]
+    for request in requests[::2] + requests[1::2]:
+        await settle(rounds)
+        request.task.cancel()
+        await asyncio.wait([request.task])
+        assert request.task.cancelled() or isinstance(request.task.exception(), RpcError | None)
+        request.exchange.leave_share()
+    share = request.exchange.share
+    assert (share.open, share.text._used, share.values._used) == (0, 0, 0)
+
+
 async def test_unread_replies_hold_back_new_requests_and_far_more_are_dropped(shares):
     readers = [Request(shares) for _ in range(3)]
     sending = [asyncio.create_task(one.exchange.respond(200, TEXT * 2)) for one in readers]

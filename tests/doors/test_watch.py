@@ -77,6 +77,9 @@ async def test_stop_ends_a_call_but_no_stream_and_no_reply_on_its_way(stage):
     reply.delivering, stage.revision, stage.stops = True, 2, 1
     await stage.tick()
     assert (type(call.ended_by), stream.ended_by, reply.ended_by) == (StoppedError, None, None)
+    reply.delivering = False  # a legacy call goes on after a stream that its client will resume
+    await stage.tick()
+    assert type(reply.ended_by) is StoppedError
 
 
 async def test_a_body_has_a_minute(stage):

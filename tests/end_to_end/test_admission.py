@@ -190,3 +190,16 @@ def test_behind_a_public_url_its_host_is_the_proxys_own(start_proxy):
     assert proxy.public_url == "https://mcp.example.com"
     assert proxy.post("tools/list", headers={"host": "mcp.example.com", "origin": "https://mcp.example.com"}).is_success
     assert proxy.post("tools/list", headers={"host": "example.com"}).status_code == 403
+
+
+def test_a_slow_body_does_not_outwait_a_policy_edit(start_proxy):
+    proxy = start_proxy()
+    request = proxy.request("tools/call", {"name": "list_files"})
+
+    def slowly():
+        yield request.content[:-1]
+        proxy.edit_policy("rules: [{id: no-more, tools: [list_files], effect: deny}]")
+        yield request.content[-1:]
+
+    [reply] = messages_of(proxy.http.post(request.url, headers=request.headers, content=slowly()))
+    assert receipt(reply["result"])["rule"] == "no-more"

@@ -101,6 +101,12 @@ class Admission:
         await self._log.record_stranger(entry, now)
         raise refusal.as_error(403 if denial.rule in _FORBIDDEN else 401)
 
+    async def renew(self, caller: Caller) -> None:
+        """Before its call is judged, or a slow body could outwait a policy edit or a rule's hours. Raises RpcError."""
+        new = await self.admit(caller.visit)
+        caller.principal, caller.policy, caller.policy_input = new.principal, new.policy, new.policy_input
+        caller.now = new.now
+
     async def grounds(self) -> object:
         """While this stays equal, only the time can change what `readmit` says. None if the state cannot be read."""
         try:

@@ -33,7 +33,7 @@ from callgate.console.pages import (
     upstreams,
     webhooks,
 )
-from callgate.doors.exchange import ACCOUNT
+from callgate.doors.asgi import ACCOUNT
 from callgate.doors.watch import Watch
 from callgate.identity.change import RequestError
 from callgate.identity.sign_ins import SignIns

@@ -25,8 +25,7 @@ from callgate.calls.refusal import RefusalError
 from callgate.console import origins
 from callgate.console.events import Event, EventStream
 from callgate.console.frame import MAX_BODY_BYTES, Form, Frame, PageError, is_from_script, parse_form, read_body
-from callgate.doors.exchange import ACCOUNT
-from callgate.doors.peers.handover import App
+from callgate.doors.asgi import ACCOUNT, App
 from callgate.identity.roles import ADMINISTRATOR_ROLES, SIGN_IN_ROLES
 from callgate.identity.sign_ins import Person
 from callgate_backends import SiteResources

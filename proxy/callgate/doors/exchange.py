@@ -1,45 +1,22 @@
-"""One HTTP request and its response, on plain ASGI."""
+"""One HTTP request on plain ASGI: its response, and how it is ended from outside."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from callgate.calls.call import Caller
 from callgate.calls.shares import Share
-from callgate.calls.turns import ROUND
+from callgate.doors.asgi import Receive, Send, SendWhole
+from callgate.doors.intake import Intake
 from callgate.wire import sse
-from callgate.wire.errors import CANCELLED, MalformedError, RpcError
-from callgate.wire.jsontext import BYTES_FOR_A_VALUE, MAX_VALUES, parse_and_count
+from callgate.wire.errors import CANCELLED, RpcError
 
-Scope = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
-Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
-Headers = list[tuple[bytes, bytes]]
-SendWhole = Callable[[Send, Headers, bytes], bool]  # the server's, in a scope's state
-
-ACCOUNT = "callgate.account"  # in a scope: who has shown a credential, so that its connection is kept over a stranger's
-SMALL_BYTES = 4096  # a body that is not worth counting
 _BUFFERED_BYTES = 2**16
-_OPEN_WITHOUT_TURNS = 64
 _JSON = (b"content-type", b"application/json")
 _STREAM = [(b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no")]
 
 
-def read_headers(scope: Scope) -> dict[str, str]:
-    """A repeated header is joined, as HTTP says. A check then sees both values, whichever a reader would take."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    if len(headers) < len(scope["headers"]):
-        values: dict[bytes, list[bytes]] = {}
-        for name, value in scope["headers"]:
-            values.setdefault(name, []).append(value)
-        return {name.decode("latin-1"): b", ".join(parts).decode("latin-1") for name, parts in values.items()}
-    return headers
-
-
-class Exchange:
+class Exchange(Intake):
     # Most requests never change these.
-    _text_bytes = _value_bytes = 0  # of its account's share
     due_at = keep_alive_at = 0.0  # when the watch must next look at it, and next show the client that it lives
     _is_over = _is_keeping_alive = False
 
@@ -47,7 +24,7 @@ class Exchange:
         self._receive, self._send, self._send_whole, self._task = receive, send, send_whole, asyncio.current_task()
         self.headers = [(b"cache-control", b"no-store")]  # of the response
         self.caller: Caller | None = None
-        self.share: Share | None = None
+        self.share = None
         self.reply: Any = None  # the door's, for an error that comes once it has begun
         self.delivering = False  # the last of the response is on its way, so no other answer can be given
         self.has_body = self.streaming = self.ends_with_client = False
@@ -55,63 +32,6 @@ class Exchange:
         self.ended_by: RpcError | None = None
         self.listener: asyncio.Task[None] | None = None
         self.ticks = 0.0
-
-    async def read_body(self, declared_length: str | None, limit: int) -> bytes:
-        """Raises RpcError."""
-        declared, chunks, size = int(declared_length or 0), [], 0
-        if declared <= limit and (declared > SMALL_BYTES or (self.share and self.share.is_behind)):
-            await self.make_room(declared)
-        while size <= limit and declared <= limit:
-            chunk, has_more = await self.read_chunk()
-            chunks.append(chunk)
-            size += len(chunk)
-            if not has_more and size <= limit:
-                self.has_body = True
-                return b"".join(chunks)
-            if size > SMALL_BYTES and not self._text_bytes:
-                await self.make_room(limit)  # it has not said how large it is
-        raise MalformedError(f"The request is over {limit:,} bytes.", data={"code": "REQUEST_TOO_LARGE"}, status=413)
-
-    async def make_room(self, size: int) -> None:
-        """For the body, in the account's share. Meanwhile nothing is read, which holds the client back."""
-        if self.share:
-            self.ticks = -math.inf  # this wait is not the client's slowness
-            await self.share.take(self.share.text, size)
-            self._text_bytes, self.ticks = self._text_bytes + size, 0
-
-    async def parse(self, body: bytes) -> Any:
-        """In the account's turn, if the body is large or one of many. Raises RpcError."""
-        share, size = self.share, len(body)
-        if share is None or size <= SMALL_BYTES:
-            if share and share.debts:  # a short request does not show what it will cost, so this goes by the last
-                share.debts -= 1
-                await share.turns.take(ROUND)
-            elif share and share.open > _OPEN_WITHOUT_TURNS:
-                await share.turns.take(1)
-            return parse_and_count(body)[0]
-        share.text.add(size - self._text_bytes)
-        self._text_bytes = size
-        await share.take(share.values, at_most := min(size // 2, MAX_VALUES) * BYTES_FOR_A_VALUE)
-        self._value_bytes = at_most
-        await share.turns.take(size // SMALL_BYTES)
-        value, count = parse_and_count(body)
-        self._value_bytes = count * BYTES_FOR_A_VALUE
-        share.values.add(self._value_bytes - at_most)
-        return value
-
-    def leave_share(self) -> None:
-        if share := self.share:
-            share.open -= 1
-            if self._text_bytes:
-                share.text.add(-self._text_bytes)
-                share.values.add(-self._value_bytes)
-
-    async def read_chunk(self) -> tuple[bytes, bool]:
-        """And whether more follows. Raises MalformedError."""
-        event = await self._receive()
-        if event["type"] != "http.request":
-            raise MalformedError("The request was cut short.")
-        return event["body"], event.get("more_body", False)
 
     async def respond(self, status: int, body: bytes = b"") -> None:
         """Raises RpcError if the account has no room for a large body."""
@@ -175,10 +95,3 @@ class Exchange:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self.end(RpcError(CANCELLED, "The client has gone."))
-
-
-async def break_off(scope: Scope, receive: Receive) -> None:
-    """For a reply that has begun and cannot be finished."""
-    scope["state"]["hang_up"]()
-    while (await receive())["type"] != "http.disconnect":  # or the server logs the reply as unfinished
-        pass

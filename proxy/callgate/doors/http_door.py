@@ -10,7 +10,8 @@ from callgate.calls.admission import ScopeError
 from callgate.calls.call import Call, Caller, Visit, discard
 from callgate.calls.refusal import RefusalError
 from callgate.calls.shares import BusyError
-from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off
+from callgate.doors.asgi import ACCOUNT, Receive, Scope, Send, break_off
+from callgate.doors.exchange import Exchange
 from callgate.doors.oauth_metadata import challenge
 from callgate.doors.peers.homes import Homes
 from callgate.doors.visits import answer_preflight, let_browser_read
@@ -20,6 +21,8 @@ from callgate.upstreams.link import OWN_CLIENT
 from callgate.wire.errors import INTERNAL_ERROR, MalformedError, RpcError
 
 log = logging.getLogger("callgate")
+
+_FRESH_SECONDS = 0.1  # for which an admission stands
 
 
 class HttpDoor(ABC):
@@ -92,7 +95,10 @@ class HttpDoor(ABC):
         headers = caller.visit.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise MalformedError("The Content-Type must be application/json.", status=415)
-        return await exchange.parse(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
+        value = await exchange.parse(await exchange.read_body(headers.get("content-length"), self._max_request_bytes))
+        if self._pipeline.admission.clock() > caller.now + _FRESH_SECONDS:
+            await self._pipeline.admission.renew(caller)
+        return value
 
     async def record_unreadable(self, caller: Caller, error: RpcError | RefusalError) -> None:
         """For a request that fails before it becomes a call."""

@@ -8,8 +8,9 @@ from callgate.calls.call import Call, Caller, Client, Emit, Visit, discard
 from callgate.calls.refusal import RefusalError, StoppedError
 from callgate.calls.session import Sessions
 from callgate.doors.approval_links import run_offering_link, takes_links
+from callgate.doors.asgi import Scope
 from callgate.doors.clients import client_of, session_of
-from callgate.doors.exchange import Exchange, Scope
+from callgate.doors.exchange import Exchange
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.peers.homes import Homes
 from callgate.doors.replies import Reply, follow_stream

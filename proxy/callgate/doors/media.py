@@ -14,7 +14,8 @@ from typing import Any
 from callgate.calls.admission import Admission
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
-from callgate.doors.exchange import ACCOUNT, Exchange, Receive, Scope, Send, break_off, read_headers
+from callgate.doors.asgi import ACCOUNT, Receive, Scope, Send, break_off, read_headers
+from callgate.doors.exchange import Exchange
 from callgate.doors.peers.homes import Homes
 from callgate.doors.visits import let_browser_read
 from callgate.identity.standing import role_now

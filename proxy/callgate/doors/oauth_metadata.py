@@ -5,7 +5,8 @@ from urllib.parse import urlsplit
 
 from callgate.calls.admission import ScopeError
 from callgate.calls.call import Visit
-from callgate.doors.exchange import Exchange, Scope
+from callgate.doors.asgi import Scope
+from callgate.doors.exchange import Exchange
 from callgate.identity.oauth_scopes import name_of
 from callgate.identity.oauth_tokens import Tokens
 from callgate.wire.errors import RpcError

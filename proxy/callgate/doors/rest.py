@@ -4,7 +4,8 @@ from http import HTTPStatus
 
 from callgate.calls.call import Call, Caller, Client, Visit, discard
 from callgate.calls.refusal import RefusalError, StoppedError
-from callgate.doors.exchange import Exchange, Scope
+from callgate.doors.asgi import Scope
+from callgate.doors.exchange import Exchange
 from callgate.doors.http_door import HttpDoor
 from callgate.doors.openapi import UPLOAD_TOOL, openapi_document
 from callgate.doors.peers.homes import Homes
@@ -149,6 +150,7 @@ class RestDoor(HttpDoor):
             raise
         exchange.has_body = True  # it keeps a deadline of its own
         await exchange.make_room(min(arguments["size"], 3 * BATCH_BYTES))  # a batch, and its copies on the way to disk
+        await self._pipeline.admission.renew(caller)
         upload = Incoming(part.chunks(exchange))
         try:
             return await self._run(UPLOAD_TOOL, arguments, caller, upload)

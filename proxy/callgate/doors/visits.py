@@ -1,7 +1,8 @@
 """Who is at an HTTP door, and what a browser must be told."""
 
 from callgate.calls.call import Visit
-from callgate.doors.exchange import Exchange, Scope, read_headers
+from callgate.doors.asgi import Scope, read_headers
+from callgate.doors.exchange import Exchange
 from callgate.policy.input_schema import CREDENTIAL_HEADERS
 
 

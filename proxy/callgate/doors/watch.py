@@ -76,7 +76,9 @@ class Watch:
             if exchange.keep_alive_at and exchange.streaming:
                 in_background(self._keep_alive(exchange))
             exchange.keep_alive_at = now + _KEEP_ALIVE_SECONDS
-        if is_settled and exchange.ended_by is None:
+        if exchange.delivering or not is_settled:  # a Stop is put off while a reply is on its way
+            exchange.due_at = 0
+        elif exchange.ended_by is None:
             exchange.due_at = min(exchange.keep_alive_at, caller.principal.expires_at if caller else math.inf)
 
     async def _reason_to_end(self, exchange: Exchange) -> RpcError | None:

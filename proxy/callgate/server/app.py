@@ -18,7 +18,8 @@ from callgate.config import Config
 from callgate.config.nodes import as_served_here
 from callgate.config.retention import RetentionDays
 from callgate.console.deployment import Deployment
-from callgate.doors.exchange import Exchange, Receive, Scope, Send
+from callgate.doors.asgi import Receive, Scope, Send
+from callgate.doors.exchange import Exchange
 from callgate.doors.forwarding import TrustedProxies
 from callgate.doors.mcp import McpDoor
 from callgate.doors.media import MediaDoor

@@ -7,7 +7,7 @@ from typing import Any, cast
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from callgate.doors.exchange import ACCOUNT
+from callgate.doors.asgi import ACCOUNT
 from callgate.server.crowd import Crowd
 from callgate.server.outlet import Outlet
 from callgate.server.whole_reply import send_whole

@@ -5,7 +5,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from callgate.console.deployment import Deployment
-from callgate.doors.exchange import Receive, Scope, Send
+from callgate.doors.asgi import Receive, Scope, Send
 from callgate.doors.watch import Watch
 from callgate.identity.sign_ins import SignIns
 from callgate.state.store import StateError

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
 from callgate.config.timeouts import Timeouts
-from callgate.doors.exchange import Scope
+from callgate.doors.asgi import Scope
 from callgate.server.crowd import Crowd
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from types import FrameType
@@ -14,14 +14,13 @@ import uvicorn
 from callgate.config.operations import Tls
 from callgate.config.settings import split_listen
 from callgate.config.timeouts import Timeouts
+from callgate.doors.asgi import App
 from callgate.server.bounded_http import BoundedHttp
 from callgate.server.crowd import Crowd
 from callgate.server.drain import Drain, Watch
 from callgate.server.handshake import Handshake, server_context
 from callgate.server.workers import STOP
 from callgate_backends.threads import FairThreads
-
-App = Callable[..., Awaitable[None]]
 
 _USUAL_TIMEOUTS = Timeouts()
 _CONNECTIONS_BESIDE = 64

@@ -2,7 +2,7 @@
 
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from callgate.doors.exchange import Headers, Send
+from callgate.doors.asgi import Headers, Send
 
 
 def send_whole(send: Send, headers: Headers, body: bytes) -> bool:

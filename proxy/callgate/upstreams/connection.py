@@ -110,7 +110,7 @@ class Connection(asyncio.Protocol):
 
     def _write(self, head: bytes, body: bytes) -> None:
         """The requests of one turn of the loop go out together, so the upstream is woken once for all of them."""
-        if not self.lost:
+        if not self.transport.is_closing():
             self.transport.writelines((head, body))
 
     def _take(self) -> bytes:

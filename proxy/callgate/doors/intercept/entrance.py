@@ -3,12 +3,11 @@
 import hmac
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
-from callgate.doors.exchange import Exchange, Receive, Scope, Send
+from callgate.doors.asgi import App, Receive, Scope, Send
+from callgate.doors.exchange import Exchange
 from callgate.identity.directory import Identities
-
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 _TICKET = "callgate-ticket"
 

@@ -2,18 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from callgate.calls.refusal import RefusalError
 from callgate.config import Config
-from callgate.doors.exchange import Receive, Scope, Send, break_off
+from callgate.doors.asgi import App, Receive, Scope, Send, break_off
 from callgate.doors.peers.link import Link, Message, Stream
 
 log = logging.getLogger("callgate")
 
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 HANDED_OVER = "callgate.handed_over"  # in a scope: it has come to its home, and goes no further
 QUESTION = "callgate.question"  # the type of a scope that `ask` made

@@ -15,8 +15,8 @@ from callgate.calls.call import Caller
 from callgate.calls.refusal import RefusalError, state_unavailable
 from callgate.config import Config
 from callgate.config.nodes import has_children, is_served_here
-from callgate.doors.exchange import Scope
-from callgate.doors.peers.handover import HANDED_OVER, App, Outgoing
+from callgate.doors.asgi import App, Scope
+from callgate.doors.peers.handover import HANDED_OVER, Outgoing
 from callgate.doors.peers.roster import Card, Peer, Roster
 from callgate.state.store import StateError, Store
 from callgate.upstreams.upstream import UpstreamTarget

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from callgate.config import Config
 from callgate.config.nodes import is_served_here, what_binds
-from callgate.doors.peers.handover import App, Incoming, Outgoing, ask
+from callgate.doors.asgi import App
+from callgate.doors.peers.handover import Incoming, Outgoing, ask
 from callgate.doors.peers.homes import Homes
 from callgate.doors.peers.roster import Card, Roster
 from callgate.doors.peers.sockets import Sockets

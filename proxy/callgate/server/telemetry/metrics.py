@@ -15,7 +15,8 @@ from prometheus_client.registry import Collector
 from callgate.calls.call import Call
 from callgate.config.settings import is_loopback
 from callgate.console.deployment import Deployment
-from callgate.doors.exchange import Exchange, Receive, Scope, Send, read_headers
+from callgate.doors.asgi import Receive, Scope, Send, read_headers
+from callgate.doors.exchange import Exchange
 from callgate.server.telemetry.observed import OTHER, Observer, Summary
 from callgate.state.held import count_waiting
 from callgate.state.store import StateError

@@ -6,7 +6,7 @@ from functools import partial
 from callgate.config import Config
 from callgate.config.settings import is_loopback
 from callgate.console.deployment import Deployment
-from callgate.server.run import App
+from callgate.doors.asgi import App
 from callgate.server.telemetry.observed import ObservedPipeline, Observer
 
 

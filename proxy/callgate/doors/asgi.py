@@ -1,0 +1,31 @@
+"""ASGI's types, and what the server and the doors put in a scope."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+SendWhole = Callable[[Send, Headers, bytes], bool]  # the server's, in a scope's state
+
+ACCOUNT = "callgate.account"  # in a scope: who has shown a credential, so that its connection is kept over a stranger's
+
+
+def read_headers(scope: Scope) -> dict[str, str]:
+    """A repeated header is joined, as HTTP says. A check then sees both values, whichever a reader would take."""
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    if len(headers) < len(scope["headers"]):
+        values: dict[bytes, list[bytes]] = {}
+        for name, value in scope["headers"]:
+            values.setdefault(name, []).append(value)
+        return {name.decode("latin-1"): b", ".join(parts).decode("latin-1") for name, parts in values.items()}
+    return headers
+
+
+async def break_off(scope: Scope, receive: Receive) -> None:
+    """For a reply that has begun and cannot be finished."""
+    scope["state"]["hang_up"]()
+    while (await receive())["type"] != "http.disconnect":  # or the server logs the reply as unfinished
+        pass

@@ -1,0 +1,81 @@
+"""A request's body, read and parsed within its account's share."""
+
+import math
+from typing import Any
+
+from callgate.calls.shares import Share
+from callgate.calls.turns import ROUND
+from callgate.doors.asgi import Receive
+from callgate.wire.errors import MalformedError
+from callgate.wire.jsontext import BYTES_FOR_A_VALUE, MAX_VALUES, parse_and_count
+
+_SMALL_BYTES = 4096  # a body that is not worth counting
+_OPEN_WITHOUT_TURNS = 64
+
+
+class Intake:
+    """The first half of an Exchange, which sets these."""
+
+    _receive: Receive
+    share: Share | None
+    has_body: bool
+    ticks: float  # of the watch, while the body is awaited
+    _text_bytes = _value_bytes = 0  # taken from the share
+
+    async def read_body(self, declared_length: str | None, limit: int) -> bytes:
+        """Raises RpcError."""
+        declared, chunks, size = int(declared_length or 0), [], 0
+        if declared <= limit and (declared > _SMALL_BYTES or (self.share and self.share.is_behind)):
+            await self.make_room(declared)
+        while size <= limit and declared <= limit:
+            chunk, has_more = await self.read_chunk()
+            chunks.append(chunk)
+            size += len(chunk)
+            if not has_more and size <= limit:
+                self.has_body = True
+                return b"".join(chunks)
+            if _SMALL_BYTES < size <= limit and not self._text_bytes:
+                await self.make_room(limit)  # it has not said how large it is
+        raise MalformedError(f"The request is over {limit:,} bytes.", data={"code": "REQUEST_TOO_LARGE"}, status=413)
+
+    async def read_chunk(self) -> tuple[bytes, bool]:
+        """And whether more follows. Raises MalformedError."""
+        event = await self._receive()
+        if event["type"] != "http.request":
+            raise MalformedError("The request was cut short.")
+        return event["body"], event.get("more_body", False)
+
+    async def make_room(self, size: int) -> None:
+        """For the body, in the account's share. Meanwhile nothing is read, which holds the client back."""
+        if self.share:
+            self.ticks = -math.inf  # this wait is not the client's slowness
+            await self.share.take(self.share.text, size)
+            self._text_bytes, self.ticks = self._text_bytes + size, 0
+
+    async def parse(self, body: bytes) -> Any:
+        """In the account's turn, if the body is large or one of many. Raises RpcError."""
+        share, size = self.share, len(body)
+        if share is None or size <= _SMALL_BYTES:
+            if share and share.debts:  # a short request does not show what it will cost, so this goes by the last
+                share.debts -= 1
+                await share.turns.take(ROUND)
+            elif share and share.open > _OPEN_WITHOUT_TURNS:
+                await share.turns.take(1)
+            return parse_and_count(body)[0]
+        share.text.add(size - self._text_bytes)
+        self._text_bytes = size
+        # The turn comes first: room for the worst case, if it were held while waiting, would shut out a burst.
+        await share.turns.take(size // _SMALL_BYTES)
+        await share.take(share.values, at_most := min(size // 2, MAX_VALUES) * BYTES_FOR_A_VALUE)
+        self._value_bytes = at_most
+        value, count = parse_and_count(body)
+        self._value_bytes = count * BYTES_FOR_A_VALUE
+        share.values.add(self._value_bytes - at_most)
+        return value
+
+    def leave_share(self) -> None:
+        if share := self.share:
+            share.open -= 1
+            if self._text_bytes:
+                share.text.add(-self._text_bytes)
+                share.values.add(-self._value_bytes)

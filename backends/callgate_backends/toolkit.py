@@ -102,6 +102,8 @@ def tool(
 
 class Backend:
     tools: ClassVar[dict[str, Tool]]
+    changes_the_site: ClassVar[bool] = True  # so its changes and a restore keep apart
+    reads_texts_whole: ClassVar[bool] = False  # a text that a tool `replaces` is read as a reply of its own
 
     def __init_subclass__(cls) -> None:
         cls.tools = {name: member for name, member in vars(cls).items() if isinstance(member, Tool)}

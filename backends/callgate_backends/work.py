@@ -18,6 +18,8 @@ _WHY_NO_TASK = {
 
 
 class Work(Backend):
+    changes_the_site = False
+
     @tool("adds")
     async def begin_work(
         self,

@@ -51,6 +51,8 @@ class Upload(Struct, forbid_unknown_fields=True):
 
 
 class Files(Backend):
+    reads_texts_whole = True
+
     def __init__(self, site: SiteResources) -> None:
         super().__init__(site)
         if site.root is None:

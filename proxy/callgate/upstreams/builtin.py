@@ -77,7 +77,7 @@ class BackendTarget(Target):
 
     async def execute(self, call: Call, route: Route) -> Json:
         with _as_refusals():
-            if self.backend == "work" or self.instance.tools[route.subject.name].effect == "reads":
+            if not self.instance.changes_the_site or self.instance.tools[route.subject.name].effect == "reads":
                 return await self._run(call, route)
             with unless_restoring(self.instance.site):
                 async with self._storage.changing(call):

@@ -25,7 +25,7 @@ async def refuse_to_store_masks(call: Call, name: str, backend: Backend, caller:
     if before in after or _count(after) <= _count(before):
         return
     plans = [call.caller.policy.plan("tools/call", tool, "", name) for tool in backend.tools]
-    if await asyncio.to_thread(_may_hide_something, before, plans, shaper, is_whole_reply=name == "files"):
+    if await asyncio.to_thread(_may_hide_something, before, plans, shaper, is_whole_reply=backend.reads_texts_whole):
         text = "What is stored may hold a secret that was masked for you, and this would put the mask in its place."
         advice = "Leave the masked passage as it is, or ask a person to edit it."
         raise RefusalError("WOULD_STORE_MASK", f"{text} Nothing was written. {advice}")

@@ -1,11 +1,23 @@
-"""uvloop ignores `close_fds`, so its children would get every inheritable descriptor of ours."""
+"""File descriptors that do not outlast their use."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def opened(path: Path | str, flags: int = os.O_RDONLY, *, dir_fd: int | None = None) -> Iterator[int]:
+    """A file that this creates is private."""
+    descriptor = os.open(path, flags, 0o600, dir_fd=dir_fd)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def close_others_at_exec() -> None:
-    """A `preexec_fn` that leaves a child only its standard streams."""
+    """A `preexec_fn` that leaves a child only its standard streams: uvloop ignores `close_fds`."""
     for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208 - as little as can be runs after a fork
         if descriptor > 2:
             with suppress(OSError):  # the listing's own is closed already

@@ -14,8 +14,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from callgate_backends.descriptors import opened
 from callgate_backends.files.changes import sole_writer
-from callgate_backends.files.paths import TEMPORARY_NAME
+from callgate_backends.files.paths import TEMPORARY_NAME, temporary_name
 from callgate_backends.toolkit import ToolError
 
 ARCHIVE = "files.tar"
@@ -38,7 +39,7 @@ class SiteFolder:
     async def _in_thread(self, work: Callable[[int, threading.Event], None]) -> None:
         def run() -> None:
             self._root.mkdir(parents=True, exist_ok=True)
-            with sole_writer(self._root), _closing(os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)) as root:
+            with sole_writer(self._root), opened(self._root, os.O_DIRECTORY) as root:
                 work(root, stop)
 
         stop = threading.Event()
@@ -69,13 +70,13 @@ def _save_folder(folder: int, prefix: str, output: IO[bytes], stop: threading.Ev
             if stat.S_ISLNK(status.st_mode):
                 output.write(_header(prefix + name, status, os.readlink(name, dir_fd=folder)))
                 continue
-            with _closing(os.open(name, _TO_READ, dir_fd=folder)) as opened:
-                status = os.fstat(opened)
+            with opened(name, _TO_READ, dir_fd=folder) as entry:
+                status = os.fstat(entry)
                 if stat.S_ISDIR(status.st_mode):
                     output.write(_header(prefix + name, status))
-                    _save_folder(opened, f"{prefix}{name}/", output, stop)
+                    _save_folder(entry, f"{prefix}{name}/", output, stop)
                 elif stat.S_ISREG(status.st_mode):
-                    _save_file(opened, prefix + name, output, stop)
+                    _save_file(entry, prefix + name, output, stop)
 
 
 def _save_file(file: int, path: str, output: IO[bytes], stop: threading.Event) -> None:
@@ -140,7 +141,7 @@ def _restored_folder(parent: int, name: str, member: tarfile.TarInfo) -> Iterato
     if _kind(parent, name) != stat.S_IFDIR:
         _remove(parent, name)
         os.mkdir(name, 0o700, dir_fd=parent)
-    with _closing(os.open(name, _TO_READ | os.O_DIRECTORY, dir_fd=parent)) as folder:
+    with opened(name, _TO_READ | os.O_DIRECTORY, dir_fd=parent) as folder:
         _set_rights(folder, member, also=0o700)
         yield folder
         _set_rights(folder, member)
@@ -158,7 +159,7 @@ def _restore_file(folder: int, name: str, member: tarfile.TarInfo, content: IO[b
     if kind == stat.S_IFREG and _is_same(folder, name, member, content):
         return
     content.seek(0)
-    draft = f".callgate-{os.urandom(16).hex()}.tmp"
+    draft = temporary_name()
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
             shutil.copyfileobj(content, file, _CHUNK_BYTES)
@@ -172,19 +173,19 @@ def _restore_file(folder: int, name: str, member: tarfile.TarInfo, content: IO[b
 
 
 def _is_same(folder: int, name: str, member: tarfile.TarInfo, content: IO[bytes]) -> bool:
-    with _closing(os.open(name, _TO_READ, dir_fd=folder)) as file:
+    with opened(name, _TO_READ, dir_fd=folder) as file:
         status = os.fstat(file)
         if (status.st_size, status.st_mode) != (member.size, stat.S_IFREG | member.mode):
             return False
         return all(os.read(file, len(chunk)) == chunk for chunk in iter(lambda: content.read(_CHUNK_BYTES), b""))
 
 
-def _set_rights(opened: int, member: tarfile.TarInfo, also: int = 0) -> None:
+def _set_rights(entry: int, member: tarfile.TarInfo, also: int = 0) -> None:
     for owner in (-1, member.gid), (member.uid, -1):
         with suppress(OSError):  # only root may give a file away
-            os.fchown(opened, *owner)
-    if stat.S_IMODE(os.fstat(opened).st_mode) != member.mode | also:
-        os.fchmod(opened, member.mode | also)
+            os.fchown(entry, *owner)
+    if stat.S_IMODE(os.fstat(entry).st_mode) != member.mode | also:
+        os.fchmod(entry, member.mode | also)
 
 
 def _kind(folder: int, name: str) -> int | None:
@@ -199,14 +200,6 @@ def _remove(folder: int, name: str) -> None:
         shutil.rmtree(name, dir_fd=folder)
     elif kind:
         os.unlink(name, dir_fd=folder)
-
-
-@contextmanager
-def _closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

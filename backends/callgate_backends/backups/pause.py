@@ -12,6 +12,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from callgate_backends.backups.shelf import give_to_owner_of
+from callgate_backends.descriptors import opened
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import ToolError
 
@@ -21,9 +22,9 @@ POLL_SECONDS = 0.05
 @contextmanager
 def unless_restoring(site: SiteResources) -> Iterator[None]:
     """Raises ToolError, and never waits."""
-    with _opened(site, "writes") as writes:
+    with _lock_file(site, "writes") as writes:
         try:
-            with _opened(site, "restore") as restore:
+            with _lock_file(site, "restore") as restore:
                 for lock in (restore, writes):
                     fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -44,7 +45,7 @@ async def writes_paused(site: SiteResources) -> AsyncIterator[None]:
     """Waits for the calls that are running."""
     with ExitStack() as held:
         for name in ("restore", "writes"):
-            await lock_alone(held.enter_context(_opened(site, name)))
+            await lock_alone(held.enter_context(_lock_file(site, name)))
         yield
 
 
@@ -57,12 +58,11 @@ async def lock_alone(descriptor: int) -> None:
 
 
 @contextmanager
-def _opened(site: SiteResources, name: str) -> Iterator[int]:
+def _lock_file(site: SiteResources, name: str) -> Iterator[int]:
     path = site.host.folder / f"{site.id}.{name}.lock"
     with ExitStack() as stack:
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            stack.callback(os.close, descriptor)
+            descriptor = stack.enter_context(opened(path, os.O_CREAT | os.O_NOFOLLOW))
             give_to_owner_of(site.host.folder, path)
         except OSError as error:
             raise ToolError("STATE_UNAVAILABLE", f"The site's lock cannot be opened: {error.strerror}.") from None

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from callgate_backends.backups.record import Backup
+from callgate_backends.descriptors import opened
 from callgate_backends.toolkit import ToolError
 
 _MANIFEST = "backup.json"
@@ -97,8 +98,5 @@ def give_to_owner_of(model: Path, path: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
+    with opened(path) as descriptor:
         os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

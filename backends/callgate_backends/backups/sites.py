@@ -4,7 +4,6 @@ Only age or an operator removes one. At a limit the new backup is refused, so ma
 """
 
 import asyncio
-import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -16,6 +15,7 @@ from callgate_backends.backups.folder import SiteFolder
 from callgate_backends.backups.pause import POLL_SECONDS, lock_alone, unfinished_mark, writes_paused
 from callgate_backends.backups.record import Backup, Origin
 from callgate_backends.backups.shelf import Shelf, flush, size_of
+from callgate_backends.descriptors import opened
 from callgate_backends.surroundings import SiteResources
 from callgate_backends.toolkit import Backend, ToolError
 
@@ -160,14 +160,11 @@ def _expire(site: SiteResources, shelf: Shelf) -> None:
 @asynccontextmanager
 async def _locked(site: SiteResources) -> AsyncIterator[Shelf]:
     """One backup or restore of a site at a time, among all processes."""
-    shelf, lock = Shelf(site.host.folder, site.id), None
+    shelf = Shelf(site.host.folder, site.id)
     try:
         await asyncio.to_thread(shelf.create)
-        lock = os.open(shelf.folder, os.O_RDONLY)
-        await lock_alone(lock)
-        yield shelf
+        with opened(shelf.folder) as lock:
+            await lock_alone(lock)
+            yield shelf
     except OSError as error:
         raise ToolError("BACKUP_FAILED", f"The system refused to store or read a backup: {error.strerror}.") from None
-    finally:
-        if lock is not None:
-            os.close(lock)

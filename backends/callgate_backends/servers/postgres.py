@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from callgate_backends.servers.private import PrivateServer, opened_folder
+from callgate_backends.descriptors import opened
+from callgate_backends.servers.private import PrivateServer
 from callgate_backends.servers.programs import ServerError, installed, none_usable, versions
 
 OLDEST_MAJOR = 15
@@ -68,7 +69,7 @@ class PrivatePostgres(PrivateServer):
             shutil.rmtree(abandoned, ignore_errors=True)
         draft = Path(tempfile.mkdtemp(prefix="new-", dir=self.folder))
         self.hand_over(draft)
-        with opened_folder(draft) as folder, tempfile.TemporaryFile(dir=self.folder, buffering=0) as password:
+        with opened(draft) as folder, tempfile.TemporaryFile(dir=self.folder, buffering=0) as password:
             password.write(self.password.encode())
             password.seek(0)
             os.fchown(password.fileno(), self.account.get("user", -1), -1)

@@ -24,6 +24,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from callgate_backends.descriptors import opened
 from callgate_backends.servers import keeper
 from callgate_backends.servers.programs import ServerError, account_for
 
@@ -121,7 +122,7 @@ class PrivateServer(ABC):
             return direct
         if sys.platform != "linux":
             raise ServerError(f"{direct} is too long for a socket, or has a comma. Choose another `state_dir`.")
-        folder = self._held.enter_context(opened_folder(self.folder))
+        folder = self._held.enter_context(opened(self.folder))
         return Path(f"/proc/{os.getpid()}/fd/{folder}") / direct.relative_to(self.folder)  # pg_dump can use it too
 
     def _bring_up(self) -> None:
@@ -142,7 +143,7 @@ class PrivateServer(ABC):
 
     def _start_keeper(self, lock: int, deadline: float) -> None:
         program = self.prepare()
-        with opened_folder(self.data) as data:
+        with opened(self.data) as data:
             while not _try_lock(data, fcntl.LOCK_EX):
                 if time.monotonic() > deadline or self._left.wait(_POLL_SECONDS):
                     raise ServerError(f"A process of an earlier {self.title} server still uses {self.data}. End it.")
@@ -204,26 +205,14 @@ class PrivateServer(ABC):
 
     @contextmanager
     def _opened(self, name: str) -> Iterator[int]:
-        descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-        try:
+        with opened(self.folder / name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW) as descriptor:
             self._give_to_states_owner(descriptor)
             yield descriptor
-        finally:
-            os.close(descriptor)
 
     def _give_to_states_owner(self, made: Path | int) -> None:
         """A command run with sudo must not lock the deployment's own user out."""
         if self.account and (owner := self._state_folder.stat()).st_uid != 0:
             os.chown(made, owner.st_uid, owner.st_gid)
-
-
-@contextmanager
-def opened_folder(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

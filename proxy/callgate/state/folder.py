@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from callgate_backends.descriptors import opened
+
 
 @contextmanager
 def locked_private_folder(folder: Path) -> Iterator[None]:
     """One process opens the state at a time: SQLite does not wait for another's switch to WAL."""
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    with opened(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         if not any(folder.iterdir()):  # a folder that others already use keeps its mode; our files are private
             with suppress(PermissionError):
                 folder.chmod(0o700)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def write_privately(path: Path, content: bytes) -> None:

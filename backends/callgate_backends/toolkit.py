@@ -142,7 +142,7 @@ class Backend:
 
     @property
     def growth(self) -> int:
-        """A running sum of what this process's changes added, if it keeps the total in memory."""
+        """If it keeps its total in memory: a number that moves by what each of this process's changes adds."""
         return 0
 
     async def follow(self, growth: int) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import closing, suppress
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote, unquote
@@ -33,6 +32,7 @@ from callgate_backends.toolkit import (
     ToolError,
     data_result,
     text_result,
+    time_text,
     tool,
 )
 
@@ -248,8 +248,7 @@ class Files(Backend):
         with tree.find(self._root, parts) as entry:
             size = tree.require_readable(entry).st_size
         url, grant = new_link(self.site, parts, caller)
-        expires_at = datetime.fromtimestamp(grant.expires_at, UTC).strftime("%FT%TZ")
-        return data_result({"url": url, "expires_at": expires_at, "bytes": size})
+        return data_result({"url": url, "expires_at": time_text(grant.expires_at), "bytes": size})
 
     def _size(self, path: str) -> int:
         with suppress(ToolError), tree.find(self._root, paths.parse(path)) as entry:

@@ -84,9 +84,7 @@ class Restoring:
         _, *later = await self._since(session, backup_id)
         await self._dumps.load(session, self._writes.dump_of(backup_id))
         listed = "; ".join(f"{one.backup.id} ({_printable(one.backup.note)})" for one in later[:_SHOWN])
-        return f"This backup is of the whole database, and takes back {len(later)} later writes: {listed}." * bool(
-            later
-        )
+        return listed and f"This backup is of the whole database, and takes back {len(later)} later writes: {listed}."
 
 
 async def _undo_rows(session: Session, record: Record, own_id: str) -> str:

@@ -151,7 +151,7 @@ class Redis(Backend):
     @tool("destroys", facts=_set_facts, preview=_preview_key, replaces=_replaced_string)
     async def set_redis(
         self,
-        caller: Caller | None,
+        caller: Caller,
         key: Key,
         value: str,
         ttl_seconds: Annotated[Seconds | None, Meta(description="Without it, the key never expires.")] = None,
@@ -225,7 +225,7 @@ class Redis(Backend):
 
     @tool("destroys", facts=_remove_facts, preview=_preview_key)
     async def remove_redis_members(
-        self, caller: Caller | None, key: Key, members: Annotated[list[str], SOME], encoding: Written = "text"
+        self, caller: Caller, key: Key, members: Annotated[list[str], SOME], encoding: Written = "text"
     ) -> Result:
         """Delete fields from a hash, members from a set or sorted set, or every occurrence of values from a list."""
         words = [to_bytes(member, encoding) for member in members]
@@ -240,7 +240,7 @@ class Redis(Backend):
     @tool("destroys", facts=_expire_facts, preview=_preview_key)
     async def expire_redis(
         self,
-        caller: Caller | None,
+        caller: Caller,
         key: Key,
         ttl_seconds: Annotated[Seconds | None, Meta(description="null means that it never expires.")],
     ) -> Result:
@@ -251,7 +251,7 @@ class Redis(Backend):
 
     @tool("destroys", facts=_delete_facts, preview=_preview_delete)
     async def delete_redis(
-        self, caller: Caller | None, keys: Annotated[list[Key], Meta(min_length=1, max_length=MAX_DELETED)]
+        self, caller: Caller, keys: Annotated[list[Key], Meta(min_length=1, max_length=MAX_DELETED)]
     ) -> Result:
         """Delete keys of any type, by exact name."""
         deleted, freed = await self._change(scripts.DELETE, _distinct(keys), _approved(caller))
@@ -259,11 +259,10 @@ class Redis(Backend):
         return data_result({"deleted": deleted})
 
     @tool("destroys", facts=_clear_facts, preview=_preview_clear)
-    async def clear_redis(self, caller: Caller | None, pattern: Pattern = "*") -> Result:
+    async def clear_redis(self, caller: Caller, pattern: Pattern = "*") -> Result:
         """Delete all of the site's keys that match. In begin_work, name this very pattern under `deletes`."""
         try:
-            revision = _approved(caller) or None
-            deleted = await scanning.clear(self.keyspace, to_pattern(pattern), revision, self.site.host.folder)
+            deleted = await scanning.clear(self.keyspace, to_pattern(pattern), caller.revision, self.site.host.folder)
         finally:
             self._usage.forget()
         return data_result({"pattern": pattern, "deleted": deleted})
@@ -296,8 +295,8 @@ def _facts(changes: list[str], deletes: Sequence[str] = ()) -> Facts:
     return {"changes": {"tables": [], "keys": changes}, "deletes": list(deletes)}
 
 
-def _approved(caller: Caller | None) -> str:
-    return (caller and caller.revision) or ""
+def _approved(caller: Caller) -> str:
+    return caller.revision or ""
 
 
 def _distinct(keys: list[str]) -> list[bytes]:

@@ -112,10 +112,9 @@ class Settings(Backend):
 
     async def restore(self, folder: Path) -> None:
         def write() -> None:
-            if (folder / _SNAPSHOT).exists():
-                with self.site.host.state.write() as connection:
-                    secret_now = {name for name, one in self._load(connection).items() if one.is_secret}
-                    self._save(connection, self._marked(self._open((folder / _SNAPSHOT).read_bytes()), secret_now))
+            with self.site.host.state.write() as connection:
+                secret_now = {name for name, one in self._load(connection).items() if one.is_secret}
+                self._save(connection, self._marked(self._open((folder / _SNAPSHOT).read_bytes()), secret_now))
 
         await self.site.host.state.run(write)
 

@@ -37,16 +37,12 @@ async def live(page: Page) -> Response:
     """The newest events and the chart go whole: a reconnection misses nothing, and an end replaces its start."""
     _choices(page)
 
-    def newest() -> int:
-        with page.store.read() as connection:
-            return last_seq(connection, page.site)
-
     async def changes() -> AsyncGenerator[Event, None]:
         listed = charted = None
         chart_due = 0.0
         while True:
             began = time.monotonic()
-            seq = await page.store.run(newest)
+            seq = await page.store.run(page.store.glance, lambda connection: last_seq(connection, page.site))
             if seq != listed:
                 listed, context = seq, await _search(page, _choices(page), _events)
                 yield Event(page.fragment("activity_events.html", **context), "events")

@@ -40,24 +40,19 @@ from callgate.policy.live import LivePolicy
 from callgate.recordings.shadow_counter import ShadowCounter
 from callgate.recordings.tape import Tape
 from callgate.server.console import LazyConsole
-from callgate.server.drain import is_stopping
+from callgate.server.health import Health
 from callgate.server.memory import tune_for_serving
+from callgate.server.targets import Targets
 from callgate.state.activity import ActivityLog
 from callgate.state.limits import Counts
 from callgate.state.limits_in_sql import SqlCounts
 from callgate.state.site_changes import Board
-from callgate.state.store import StateError, Store
+from callgate.state.store import Store
 from callgate.state.summaries import keep_summarised
-from callgate.upstreams.builtin import BackendTarget
-from callgate.upstreams.routing import Router
 from callgate.upstreams.services import Services
 from callgate.upstreams.sites import keep_tidy, open_sites, started
-from callgate.upstreams.stopped_tasks import cancel_stopped_tasks
 from callgate.upstreams.storage import Storage
-from callgate.upstreams.target import warn_once
 from callgate.upstreams.task_book import TaskBook
-from callgate.upstreams.upkeep import first_survey, look_after
-from callgate.upstreams.upstream import UpstreamTarget
 from callgate.webhooks.posting import Poster
 from callgate.webhooks.sender import Sender
 from callgate.wire.jsontext import dump
@@ -81,13 +76,13 @@ class Proxy:
         make_pipeline: Callable[..., Pipeline] = Pipeline,
         supervisor: int = 0,
     ) -> None:
-        self._policy, self._clock = policy, clock
+        self._store, self._policy, self._clock = store, policy, clock
         process, here = store.database.join(), as_served_here(config)
         self._activity, self._sessions = ActivityLog(store), Sessions(process.id)
-        self._identities = identities or Identities(store, config)
+        identities = identities or Identities(store, config)
         self._tokens = _tokens(config)
         self._redis = _shared_redis(config, store)
-        admission = Admission(config, policy, self._identities, Contexts(store), self._activity, clock, self._tokens)
+        admission = Admission(config, policy, identities, Contexts(store), self._activity, clock, self._tokens)
         self._resources = open_sites(here, store, clock)
         self.shaper, tasks = Shaper(config.secrets), TaskBook(store, clock)
         self._shadow = ShadowCounter(store, policy, clock)
@@ -95,39 +90,17 @@ class Proxy:
         recorder = Recorder(self._activity, clock, self._witness if config.recording.enabled else self._shadow.count)
         counts = _counts(config, store, self._redis, clock)
         gates, attendance = Gates(store, config, process, counts, clock), Attendance()
-        storage = Storage(self._identities, self._resources, Board(store, gates.process))
+        storage = Storage(identities, self._resources, Board(store, gates.process))
         self._upkeep = Upkeep(store, config, gates, attendance, clock)
         self._sites, self._subscriptions = config.sites, Subscriptions(self._sessions)
-        services = self._services = Services(
+        services = Services(
             admission, recorder, self.shaper, gates, store, tasks, self._announce, config.limits.reply_bytes, attendance
         )
 
-        in_use = {name for site in config.sites.values() for name in site.upstreams}
-        upstreams = {
-            name: UpstreamTarget(name, settings, services)
-            for name, settings in config.upstreams.items()
-            if name in in_use
-        }
-        self._upstreams = {name: upstreams[name] for site in here.sites.values() for name in site.upstreams}
-        self._routers = {
-            site_id: Router(
-                [
-                    *(BackendTarget(name, site, storage, services) for name in site.backends),
-                    *(self._upstreams[name] for name in dict.fromkeys(here.sites[site_id].upstreams)),
-                ],
-                tasks,
-            )
-            for site_id, site in self._resources.items()
-        }
-        pipeline = make_pipeline(
-            admission,
-            attendance,
-            gates,
-            recorder,
-            self.shaper,
-            self._routers,
-            Housekeeping(self._routers, self._subscriptions),
-        )
+        targets = self._targets = Targets(config, here, self._resources, storage, services)
+        upstreams, routers = targets.upstreams, targets.routers
+        housekeeping = Housekeeping(routers, self._subscriptions)
+        pipeline = make_pipeline(admission, attendance, gates, recorder, self.shaper, routers, housekeeping)
         self.watch = Watch(admission)
         self.peers = Peers(
             config, store, self._redis, process.id, upstreams, self, stands_in=with_console, supervisor=supervisor
@@ -140,7 +113,7 @@ class Proxy:
         self.deployment = Deployment(
             config, store, policy, pipeline, self._activity, upstreams, self._resources, self.peers, clock
         )
-        self._retention, self._clock = config.retention, clock
+        self._retention, self._health = config.retention, Health(identities, self._redis, policy)
         self._console = LazyConsole(self.deployment, self.watch) if with_console else None
         self._proxies = TrustedProxies(config.trusted_proxies) if config.trusted_proxies else None
 
@@ -163,7 +136,7 @@ class Proxy:
         if path == "/healthz":
             status, body = 200, {"status": "ok"}
         elif path == "/readyz":
-            status, body = (503, {"status": "stopping"}) if is_stopping(scope) else await self._readiness()
+            status, body = await self._health.readiness(scope)
         elif self._console:
             await self._console(scope, receive, send)
             return
@@ -196,24 +169,23 @@ class Proxy:
     @asynccontextmanager
     async def _with_chores(self) -> AsyncIterator[None]:
         await self._upkeep.tick()  # what a crash left, and what ran out while no proxy served
-        survey = asyncio.create_task(self._survey())
+        survey = asyncio.create_task(self._targets.survey())
         chores = [
             self.watch.run(),
             self._webhooks.run(),
             self._shadow.run(),
             self._tape.run(),
-            keep_summarised(self._services.store, self._sites),
+            keep_summarised(self._store, self._sites),
             self._policy.watch(partial(self._subscriptions.announce_change, self._sites)),
-            self._sweep(),
+            self._sweep_sessions(),
             keep_tidy(self._resources.values()),
             self._upkeep.run(),
-            cancel_stopped_tasks(self._upstreams, self._services),
+            *self._targets.chores(),
         ]
-        chores += [look_after(upstream, self._services) for upstream in self._upstreams.values()]
         if self._retention != RetentionDays():
             from callgate.state.retention import keep_pruned
 
-            chores.append(keep_pruned(self._services.store, self._retention, self._clock))
+            chores.append(keep_pruned(self._store, self._retention, self._clock))
         if self._console:
             chores.append(self._console.keep_tidy())
         if self._tokens:
@@ -229,7 +201,7 @@ class Proxy:
                     task.cancel()
         finally:
             survey.cancel()
-            await asyncio.gather(*(upstream.pool.close() for upstream in self._upstreams.values()))
+            await self._targets.close()
             await finish_background(3)
             await self._upkeep.finish()
             await self._shadow.flush()
@@ -245,33 +217,10 @@ class Proxy:
         sites = {name for name, site in self._sites.items() if upstream in site.upstreams}
         in_background(self._subscriptions.announce_change(sites))
 
-    async def _readiness(self) -> tuple[int, dict[str, str]]:
-        try:
-            await self._identities.administrators()
-        except StateError:
-            return 503, {"status": "the state cannot be read"}
-        try:
-            if self._redis:
-                await self._redis.check()
-        except StateError as error:
-            warn_once(str(error))
-            return 503, {"status": "Redis cannot be used"}
-        edit = "does not load, so the last good policy serves" if self._policy.problems else "loaded"
-        return 200, {"status": "ready", "policy_version": self._policy.current.version, "latest_edit": edit}
-
-    async def _survey(self) -> None:
-        for finished in asyncio.as_completed(map(first_survey, self._upstreams.values())):
-            await finished
-            for router in self._routers.values():
-                for clash in router.known_clashes():
-                    warn_once(clash)
-
-    async def _sweep(self) -> None:
+    async def _sweep_sessions(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self._sessions.sweep(self._clock())
-            for upstream in self._upstreams.values():
-                upstream.pool.sweep()
 
 
 def _shared_redis(config: Config, store: Store) -> "SharedRedis | None":

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from callgate.calls.embedded import loosely, read_json, write_json
+from callgate.calls.embedded import JSON_START, loosely, read_json, write_json
 from callgate.calls.redaction import MASK, Redaction, redact
 
 SSN, NAME = Redaction(field="ssn"), Redaction(field="customer.name")
@@ -77,3 +77,10 @@ def test_the_quick_search_for_a_name_misses_no_letter_that_the_pattern_would_mat
     for letter in set(cased.casefold()):
         assert {loosely(match) for match in re.findall(f"(?i){re.escape(letter)}", cased)} <= {loosely(letter)}
     assert redact({"text": "BİRTHDAY: 4 April"}, [Redaction(field="birthday")]) == {"text": f"BİRTHDAY: {MASK}"}
+
+
+@given(st.text('{["\\ a', max_size=8), st.integers(0, 2))
+def test_the_start_of_json_is_found_as_by_the_plain_pattern(text, position):
+    plain = re.compile(r'\{\s*"|\[\s*[\[{"]|"[\[{][\[{\s]*\\|\A[\["]')
+    quick, slow = ([match.span() for match in one.finditer(text, position)] for one in (JSON_START, plain))
+    assert quick == slow

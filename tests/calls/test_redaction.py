@@ -1,10 +1,12 @@
 import base64
 import json
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from callgate.calls import embedded, redaction, rewriting
 from callgate.calls.redaction import MASK, Redaction, redact
 from callgate.policy.presets import PRESETS
 
@@ -141,3 +143,36 @@ def test_each_preset_masks_its_kind_and_credentials_masks_them_all(name):
 def test_ordinary_text_holds_no_credentials():
     prose = "The bearer of task-management-for-large-teams-and-more saw https://example.com:8443/a@b ."
     assert masked_text(prose, Redaction(regex=PRESETS["credentials"])) == prose
+
+
+class NoKeys(set):
+    def add(self, _key):
+        pass
+
+
+@given(
+    st.recursive(
+        st.sampled_from([NUMBER, 7, "ssn", "SSN: 1234", "ssn=5678", "'ssn': 'abcd'", '"[1]', "c3NuOiAxMjM0", MASK]),
+        lambda inner: (
+            st.lists(inner, max_size=3)
+            | st.dictionaries(st.sampled_from(["ssn", "a", "name", "data", "blob", "mimeType", NUMBER]), inner)
+            | inner.map(lambda value: [value, value])
+            | inner.map(json.dumps)
+            | inner.map(lambda value: f"{'.' * 600} {json.dumps(value)}")
+        ),
+        max_leaves=8,
+    )
+)
+def test_the_shortcuts_mask_exactly_what_the_long_way_does(data):
+    result, wanted = {"structuredContent": [data, data]}, [CARD, Redaction(field="ssn"), Redaction(field="a.name")]
+    quick, set_up = redact(result, wanted), rewriting.Rewriter.__init__
+
+    def forgetful(rewriter, mask):
+        set_up(rewriter, mask)
+        rewriter._plain_keys = NoKeys()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rewriting.Rewriter, "__init__", forgetful)
+        patch.setattr(redaction, "_MAY_HOLD_DATA", re.compile(""))
+        patch.setattr(embedded, "loosely", lambda _: "")
+        assert quick == redact(result, wanted)

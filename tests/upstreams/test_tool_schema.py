@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from callgate.calls.refusal import RefusalError
 from callgate.upstreams.tool_schema import ToolSchema
@@ -59,3 +61,27 @@ def test_defaults_are_filled_in_at_every_depth_but_not_for_one_of_several_kinds(
 def test_json_in_a_string_counts_only_where_a_structure_could_stand(argument, is_packed):
     schema = ToolSchema(taking(argument))
     assert (schema.packed({"a": "[1]"}), schema.packed({"a": "[slug].tsx"})) == (["a"] * is_packed, [])
+
+
+NAMES = st.sampled_from(["a", "A", "b"])
+SCHEMAS = st.recursive(
+    st.sampled_from([{}, True, {"default": 1}, {"$ref": "#"}]),
+    lambda inner: st.fixed_dictionaries(
+        {}, optional={"properties": st.dictionaries(NAMES, inner), "items": inner, "additionalProperties": inner}
+    ),
+    max_leaves=6,
+)
+VALUES = st.recursive(st.just(0), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner))
+
+
+@given(st.dictionaries(NAMES, SCHEMAS), st.dictionaries(NAMES, VALUES))
+def test_flat_arguments_are_completed_as_any_others_are(properties, arguments):
+    def outcome(schema):
+        try:
+            return schema.check(arguments)
+        except RefusalError as refusal:
+            return refusal.text
+
+    quick, thorough = (ToolSchema({"type": "object", "properties": properties}) for _ in range(2))
+    thorough._flat = set()
+    assert outcome(quick) == outcome(thorough)

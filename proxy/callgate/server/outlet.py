@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -27,7 +27,7 @@ class Outlet:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
-    def writelines(self, parts: Iterable[bytes]) -> None:
+    def writelines(self, parts: Sequence[bytes]) -> None:
         self._flush()
         if not self.is_closing():  # uvloop would raise, in the moment before it reports a lost connection
             self._transport.writelines(parts)
@@ -91,8 +91,9 @@ class _TlsTransport:
     def get_write_buffer_size(self) -> int:
         return self._transport.get_write_buffer_size() + sum(map(len, self._held))
 
-    def writelines(self, parts: Iterable[bytes]) -> None:
-        self._held.append(memoryview(b"".join(parts)))
+    def writelines(self, parts: Sequence[bytes]) -> None:
+        is_small = sum(map(len, parts)) <= _PIECE_BYTES  # so it goes as one record, and what is large is not copied
+        self._held.extend(map(memoryview, [b"".join(parts)] if is_small else parts))
         if not self.is_full:
             self.send_held()
 

@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from callgate.calls import embedded, redaction, rewriting
@@ -150,6 +150,8 @@ class NoKeys(set):
         pass
 
 
+@example({"mimeType": "text/plain", "data": "c3NuOiAxMjM0"})
+@example({"blob": "c3NuOiAxMjM0"})
 @given(
     st.recursive(
         st.sampled_from([NUMBER, 7, "ssn", "SSN: 1234", "ssn=5678", "'ssn': 'abcd'", '"[1]', "c3NuOiAxMjM0", MASK]),

@@ -130,8 +130,10 @@ async def test_an_account_reads_only_a_few_large_results_at_once(shares):
     await settle()
     assert sum(task.done() for task in reading) == 8
     await connections[0].pace(0)
-    await connections[1].pace(0)
-    await asyncio.gather(*reading)
+    connections[1].let_finish()
+    connections[1].release()
+    await settle()
+    assert all(task.done() for task in reading)
 
 
 async def test_after_large_replies_short_requests_start_one_at_a_time(shares):

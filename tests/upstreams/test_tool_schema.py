@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from callgate.calls.refusal import RefusalError
@@ -74,6 +74,8 @@ SCHEMAS = st.recursive(
 VALUES = st.recursive(st.just(0), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner))
 
 
+@example({"a": {"items": {"properties": {"b": {"default": 1}}}}}, {"a": [{}]})
+@example({"a": {"additionalProperties": {"properties": {"b": {}}}}}, {"a": {"a": {"B": 0}}})
 @given(st.dictionaries(NAMES, SCHEMAS), st.dictionaries(NAMES, VALUES))
 def test_flat_arguments_are_completed_as_any_others_are(properties, arguments):
     def outcome(schema):

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import browser_fixture, sign_in, tab  # noqa: F401
+from tests.support.browser import browser_fixture, open_signed_in, tab  # noqa: F401
 from tests.support.proxy import receipt, running_proxy
 
 pytestmark = pytest.mark.anyio
@@ -32,7 +32,7 @@ async def another_tab(page, url, script=""):
 
 async def test_many_windows_all_stay_live_and_leave_room_for_a_decision(proxy, browser):
     async with tab(browser) as page:
-        await sign_in(page, proxy, "/inbox")
+        await open_signed_in(page, proxy, "/inbox")
         paths = ["/inbox", "/inbox", "/inbox", "/inbox", "/activity", "/editor"]
         *inboxes, activity, editor = [await another_tab(page, proxy.base_url + path) for path in paths]
         approval = await another_tab(page, hold(proxy, "seen.txt"))
@@ -46,7 +46,7 @@ async def test_many_windows_all_stay_live_and_leave_room_for_a_decision(proxy, b
 
 async def test_one_of_the_inboxes_that_are_out_of_sight_goes_on_counting(proxy, browser):
     async with tab(browser) as page:
-        await sign_in(page, proxy, "/profile")
+        await open_signed_in(page, proxy, "/profile")
         first, *_ = [await another_tab(page, f"{proxy.base_url}/inbox", OUT_OF_SIGHT) for _ in range(6)]
         await page.goto(hold(proxy, "unseen.txt"))
         await expect(first).to_have_title("(1) Inbox · Callgate", **PATIENCE)
@@ -57,7 +57,7 @@ async def test_one_of_the_inboxes_that_are_out_of_sight_goes_on_counting(proxy, 
 async def test_an_inbox_says_when_it_is_behind_and_catches_up(proxy, browser):
     async with tab(browser) as page:
         await page.route("**/inbox/events", lambda route: route.fulfill(status=502))
-        await sign_in(page, proxy, "/inbox")
+        await open_signed_in(page, proxy, "/inbox")
         await page.get_by_text("Callgate does not answer").wait_for()
         await page.unroute("**/inbox/events")
         await expect(page.get_by_text("Callgate does not answer")).to_be_hidden(**PATIENCE)

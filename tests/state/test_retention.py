@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import ExitStack
 from subprocess import PIPE
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -183,26 +184,25 @@ def test_readers_that_retention_overtakes(deployment, monkeypatch):
 
 @settings(max_examples=20, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.sampled_from(["denied", "started", "ok"]), min_size=9, max_size=20), st.integers(1, 20))
-def test_searches_agree_with_the_entries_that_stay(tmp_path_factory, outcomes, gone):
-    deployment, running = Deployment(tmp_path_factory.mktemp("log")), []
+def test_searches_agree_with_the_entries_that_stay(deployment, outcomes, gone):
+    site, running = uuid4().hex, []
     for number, outcome in enumerate(outcomes):
         decision = running.pop(0) if outcome == "ok" and running else f"d{number}"
         running += [decision] * (outcome == "started")
-        deployment.log(Entry("demo", outcome=outcome, decision_id=decision), now=NOW + number)
+        deployment.log(Entry(site, outcome=outcome, decision_id=decision), now=NOW + number)
     store = deployment.store
     for _ in range(2):
-        while summarise_block(store, "demo", 4):
+        while summarise_block(store, site, 4):
             pass
-        while retention.prune_activity(store, "demo", NOW + gone - 0.5, NOW + 99, size=3):
+        while retention.prune_activity(store, site, NOW + gone - 0.5, NOW + 99, size=3):
             pass
-        expected = audit.latest(store, ["demo"], 100, {})
+        expected = audit.latest(store, [site], 100, {})
         with store.read() as connection:
-            search = Search(connection, "demo", Filter())
+            search = Search(connection, site, Filter())
             assert [event.seq for event in search.events(100)] == [event["seq"] for event in reversed(expected)]
             assert search.counts([])[0].total() == len(expected)
-            assert search.earliest() == next(audit.export(store, "demo"))["time"]
-    assert seqs(deployment)[0] == min(gone, len(outcomes)) + 1
-    deployment.close()
+            assert search.earliest() == next(audit.export(store, site))["time"]
+    assert next(audit.export(store, site))["seq"] == min(gone, len(outcomes)) + 1
 
 
 @pytest.mark.parametrize("gone", range(1, 9))

@@ -82,6 +82,12 @@ async def sign_in(page, proxy, path="/"):
         await page.keyboard.press("Enter")
 
 
+async def open_signed_in(page, proxy, path):
+    """The same without drawing the form."""
+    await page.request.post(f"{proxy.base_url}/login", form={"password": password_of(proxy)}, max_redirects=0)
+    await page.goto(proxy.base_url + path)
+
+
 async def sign_in_through(provider, page, proxy, email, path="/"):
     """At the real provider's pages, for a proxy with `sign_in=provider.sign_in_settings()`. See also `give_roles`."""
     provider.register(proxy)

@@ -10,7 +10,7 @@ from mcp import MCPError
 from playwright.async_api import expect
 
 from callgate.state.work import WorkBook
-from tests.support.browser import browser_fixture, overflows, sign_in, tab  # noqa: F401
+from tests.support.browser import browser_fixture, open_signed_in, overflows, sign_in, tab  # noqa: F401
 from tests.support.proxy import receipt
 from tests.support.state import open_store
 
@@ -52,7 +52,7 @@ async def editor(browser, proxy):
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
     async with tab(browser) as page:
         page.on("dialog", lambda dialog: dialog.accept())
-        await sign_in(page, proxy, "/editor?site=demo")
+        await open_signed_in(page, proxy, "/editor?site=demo")
         yield Editor(page)
 
 

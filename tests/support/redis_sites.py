@@ -38,6 +38,17 @@ class Site:
         assert not raised.value.may_have_run
         return raised.value
 
+    def before_each(self, word, interfere):
+        """Calls `interfere` with the words of each such command, just before that is sent."""
+        send = self.backend.keyspace.command
+
+        async def command(*words, **options):
+            if words[0] == word:
+                interfere(words)
+            return await send(*words, **options)
+
+        self.backend.keyspace.command = command
+
     async def pages(self, tool, **arguments):
         pages = [await self(tool, **arguments)]
         while "next_cursor" in pages[-1]:

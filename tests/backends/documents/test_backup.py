@@ -36,6 +36,7 @@ async def test_restoring_brings_works_back_but_no_dead_link_and_no_old_revision(
         ]
         found = [(one["text"], one["revision"], one["visibility"]) for one in listed]
         assert found == [("Old and more", 2, "private"), ("Old", 3, "private")]
+        assert not any("shareUrl" in one for one in listed)
         await call("restore_version", documentId=lost, expectedRevision=2, revision=1)
         assert (await call("read_document", documentId=lost))["text"] == "Old"
         assert len((await call("list_documents", elsewhere))["documents"]) == 1

@@ -4,12 +4,13 @@ import dataclasses
 import time
 
 import anyio
+import pytest
 
 from callgate.identity.acting import PeopleOfCaller
 from callgate.identity.change import changing
 from callgate.identity.keys import issue_key
 from callgate.identity.principal import Principal
-from callgate_backends import open_backend
+from callgate_backends import Caller, ToolError, open_backend
 from callgate_backends.surroundings import Actor
 from callgate_backends.toolkit import CONTENT_NOTICE
 from tests.support.console import give_roles, signed_in, words_of
@@ -103,6 +104,17 @@ def test_deleting_a_memo_needs_a_person_who_is_not_shown_it_and_a_backup_brings_
     data(agent("create_memo", text="Later"))
     anyio.run(backend.restore, tmp_path)
     assert texts(agent, "list_memos") == ["Later", "A private thought"]
+
+
+def test_a_memo_is_out_of_reach_of_other_sites_and_accounts_even_without_the_gates(shop, agent):
+    memo = {"memoId": data(agent("create_memo", text="Mine"))["memoId"]}
+    for site, account in [("elsewhere", agent.account), ("demo", "stranger")]:
+        backend = open_backend("messages", resources(site=site, store=shop.store))
+        people = PeopleOfCaller(shop.store, Principal(site, account, "member", key_id="oauth_1", kind="oauth"))
+        with pytest.raises(ToolError, match="no memo"):
+            anyio.run(backend.call, "delete_memo", memo, Caller(account, "member", None, people=people))
+        assert bool(anyio.run(backend.stored_bytes)) == (site == "demo")
+    assert texts(agent, "list_memos") == ["Mine"]
 
 
 def test_size_and_pace_are_limited(shop, agent):

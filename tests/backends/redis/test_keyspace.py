@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import closing
 
 import pytest
@@ -62,6 +63,20 @@ async def test_a_server_that_is_away(open_site, tmp_path):
     assert await site.backend.stored_bytes() == 0
     with pytest.raises(ToolError, match=r"`redis\.url` cannot be used"):
         await site.backend.start()
+
+
+async def test_a_write_whose_answer_is_lost_may_have_run_and_is_not_sent_again(site):
+    site.server.client_pause(20_000, all=False)
+    try:
+        writing = asyncio.create_task(site("increment_redis", key="a"))
+        while not (writing.done() or site.server.info("clients")["blocked_clients"]):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        site.server.client_kill_filter(user=site.backend.keyspace.user)
+    finally:
+        site.server.client_unpause()
+    with pytest.raises(ToolError) as raised:
+        await writing
+    assert (raised.value.may_have_run, site.contents()) == (True, {})
 
 
 async def test_an_option_that_is_not_known_is_a_plain_error(open_site, redis_server):

@@ -1,5 +1,7 @@
 import pytest
 
+from callgate_backends import ToolError
+
 pytestmark = pytest.mark.anyio
 
 
@@ -39,6 +41,17 @@ async def test_clearing_is_bound_to_the_lasting_keys_that_were_shown(site):
     site.server.set(site.key("c:session"), 1, ex=60)
     assert (await site("clear_redis", preview["revision"], pattern="c:*"))["deleted"] == 61
     assert list(site.contents()) == [b"keep"]
+
+
+async def test_a_clearing_that_stops_halfway_says_so(site):
+    site.server.mset({site.key(str(number)): 1 for number in range(3000)})
+    rights = iter(["+unlink", "-unlink"])
+    site.before_each(
+        "UNLINK", lambda _: site.server.acl_setuser(site.backend.keyspace.user, True, commands=[next(rights)])
+    )
+    with pytest.raises(ToolError, match="keys had been deleted") as raised:
+        await site("clear_redis")
+    assert raised.value.may_have_run
 
 
 async def test_the_quota_follows_writes_and_deletions(site):

@@ -3,6 +3,9 @@ import tracemalloc
 
 import pytest
 
+from callgate_backends import ToolError
+from callgate_backends.redis import snapshots
+
 pytestmark = pytest.mark.anyio
 
 
@@ -43,3 +46,16 @@ async def test_a_huge_value_passes_in_pieces(site, tmp_path):
     assert site.server.ttl(site.key("cached")) > 4000
     assert site.server.keys(site.key("")[:-1] + b"/*") == []
     await site("clear_redis")
+
+
+async def test_a_value_that_would_not_come_back_whole_fails_the_work(site, tmp_path, monkeypatch):
+    site.server.set(site.key("a"), bytes(2 * 2**20))
+    await site.backend.snapshot(tmp_path)
+    for word in ("GETRANGE", "APPEND"):
+        site.before_each(word, lambda words: site.server.delete(words[1]))  # as a server that evicts keys would
+    for work in (snapshots.load, snapshots.save):
+        with pytest.raises(ToolError, match="dropped a large value"):
+            await work(site.backend.keyspace, tmp_path)
+    monkeypatch.setattr(snapshots, "MAX_DUMP_BYTES", 2**20)
+    with pytest.raises(ToolError, match="`a` takes 2,097,152 bytes"):
+        await site.backend.snapshot(tmp_path)

@@ -125,6 +125,14 @@ async def test_consent_is_to_the_value_that_was_there(site, tool, arguments):
     assert not site.server.hexists(site.key("h"), "a") or site.server.ttl(site.key("h")) > 0
 
 
+async def test_consent_to_replace_a_long_string_is_to_its_length_too(site):
+    site.server.set(site.key("s"), "x" * 2**20)
+    arguments = {"key": "s", "value": "a", "ttl_seconds": 5}
+    approved = (await site.backend.preview("set_redis", arguments))["revision"]
+    site.server.append(site.key("s"), "more")
+    assert (await site.refused("set_redis", approved, **arguments)).code == "KEYS_CHANGED"
+
+
 async def test_an_approver_sees_what_would_be_deleted(site):
     site.server.hset(site.key("h"), "name", "a\nb")
     site.server.set(site.key("long"), "x" * 5000, ex=60)

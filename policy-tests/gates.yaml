@@ -74,12 +74,11 @@ scenarios:
       - {call: make_directory, arguments: {path: drafts}, expect: allow}
       - {name: the approval from before is void, call: delete_file, arguments: {path: old.html}, expect: approve}
 
-  - name: a daily address ends at midnight in Seoul, or when it is reissued
+  - name: a daily address ends with its day, or when it is reissued
     as: admin
     steps:
-      - wait_until: "2027-03-01T23:59:59+09:00"
       - {call: list_files, expect: allow}
-      - wait: 1s
+      - wait: 24h   # past midnight in any `timezone`
       - {again: true, expect: deny, code: MCP_ADDRESS_EXPIRED}
       - new_key: admin
       - {again: true, expect: allow}

@@ -25,6 +25,14 @@ def test_a_new_folder_passes_its_own_tests_and_has_the_schemas_that_its_files_na
         assert (path.parent / path.read_text().splitlines()[0].partition("$schema=")[2]).is_file()
 
 
+def test_the_starter_tests_pass_in_another_time_zone(tmp_path):
+    init(tmp_path)
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text() + "timezone: America/Los_Angeles\n")
+    result = CliRunner().invoke(main, ["policy", "test", "--config", str(config)])
+    assert result.exit_code == 0, result.output
+
+
 def test_nothing_is_overwritten_and_a_removed_rule_stays_removed(tmp_path):
     init(tmp_path)
     (tmp_path / "policies/files.yaml").unlink()

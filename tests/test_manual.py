@@ -14,7 +14,7 @@ from callgate.policy.presets import PRESETS
 from tests.support.generated import generated_files
 from tests.support.programs import REPOSITORY, TOOLS, program
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def examples(page, language):
@@ -36,7 +36,7 @@ def test_links_lead_somewhere(page):
             re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in re.findall(r"(?m)^#+ (.*)", text)
         ]
         assert not anchor or anchor in headings, target
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(REPOSITORY)})" in PAGES[0].read_text()
 
 
 def test_the_examples_of_upstreams_and_redaction_load(tmp_path):

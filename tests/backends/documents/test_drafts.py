@@ -50,8 +50,9 @@ async def test_a_write_that_cannot_be_made(backend, work, tool, arguments, messa
 
 async def test_a_version_that_is_yet_to_come_has_no_facts(backend, work):
     """It might have come by the time that the call runs, and would then be written unjudged."""
+    arguments = {**work, "expectedRevision": 2, "title": "B"}
     with pytest.raises(ToolError, match="not 2"):
-        await backend.facts("propose_changes", {**work, "expectedRevision": 2}, Caller("ana", "admin", None))
+        await backend.facts("propose_changes", arguments, Caller("ana", "admin", None))
 
 
 async def test_a_work_has_a_largest_size(backend, monkeypatch):

@@ -427,7 +427,7 @@ def test_it_runs_with_the_meta_and_headers_that_were_shown(shop, agent):
     shop.upstream.tool("own", shop.run, {"properties": {"zone": {"type": "string", "x-mcp-header": "Zone"}}})
 
     def call(meta, **headers):
-        params = {"name": "own", "arguments": {"zone": "eu"}, "_meta": meta}
+        params = {"name": "own", "arguments": {"zone": "eu"}, "_meta": meta, "headers": "none"}
         sent = {f"mcp-param-{name}": value for name, value in {"zone": "eu", **headers}.items()}
         return Reply.of(shop.proxy.post("tools/call", params, headers=sent, **agent.options).json()["result"])
 

@@ -74,6 +74,7 @@ def restore(stored, state_dir):
 
 def empty_tables(connection):
     names = [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    names = [name for name in names if name not in ("site_changes", "site_restores")]  # what running proxies share
     return [name for name in names if not connection.execute(f"SELECT 1 FROM {name}").fetchone()]
 
 

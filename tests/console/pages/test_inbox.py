@@ -69,7 +69,7 @@ def test_a_long_value_is_cut_aloud_and_hides_no_other(proxy):
     assert "Only the first 200,000 of 1,000,004 characters are shown. to text someone else" in words
     assert whole.headers["content-type"].startswith("text/plain")
     assert whole.text.isascii()
-    assert whole.json()["arguments"] == arguments
+    assert whole.json()["params"]["arguments"] == arguments
 
 
 def test_more_arguments_than_fit_are_said_to_be_there(proxy):

@@ -63,7 +63,8 @@ async def show_whole_call(page: Page) -> Response:
     case = await page.store.run(_verdicts(page).case, held.id, page.now)
     if case is None or case.content is None:
         raise PageError(404, "The call's arguments are no longer kept.")
-    whole = {**case.content.extras, **case.content.params, "arguments": case.content.shown_arguments}
+    params = {**case.content.params, "arguments": case.content.shown_arguments}
+    whole = {"params": params, **case.content.extras}  # apart, so that no param can take the place of an extra
     return PlainTextResponse(await asyncio.to_thread(ascii_json, whole))
 
 

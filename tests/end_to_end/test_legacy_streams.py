@@ -97,6 +97,15 @@ def test_the_standing_stream_carries_only_what_the_policy_lets_through(proxy, up
     assert len(upstream.requests("resources/subscribe")) == 2
 
 
+def test_an_account_whose_sessions_are_full_cannot_subscribe(proxy, upstream):
+    upstream.on["resources/subscribe"] = lambda *_: {}
+    key, large = proxy.issue_key("hoarder"), {"experimental": {"padding": {"list": [{}] * 80_000}}}
+    *_, session = [proxy.session(key=key, capabilities=large) for _ in range(6)]
+    before = len(upstream.requests("resources/subscribe"))
+    assert "too many subscriptions" in session.post("resources/subscribe", {"uri": "note://open"}).text
+    assert len(upstream.requests("resources/subscribe")) == before
+
+
 def test_a_client_that_only_listens_is_subscribed_again_after_the_upstream_restarts(proxy, upstream):
     upstream.on["resources/subscribe"] = lambda *_: {}
     upstream.on_get = lambda headers: Raw([], STREAM, 200 if headers["mcp-session-id"] in upstream.sessions else 404)

@@ -16,7 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.gated import Shop, outcomes
-from tests.support.nginx import is_listening
+from tests.support.programs import is_listening
 from tests.support.proxy import ALLOW_ALL, CALLGATE, Proxy, eventually, messages_of, text_of
 from tests.support.scripted import stdio_upstream
 

@@ -4,7 +4,6 @@ import errno
 import os
 import pwd
 import signal
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 import psutil
 import psycopg
 
-from tests.support.programs import REPOSITORY, program
+from tests.support.programs import REPOSITORY, is_listening, program
 from tests.support.site_programs import living
 
 PATIENCE_SECONDS = 90  # for anything that should happen; only a run that fails waits this long
@@ -93,8 +92,7 @@ class Part:
         return [first := psutil.Process(self.process.pid), *first.children(recursive=True)] if self.is_running else []
 
     def _answers(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
 
 class Postgres(Part):

@@ -1,12 +1,10 @@
 """Runs the proxy on uvicorn, until it is told to stop."""
 
 import asyncio
-import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -19,7 +17,7 @@ from callgate.server.bounded_http import BoundedHttp
 from callgate.server.crowd import Crowd
 from callgate.server.drain import Drain, Watch
 from callgate.server.handshake import Handshake, server_context
-from callgate.server.workers import STOP
+from callgate.server.workers import STOP, STOP_SIGNALS
 from callgate_backends.threads import FairThreads
 
 _USUAL_TIMEOUTS = Timeouts()
@@ -71,7 +69,8 @@ class _Server(uvicorn.Server):
         """uvicorn would raise the signal again once it has drained, before the upstreams are closed."""
         yield
 
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+    def stop(self) -> None:
+        """A second time hurries it."""
         if self.should_exit:
             self._drain.hurry()
         self.should_exit = True
@@ -124,24 +123,24 @@ def _stop_when_told(server: _Server, orders: socket.socket | None) -> None:
     """A terminal, or systemd, signals the supervisor and its workers together. That counts as once."""
     loop, told = asyncio.get_running_loop(), set[str]()
 
-    def stop(by: str, number: int) -> None:
+    def stop(by: str) -> None:
         if by in told or not told:
-            server.handle_exit(number, None)
+            server.stop()
         told.add(by)
 
     def take_order(line: socket.socket) -> None:
         with suppress(ConnectionError):
             if order := line.recv(1):
                 if order == STOP:
-                    stop("order", signal.SIGINT)
+                    stop("order")
                 else:
                     line.send(order)
                 return
         loop.remove_reader(line)
-        stop("the supervisor's end", signal.SIGTERM)
+        stop("the supervisor's end")
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stop, "signal", number)
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, stop, "signal")
     if orders:
         loop.add_reader(orders, take_order, orders)
 
